@@ -67,7 +67,7 @@ class ProcessingElement(Replicated):
         south: Any = Signal(self._southward, reset_less=True, name="to_south")
 
         with m.If(self.enable):
-            product = registered(m, "product", self._multiply(self.west.operand, weight))
+            product = self._multiply(m, self.west.operand, weight)
             m.d.sync += [
                 east.eq(self.west),
                 south.sum.eq(self.north.sum + product),
@@ -83,11 +83,12 @@ class ProcessingElement(Replicated):
         m.d.comb += [self.east.eq(east), self.south.eq(south), self.shadow.eq(shadow)]
         return m
 
-    def _multiply(self, operand: Any, weight: Any) -> Any:
+    def _multiply(self, m: Module, operand: Any, weight: Any) -> Any:
+        """The product, one clock later."""
         if not self._int4:
-            return operand * weight
+            return registered(m, "product", operand * weight)
         # The low halves share the wide multiplier; the high halves have a small one.
         half, packed = len(operand) // 2, self.west.packed
         low = [Mux(packed, x[:half].as_signed(), x[:-1].as_signed()) for x in (operand, weight)]
-        high = operand[half:].as_signed() * weight[half:].as_signed()
-        return low[0] * low[1] + Mux(packed, high, 0)
+        high = Mux(packed, operand[half:].as_signed() * weight[half:].as_signed(), 0)
+        return registered(m, "product", low[0] * low[1]) + registered(m, "high_product", high)

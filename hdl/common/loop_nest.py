@@ -7,7 +7,15 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import COUNT_BITS
-from weftcore.hdl.common.pipeline import named, registered, stage, struct
+from weftcore.hdl.common.pipeline import (
+    decoupled_stage,
+    fires,
+    named,
+    new_stream,
+    registered,
+    stage,
+    struct,
+)
 
 
 class LoopNest(wiring.Component):
@@ -20,16 +28,24 @@ class LoopNest(wiring.Component):
         One per clock, one clock later: each address, modulo its width, and the `tag`. Bit i of
         `first` and `last` says whether loop i is at that end.
 
-    `counts_lead` promises that `last_indices` stand a clock before their nest, for a shorter path.
+    Two options shorten paths. `counts_lead` promises that `last_indices` stand a clock before their
+    nest. `decoupled` spends a second register on `points`, for a `ready` that comes late.
     """
 
     nests: Any
     points: Any
 
     def __init__(
-        self, loops: int, *, tag: Any, counts_lead: bool = False, **address_bits: int
+        self,
+        loops: int,
+        *,
+        tag: Any,
+        counts_lead: bool = False,
+        decoupled: bool = False,
+        **address_bits: int,
     ) -> None:
         self._loops, self._counts_lead, self._address_bits = loops, counts_lead, address_bits
+        self._stage = decoupled_stage if decoupled else stage
         walks = {
             name: data.StructLayout({"base": bits, "strides": data.ArrayLayout(bits, loops)})
             for name, bits in address_bits.items()
@@ -63,7 +79,12 @@ class LoopNest(wiring.Component):
         is_single = (registered if self._counts_lead else named)(m, "is_single", is_single)
         last = named(m, "last", first & is_single | ~first & has_reached_end)
         moves = named(m, "moves", Cat(last[loop + 1 :].all() for loop in loops))
-        advance = named(m, "advance", self.nests.valid & (~self.points.valid | self.points.ready))
+        steps = new_stream("steps", 0)
+        m.d.comb += [
+            steps.valid.eq(self.nests.valid),
+            self.nests.ready.eq(steps.ready & last.all()),
+        ]
+        advance = named(m, "advance", fires(steps))
 
         for loop, next_index in enumerate(next_indices):
             with m.If(advance & moves[loop]):
@@ -90,6 +111,5 @@ class LoopNest(wiring.Component):
             addresses[name] = nest[name].base + offsets[-1]
 
         point = struct(m, "point", self._point, first=first, last=last, tag=nest.tag, **addresses)
-        points = stage(m, "point", self.nests, point, last=last.all())
-        wiring.connect(m, points, wiring.flipped(self.points))
+        wiring.connect(m, self._stage(m, "point", steps, point), wiring.flipped(self.points))
         return m

@@ -29,10 +29,11 @@ def entry_port(config: Config) -> wiring.Signature:
 class CommandQueue(wiring.Component):
     """Holds commands as the bus delivered them, in a narrow SRAM, and assembles the oldest.
 
-    That one takes its tokens and goes out on `commands`, with a pulse of `started`. When the unit
-    reports it done, it gives its tokens, with a pulse of `retired`. `position` is that of the
-    oldest unfinished command, which is the one that a `fault` is about. With `halt`, nothing
-    starts or retires. `awaited` has a bit for each queue whose token is missing.
+    That one takes its tokens, with a pulse of `started`. It already stands on `commands` then, and
+    is valid from the next clock. When the unit reports it done, it gives its tokens, with a pulse
+    of `retired`. `position` is that of the oldest unfinished command, which is the one that a
+    `fault` is about. With `halt`, nothing starts or retires. `awaited` has a bit for each queue
+    whose token is missing.
     """
 
     entry: Any

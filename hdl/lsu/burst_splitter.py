@@ -78,7 +78,11 @@ class BurstSplitter(wiring.Component):
         command, fill = view_as(Load, self.commands.payload), fill_fields(self._can_fill)
         carried = {**field_shapes(Load, "length"), **fill}
         m.submodules.loops = loops = LoopNest(
-            4, memory=MEMORY_ADDRESS_BITS, local=LOCAL_ADDRESS_BITS, tag=data.StructLayout(carried)
+            4,
+            memory=MEMORY_ADDRESS_BITS,
+            local=LOCAL_ADDRESS_BITS,
+            tag=data.StructLayout(carried),
+            decoupled=True,
         )
         pass_on(m, self.commands, loops.nests)
         m.d.comb += assign(loops.nests.p.tag, **fields_from(command, carried))

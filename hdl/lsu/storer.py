@@ -12,7 +12,17 @@ from weftcore.golden.spec.sizes import BURSTS_IN_FLIGHT
 from weftcore.hdl.common.axi import ADDRESS_CHANNEL, RESPONSE_CHANNEL, is_error, write_channel
 from weftcore.hdl.common.commands import COMMANDS, OUTCOME, fields_from
 from weftcore.hdl.common.guards import WINDOW
-from weftcore.hdl.common.pipeline import assign, carried, fifo, fires, level, named, pass_on, struct
+from weftcore.hdl.common.pipeline import (
+    assign,
+    carried,
+    fifo,
+    fires,
+    level,
+    named,
+    pass_on,
+    registered,
+    struct,
+)
 from weftcore.hdl.lsu.burst_splitter import BurstSplitter, address_fields, burst_layout
 from weftcore.hdl.lsu.realigner import Realigner
 from weftcore.hdl.memories.access import READ_LATENCY, read_port
@@ -129,10 +139,13 @@ class Storer(wiring.Component):
         was_outside = Signal()
         with m.If(fires(beats) & beats.p.access.is_outside):
             m.d.sync += was_outside.eq(1)
+        # A read is granted late in its clock, so its record follows in the next.
+        ends = named(m, "ends_burst", fires(beats) & beats.p.ends_burst)
+        m.d.sync += sent.valid.eq(ends)
+        with m.If(beats.valid):
+            ends_command = registered(m, "ends_command", beats.p.ends_command)
         m.d.comb += [
-            sent.valid.eq(fires(beats) & beats.p.ends_burst),
-            sent.p.ends_command.eq(beats.p.ends_command),
-            sent.p.is_outside.eq(was_outside | beats.p.access.is_outside),
+            *assign(sent.payload, ends_command=ends_command, is_outside=was_outside),
             self.b.ready.eq(unanswered.valid),
             unanswered.ready.eq(self.b.valid),
         ]
@@ -142,4 +155,5 @@ class Storer(wiring.Component):
                 m.d.comb += self.outcome.fault.eq(Fault.SCRATCHPAD_RANGE)
             with m.Elif(is_error(self.b.p.resp)):
                 m.d.comb += self.outcome.fault.eq(Fault.BUS_WRITE)
-        return sent.ready
+        most = BURSTS_IN_FLIGHT + 1
+        return level(m, "awaited", most, up=ends, down=fires(self.b)) != most

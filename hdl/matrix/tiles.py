@@ -77,6 +77,7 @@ class TileWalker(wiring.Component):
             input=LOCAL_ADDRESS_BITS,
             weights=LOCAL_ADDRESS_BITS,
             tag=data.StructLayout({**formats, **_INNER_LOOPS}),
+            counts_lead=True,
         )
         pass_on(m, self.commands, loops.nests)
         m.d.comb += loops.describe(

@@ -19,7 +19,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.byte_lanes import low_mask
 from weftcore.hdl.common.commands import COMMANDS, fields_from, view_as
 from weftcore.hdl.common.loop_nest import LoopNest
-from weftcore.hdl.common.pipeline import assign, fires, named, pass_on, stage, struct
+from weftcore.hdl.common.pipeline import assign, fires, named, pass_on, registered, stage, struct
 from weftcore.hdl.vector.beats import beat_layout, located, read_layout
 from weftcore.hdl.vector.groups import Group, cut_into_groups
 
@@ -81,6 +81,7 @@ class OperandWalker(wiring.Component):
             target=_LOCAL,
             tag=data.StructLayout(carried),
             counts_lead=True,
+            decoupled=True,
         )
         groups = self._cut_into_groups(m, command, carried)
         pass_on(m, groups, loops.nests)
@@ -107,6 +108,7 @@ class OperandWalker(wiring.Component):
             (command.other_type == Element.INT32) & (command.combine != Combine.NONE),
             command.target_type == Element.INT32,
         ).any()
+        is_wide = registered(m, "is_wide", is_wide)
         lanes = Mux(is_wide, config.int32_lanes, config.byte_lanes)
         cut = cut_into_groups(m, config, command, lanes, command.from_accumulators, advance)
 

@@ -24,7 +24,7 @@ def round_and_clamp(
     # Two bits more than the bounds decide the clamp, whatever the zero point adds.
     is_half, floor, bits = shifted[0], shifted[1:], len(high) + 2
     sign, excess = floor[-1], floor[bits - 1 :]
-    extreme = Cat((~sign).replicate(bits - 1), sign)
+    extreme = Cat(named(m, f"{name}_is_positive", ~sign).replicate(bits - 1), sign)
     narrow = named(m, f"{name}_narrow", Mux(excess.any() & ~excess.all(), extreme, floor[:bits]))
     rounds_up = is_half & (is_inexact | floor[0])
     rounded = registered(m, f"{name}_rounded", narrow.as_signed() + zero + rounds_up)

@@ -42,7 +42,9 @@ class Transposer(wiring.Component):
         m = Module()
         config, bits = self._config, LOCAL_ADDRESS_BITS
         command = view_as(Transpose, self.commands.payload)
-        m.submodules.source_loops = loops = LoopNest(5, source=bits, target=bits, tag=0)
+        m.submodules.source_loops = loops = LoopNest(
+            5, source=bits, target=bits, tag=0, counts_lead=True
+        )
         pass_on(m, self.commands, loops.nests)
         m.d.comb += loops.describe(
             [*command.counts, command.height],

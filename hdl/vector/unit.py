@@ -33,7 +33,8 @@ class VectorUnit(wiring.Component):
     before it wrote. A command is taken as its last result is written; a float command is taken
     sooner, and holds back the next one itself.
 
-    `writes` must be a port that never waits. `halt` stops the reads.
+    A command stands a clock before it is valid. `writes` must be a port that never waits. `halt`
+    stops the reads.
     """
 
     commands: Any

@@ -54,6 +54,26 @@ class OnChip(Elaboratable):
         return m
 
 
+class QueueDriver:
+    """Sends commands as a queue does: each stands for a clock before it is valid."""
+
+    def __init__(self, bench, port):
+        self.bench, self.port = bench, port
+
+    def put(self, words):
+        self.bench.start(self._send(list(words)))
+
+    async def _send(self, words):
+        bench, port = self.bench, self.port
+        for word in words:
+            bench.set(port.payload, word)
+            await bench.clock()
+            bench.set(port.valid, 1)
+            await bench.until(lambda: bench.get(port.ready))
+            await bench.clock()
+            bench.set(port.valid, 0)
+
+
 def as_number(array):
     return int.from_bytes(array.tobytes(), "little")
 

@@ -4,10 +4,10 @@ import pytest
 
 from support.configs import ODD
 from support.effort import one_case_in
-from support.units import ROWS, OnChip, UnitRun
+from support.units import ROWS, OnChip, QueueDriver, UnitRun
 from weftcore.golden.spec.commands import Matrix
 from weftcore.hdl.matrix.unit import MatrixUnit
-from weftcore.testbench import Bench, Driver, given
+from weftcore.testbench import Bench, given
 from weftcore.testbench.strategies import seeds, stalls
 
 SMALLEST = ODD.replace(rows=2, cols=2, bus_bits=32, formats=["int8"])
@@ -29,7 +29,8 @@ def multiply(config, choose, *, stall=0.0, seed=0):
     """Returns the clocks in which a row entered the engine."""
     chip, active = matrix_unit(config), []
     bench = Bench(chip, stall=stall, seed=seed, timeout=50_000)
-    run, driver = UnitRun(bench, chip, seed, contention=stall), Driver(bench, chip.unit.commands)
+    run = UnitRun(bench, chip, seed, contention=stall)
+    driver = QueueDriver(bench, chip.unit.commands)
     run.machine.accumulators[:] = 0
 
     async def watch():

@@ -5,11 +5,11 @@ import pytest
 
 from support.configs import ODD
 from support.effort import one_case_in
-from support.units import OnChip, UnitRun
+from support.units import OnChip, QueueDriver, UnitRun
 from weftcore.golden.spec.commands import Float, Setup, Transpose, Vector
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.vector.unit import VectorUnit
-from weftcore.testbench import Bench, Driver, given
+from weftcore.testbench import Bench, given
 from weftcore.testbench.strategies import seeds, stalls
 
 NARROW, WIDE = ODD.replace(bus_bits=32, cols=3, lanes=8), ODD.replace(bus_bits=128, lanes=4)
@@ -37,7 +37,8 @@ def vector_unit(config):
 def test_random_commands(config, kind, stall, seed):
     chip = vector_unit(config)
     bench = Bench(chip, stall=stall, seed=seed, timeout=50_000)
-    run, driver = UnitRun(bench, chip, seed, contention=stall), Driver(bench, chip.unit.commands)
+    run = UnitRun(bench, chip, seed, contention=stall)
+    driver = QueueDriver(bench, chip.unit.commands)
     commands = [*run.source.commands(1, [Setup]), *run.source.commands(4, [kind])]
 
     async def test():
