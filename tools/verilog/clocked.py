@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-_TEMPORARY = r"(?<![\w$.\\])_\d+_(?![\w$])"
+TEMPORARY = r"(?<![\w$.\\])_\d+_(?![\w$])"
 _REGISTER = re.compile(r"^  always @\(posedge clk\)\n    (\S+ ?) <= (.*);\n", re.M)
 _ASSIGNMENT = re.compile(r"^  assign (_\d+_)(\[[\d:]+\])? = (.*);\n", re.M)
-_DECLARATION = re.compile(r"^  wire(?: \[(\d+):0\])? (_\d+_);\n", re.M)
-_OPERAND = r"(?:\{[^}]*\}|\\\S+ (?:\[[\d:]+\])?|[\w']+(?:\[[\d:]+\])?)"
-_CHOICE = re.compile(rf"({_OPERAND}) \? ({_OPERAND}) : ({_OPERAND})")
+DECLARATION = re.compile(r"^  wire(?: \[(\d+):0\])? (_\d+_);\n", re.M)
+OPERAND = r"(?:\{[^}]*\}|\\\S+ (?:\[[\d:]+\])?|[\w']+(?:\[[\d:]+\])?)"
+_CHOICE = re.compile(rf"({OPERAND}) \? ({OPERAND}) : ({OPERAND})")
 
 
 @dataclass
@@ -71,16 +71,16 @@ class _Temporaries:
     """Yosys's numbered wires. One that has a single reader can be absorbed into that reader."""
 
     def __init__(self, module: str) -> None:
-        self._widths = {name: int(top or 0) + 1 for top, name in _DECLARATION.findall(module)}
+        self._widths = {name: int(top or 0) + 1 for top, name in DECLARATION.findall(module)}
         self._drivers: dict[str, dict[str, str]] = defaultdict(dict)
         for name, bits, value in _ASSIGNMENT.findall(module):
             self._drivers[name][bits] = value
-        self._mentions = Counter(re.findall(_TEMPORARY, module))
+        self._mentions = Counter(re.findall(TEMPORARY, module))
         self._absorbed: set[str] = set()
 
     def resolve(self, value: str) -> str:
         """What a wire is another name for."""
-        while found := self._absorb(value, re.compile(_OPERAND)):
+        while found := self._absorb(value, re.compile(OPERAND)):
             value = found[0]
         return value
 
@@ -101,7 +101,7 @@ class _Temporaries:
 
     def without_absorbed(self, module: str) -> str:
         module = _ASSIGNMENT.sub(lambda line: line[0] * (line[1] not in self._absorbed), module)
-        return _DECLARATION.sub(lambda line: line[0] * (line[2] not in self._absorbed), module)
+        return DECLARATION.sub(lambda line: line[0] * (line[2] not in self._absorbed), module)
 
     def _absorb(self, name: str, form: re.Pattern[str]) -> re.Match[str] | None:
         if found := form.fullmatch(self._private_drivers(name).get("", "")):

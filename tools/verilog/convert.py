@@ -14,9 +14,9 @@ from weftcore.golden.spec.errors import Error
 from weftcore.hdl.common.replicated import ModuleLibrary, Replicated
 from weftcore.hdl.common.rom import Rom
 from weftcore.hdl.memories.sram import Sram
-from weftcore.verilog.clocked import with_plain_registers
 from weftcore.verilog.folders import MARK
 from weftcore.verilog.ports import flat_ports
+from weftcore.verilog.readable import made_readable
 from weftcore.verilog.rom import rom_module
 from weftcore.verilog.sram import sram_module
 from weftcore.verilog.yosys import run_yosys
@@ -60,7 +60,7 @@ def to_verilog(component: wiring.Component, name: str) -> dict[str, str]:
     verilog += "".join(library.memories.values())
     modules = re.findall(r"^(module (\w+).*?^endmodule\n)", verilog, re.M | re.S)
     modules.sort(key=lambda module: module[1])
-    return {f"{module}.v": _with_waivers(with_plain_registers(text)) for text, module in modules}
+    return {f"{module}.v": _with_waivers(made_readable(text)) for text, module in modules}
 
 
 def check_name(name: str) -> None:

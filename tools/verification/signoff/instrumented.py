@@ -12,7 +12,7 @@ from weftcore.simulators.build import library_from_verilog
 from weftcore.simulators.harness_verilog import harness_verilog
 from weftcore.verification.signoff.netlist import read_design
 from weftcore.verification.signoff.structure import Structure
-from weftcore.verilog import clocked, convert
+from weftcore.verilog import convert, readable
 
 TOP = "accelerator"
 _HEADER = Path(__file__).with_name("signoff.h")
@@ -41,10 +41,12 @@ class Design:
 
 
 def keeping_multiplexers() -> contextlib.AbstractContextManager[object]:
-    """Leaves out the export's last step, which turns those before registers into `if`s."""
-    return mock.patch.object(convert, "with_plain_registers", side_effect=lambda module: module)
+    """Leaves out the export's last step, which turns those before registers into `if`s and joins
+    operators.
+    """
+    return mock.patch.object(convert, "made_readable", side_effect=lambda module: module)
 
 
 def _as_exported(text: str) -> str:
     module, end, rest = text.partition("endmodule\n")
-    return clocked.with_plain_registers(module + end) + rest
+    return readable.made_readable(module + end) + rest

@@ -1,0 +1,16 @@
+"""The last step of the export, which changes only how a module reads."""
+
+import re
+
+from weftcore.verilog.clocked import with_plain_registers
+from weftcore.verilog.flags import with_joined_flags
+
+_HEADING = re.compile(r"^(module \w+\()(.+)\);$", re.M)
+
+
+def made_readable(module: str) -> str:
+    return _HEADING.sub(_with_a_port_a_line, with_joined_flags(with_plain_registers(module)))
+
+
+def _with_a_port_a_line(heading: re.Match[str]) -> str:
+    return heading[1] + ",".join(f"\n  {port}" for port in heading[2].split(", ")) + "\n);"
