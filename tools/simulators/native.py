@@ -1,9 +1,10 @@
 """Verilog and a C++ loop around it, as a shared library."""
 
+import contextlib
 import ctypes
-import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,13 @@ from pathlib import Path
 from amaranth.lib import wiring
 
 from weftcore.golden.spec.errors import Error
-from weftcore.simulators import toolchain
+from weftcore.simulators import toolchain, translation_units
 from weftcore.simulators.build_cache import cache_folder, digest, workshop
 from weftcore.simulators.progress import Progress
 from weftcore.verilog.convert import to_verilog
 
 _LIBRARY = "simulator.so"
+_MOST_JOBS = 8
 _MEMORY_WRITES = re.compile(r"(?:    if \(write_enable\[\d+\]\) words\[.* <= .*\n)+(?=  end\n)")
 
 
@@ -56,11 +58,30 @@ class Recipe:
             (folder / name).write_text(_with_immediate_writes(text), encoding="utf-8")
         for source in self.sources:
             shutil.copy(source, folder)
-        make = [*self._make, f"-j{min(os.cpu_count() or 1, 8)}"]
-        for step, command in (("running Verilator", self._verilate), ("compiling C++", make)):
+
+        def run(step: str, command: list[str]) -> None:
             waiting = partial(progress.update, step)
             toolchain.run_tool(step, command, folder, waiting, {"MAKEFLAGS": ""})
+
+        run("running Verilator", self._verilate)
+        jobs = min(toolchain.usable_cores(), _MOST_JOBS)
+        with self._shared_runtime(folder):
+            units = translation_units.joined(folder, self.sources[0], jobs)
+            run("compiling C++", [*self._make, *units, f"-j{jobs}"])
         return (folder / _LIBRARY).replace(library)
+
+    @contextlib.contextmanager
+    def _shared_runtime(self, folder: Path) -> Iterator[None]:
+        """Verilator's own sources are the same for every design, so they are compiled once."""
+        flags = [flag for flag in self.flags if not flag.startswith("-D")]
+        common = [*flags, Path(__file__).read_bytes(), *toolchain.compiler_versions()]
+        runtime = cache_folder() / f"{digest(common)}.runtime"
+        runtime.mkdir(exist_ok=True)
+        for compiled in runtime.iterdir():
+            shutil.copyfile(compiled, folder / compiled.name)
+        yield
+        for compiled in folder.glob("verilated*.o"):
+            compiled.replace(runtime / compiled.name)
 
     @property
     def _verilate(self) -> list[str]:
