@@ -1,5 +1,6 @@
 """Properties are quick and repeatable. `--hypothesis-profile=long` searches further, at random."""
 
+import gc
 import signal
 
 from hypothesis import HealthCheck, settings
@@ -32,4 +33,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell starts background jobs with Ctrl-C ignored, and some tests send one.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # An elaboration makes millions of objects, and keeps nearly all.
+    gc.set_threshold(100_000, 50, 50)
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")

@@ -7,6 +7,7 @@ The build runs this module as a program, in the folder to fill: a child can be s
 reads the sources as they are now, and takes the memory of the elaboration with it.
 """
 
+import gc
 import itertools
 import json
 import re
@@ -70,5 +71,6 @@ def _compiled_once(design: dict[str, str]) -> list[str]:
 
 
 if __name__ == "__main__":
+    gc.disable()  # An elaboration makes millions of objects, and keeps nearly all.
     for file_name, text in harness_verilog(Config.from_dict(json.loads(sys.argv[1]))).items():
         Path(file_name).write_text(text, encoding="utf-8")

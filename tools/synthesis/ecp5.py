@@ -31,7 +31,7 @@ _PACKED_PART = re.compile(r"\$(CCU2_COMB\d|DPRAM_COMB\d|RAMW_SLICE)$")
 
 # The step `check` would rename every cell and net after a neighbour.
 _SCRIPT = """
-synth_ecp5 -run :check
+synth_ecp5 -nowidelut -run :check
 blackbox =A:whitebox
 write_json netlist.json
 """
