@@ -73,7 +73,7 @@ def add_core(m: Module, config: Config, ports: Any) -> None:
         return component
 
     scheduler = block("scheduler", Scheduler(config))
-    lsu = block("lsu", LoadStoreController(config))
+    lsu = block("lsu", LoadStoreController(config, commands_lead=True))
     matrix = block("matrix", MatrixUnit(config))
     vector = block("vector", VectorUnit(config))
     scratchpad = block("scratchpad", Scratchpad(config, readers=4, writers=2))

@@ -56,8 +56,8 @@ class BurstSplitter(wiring.Component):
     window: Any
     bursts: Any
 
-    def __init__(self, config: Config, *, can_fill: bool) -> None:
-        self._config, self._can_fill = config, can_fill
+    def __init__(self, config: Config, *, can_fill: bool, commands_lead: bool) -> None:
+        self._config, self._can_fill, self._commands_lead = config, can_fill, commands_lead
         self._layout = data.StructLayout(
             {
                 "address": MEMORY_ADDRESS_BITS,
@@ -82,6 +82,7 @@ class BurstSplitter(wiring.Component):
             memory=MEMORY_ADDRESS_BITS,
             local=LOCAL_ADDRESS_BITS,
             tag=data.StructLayout(carried),
+            counts_lead=self._commands_lead,
             decoupled=True,
         )
         pass_on(m, self.commands, loops.nests)

@@ -34,6 +34,7 @@ class LoadStoreController(wiring.Component):
 
     loads, stores : streams in
         Commands, as `encode` gives them. Each has its `load_outcome` or `store_outcome`, in order.
+        `commands_lead` promises that each stands a clock before it is valid, for a shorter path.
     fetch : port in
         Reads of commands. They go ahead of loads, under an ID of their own.
     scratchpad_writes, scratchpad_reads : ports out
@@ -67,8 +68,9 @@ class LoadStoreController(wiring.Component):
     is_corrupt: Signal
     copied: Signal
 
-    def __init__(self, config: Config | str = "int8") -> None:
+    def __init__(self, config: Config | str = "int8", *, commands_lead: bool = False) -> None:
         self.config = config = Config.resolve(config)
+        self._commands_lead = commands_lead
         super().__init__(
             {
                 "loads": In(COMMANDS),
@@ -91,8 +93,8 @@ class LoadStoreController(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.loader = loader = Loader(self.config)
-        m.submodules.storer = storer = Storer(self.config)
+        m.submodules.loader = loader = Loader(self.config, self._commands_lead)
+        m.submodules.storer = storer = Storer(self.config, self._commands_lead)
         for outer, inner in (
             (self.loads, loader.commands),
             (self.stores, storer.commands),

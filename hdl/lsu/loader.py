@@ -35,8 +35,8 @@ class Loader(wiring.Component):
     writes: Any
     copied: Signal
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, commands_lead: bool) -> None:
+        self._config, self._commands_lead = config, commands_lead
         super().__init__(
             {
                 "commands": In(COMMANDS),
@@ -53,7 +53,8 @@ class Loader(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config = self._config
-        m.submodules.splitter = splitter = BurstSplitter(config, can_fill=True)
+        splitter = BurstSplitter(config, can_fill=True, commands_lead=self._commands_lead)
+        m.submodules.splitter = splitter
         m.submodules.realigner = realigner = Realigner(config, can_fill=True)
         asked, awaited = fifo(m, "in_flight", burst_layout(config, True), BURSTS_IN_FLIGHT)
         wiring.connect(m, wiring.flipped(self.commands), splitter.commands)

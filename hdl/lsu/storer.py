@@ -54,8 +54,8 @@ class Storer(wiring.Component):
     b: Any
     reads: Any
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, commands_lead: bool) -> None:
+        self._config, self._commands_lead = config, commands_lead
         super().__init__(
             {
                 "commands": In(COMMANDS),
@@ -74,7 +74,8 @@ class Storer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config = self._config
-        m.submodules.splitter = splitter = BurstSplitter(config, can_fill=False)
+        splitter = BurstSplitter(config, can_fill=False, commands_lead=self._commands_lead)
+        m.submodules.splitter = splitter
         together = min(config.word_bytes // config.bus_bytes, 2)
         m.submodules.realigner = realigner = Realigner(config, can_fill=False, together=together)
         announced, owed = fifo(m, "owed", burst_layout(config, False), _ADDRESSES_AHEAD)

@@ -24,8 +24,8 @@ _MOST_UNDER_WAY = 255
 class MatrixUnit(wiring.Component):
     """One sequencer in front of the engines that the configuration has, and with an MMA unit a
     seeder beside them. They share the ports, so a command with another opcode than the one before
-    it waits until that has ended. `halt` and the three flags are the sequencer's. A command stands a
-    clock before it is valid.
+    it waits until that has ended. `halt` and the three flags are the sequencer's. A command stands
+    a clock before it is valid.
     """
 
     commands: Any

@@ -14,6 +14,7 @@ from weftcore.hdl.vector.rounding import ROUNDING_CLOCKS, round_and_clamp
 
 SCALING = data.StructLayout(field_shapes(Setup, "bias", "multiplier", "shift"))
 MODE = data.StructLayout(field_shapes(Vector, "reduction", "combine"))
+_PIECE_BITS = 16
 
 
 class Lane(Replicated):
@@ -80,13 +81,11 @@ class Lane(Replicated):
         biased = registered(m, "biased", (total + addend)[:32])
 
         multiplier = delayed(m, "multiplier", self.scaling.multiplier, 2)
-        low_product = registered(m, "low_product", biased[:16] * multiplier)
-        high_product = registered(m, "high_product", biased[16:].as_signed() * multiplier)
-        product = (high_product.shift_left(16) + low_product)[: 32 + len(multiplier)]
+        product = _product(m, "scaled", biased.as_signed(), multiplier)
         return round_and_clamp(
             m,
             "result",
-            registered(m, "product", product.as_signed()),
+            registered(m, "product", product),
             shift=delayed(m, "shift", self.scaling.shift, 4),
             zero=self.setup.zero,
             low=self.setup.low,
@@ -97,8 +96,8 @@ class Lane(Replicated):
         setup, bits = self.setup, len(self.setup.other_zero)
         centred = (self.other - setup.other_zero)[:bits].as_signed()
         other = delayed(m, "other_centred", centred, self.result_clocks)
-        first_term = registered(m, "first_term", result[:bits].as_signed() * setup.first_multiplier)
-        other_term = registered(m, "other_term", other * setup.other_multiplier)
+        first_term = _product(m, "first_term", result[:bits].as_signed(), setup.first_multiplier)
+        other_term = _product(m, "other_term", other, setup.other_multiplier)
         return round_and_clamp(
             m,
             "sum",
@@ -108,3 +107,24 @@ class Lane(Replicated):
             low=setup.sum_low,
             high=setup.sum_high,
         )
+
+
+def _product(m: Module, name: str, value: Any, multiplier: Any) -> Any:
+    """A signed `value` times a `multiplier`, one clock later.
+
+    Each part fits an FPGA's multiplier block, whose wires leave no time to add in the same clock.
+    """
+    parts = [
+        registered(m, f"{name}_{own}_{other}", piece * factor).shift_left(own + other)
+        for own, piece in _pieces(value)
+        for other, factor in _pieces(multiplier)
+    ]
+    bits = len(value) + len(multiplier)
+    return sum(parts[1:], parts[0])[:bits].as_signed()
+
+
+def _pieces(number: Any) -> list[tuple[int, Any]]:
+    """The number in one or two pieces, each with the place of its lowest bit."""
+    if len(number) <= _PIECE_BITS + 1:
+        return [(0, number)]
+    return [(0, number[:_PIECE_BITS]), (_PIECE_BITS, number.shift_right(_PIECE_BITS))]

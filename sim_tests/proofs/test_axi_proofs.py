@@ -66,7 +66,8 @@ def handshakes_and_bursts():
 
 def write_data(monkeypatch):
     """Of any short bursts, the solver picks one to follow from its address to its last beat."""
-    bursts = cut_out(monkeypatch, storer, BurstSplitter(TINY, can_fill=False)).bursts
+    splitter = BurstSplitter(TINY, can_fill=False, commands_lead=False)
+    bursts = cut_out(monkeypatch, storer, splitter).bursts
     proof, lsu = controller_among_anything()
     proof.free(bursts.valid, bursts.p.burst.last_beat[:2])
     m, aw, w = proof.m, lsu.m_axi.aw, lsu.m_axi.w
