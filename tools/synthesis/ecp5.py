@@ -29,8 +29,12 @@ _MEMORIES = ("DP16KD", "TRELLIS_DPR16X4")
 _SITES = dict(zip(("TRELLIS_COMB", "TRELLIS_FF", "MULT18X18D", "DP16KD"), _KINDS, strict=True))
 _PACKED_PART = re.compile(r"\$(CCU2_COMB\d|DPRAM_COMB\d|RAMW_SLICE)$")
 
-# The step `check` would rename every cell and net after a neighbour.
-_SCRIPT = """
+# ABC would let every path grow as long as the longest, in a model whose wires are far too fast.
+# With `-t` it keeps each one short, `-g` rebuilds the logic for that, and `-W` is a wire in ps.
+_MAP = "&dch -f -r; &if -W 1000 -t"
+# Wide LUTs crowd the device. The step `check` would rename every cell and net after a neighbour.
+_SCRIPT = f"""
+scratchpad -set abc9.script "+&scorr; &sweep; {_MAP}; &st; &if -g -K 6 -t; &st; {_MAP}"
 synth_ecp5 -nowidelut -run :check
 blackbox =A:whitebox
 write_json netlist.json
