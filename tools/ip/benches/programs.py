@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from weftcore.golden.machine.transfer import memory_runs
 from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Store, encode
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FORMATS, FP64
@@ -42,9 +43,9 @@ class _Recorder(Operators):
         self.before |= {address: array.tobytes() for address, array in compiled.constants}
         self.before |= {compiled.views[name].address: x.tobytes() for name, x in operands.items()}
         self.after[compiled.views[output].address] = result.tobytes()
+        addresses = np.arange(self.layout.end)
         for store in (each for each in compiled.program.commands if isinstance(each, Store)):
-            starts = np.tensordot(store.memory_strides, np.indices(store.counts), 1) + store.memory
-            self.stored.update((starts[..., None] + np.arange(store.length)).ravel().tolist())
+            self.stored.update(memory_runs(store).view(addresses).ravel().tolist())
         self.macs.append(sum(layer.macs for layer in compiled.layers))
         return result
 
