@@ -13,6 +13,7 @@ from support.command_line import runner
 from support.onnx_models import Net
 from weftcore.cluster.workers import open_workers
 from weftcore.onnx_import.importer import import_model
+from weftcore.runtime.model_device import ModelDevice
 
 
 def test_processes_give_each_result_with_its_number_until_one_dies():
@@ -39,7 +40,7 @@ def test_a_float_model_is_the_same_after_its_journey(tmp_path):
     path, inputs = net.save(tmp_path, net.Softmax(net.Tanh(net.Gelu(x))))
     imported, found = import_model(path, inputs), []
     for model in (imported, pickle.loads(pickle.dumps(imported))):
-        device = wc.Device("hopper", "golden")
-        compiled = device._place_model(model)
+        device = ModelDevice("hopper", "golden")
+        compiled = device.place(model)
         found.append((device.run(compiled, inputs), bytes(compiled.program)))
     np.testing.assert_equal(*found)

@@ -35,7 +35,7 @@ def run(request):
 
 
 def test_each_cores_time_is_that_of_its_counters(run):
-    activities = core_activities(run._schedule, run.cycles)
+    activities = core_activities(run.schedule, run.cycles)
     for activity, counters in zip(activities, run.core_counters, strict=True):
         uses = dict(zip(USES, activity.cycles(activity.uses, [0, run.cycles])[:, 0], strict=True))
         assert sum(uses.values()) == pytest.approx(run.cycles)
@@ -49,7 +49,7 @@ def test_each_cores_time_is_that_of_its_counters(run):
 
 def test_the_losses_add_up_to_the_cycles(run):
     report = run.to_dict()
-    layers = layer_losses(report, core_activities(run._schedule, run.cycles))
+    layers = layer_losses(report, core_activities(run.schedule, run.cycles))
     assert [sum(own.values()) for own in layers] == pytest.approx([x.cycles for x in run.layers])
     losses = run_losses(report, layers)
     assert sum(losses.values()) == pytest.approx(run.cycles)
@@ -63,7 +63,7 @@ def test_the_commands_traffic_is_exactly_that_counted(run):
 
 
 def test_the_trace_has_every_command_and_no_overlap_on_a_track(run):
-    events = json.loads(trace_bytes(run.to_dict(), run._schedule))["traceEvents"]
+    events = json.loads(trace_bytes(run.to_dict(), run.schedule))["traceEvents"]
     named = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
     tracks = defaultdict(list)
     for event in events:
@@ -78,7 +78,7 @@ def test_the_trace_has_every_command_and_no_overlap_on_a_track(run):
             if (position := one["args"].get("position")) is not None:
                 assert named[track] == commands[position].queue.name.lower()
                 ends[position] = one["ts"] + one["dur"]
-    assert ends == dict(enumerate(run._schedule.retired))
+    assert ends == dict(enumerate(run.schedule.retired))
     (layers,) = (tracks[track] for track, name in named.items() if name == "layers")
     assert [(one["name"], one["dur"]) for one in layers] == [(x.name, x.cycles) for x in run.layers]
 

@@ -121,21 +121,20 @@ def test_advice_holds_on_the_rtl():
             device.matmul(a, a.T)
             runs[latency] = device.last_run
     around = Surroundings(wc.MemoryModel(latency=400), 0, lambda _: runs[400].program)
-    said = advice("load", runs[400]._schedule, around)
+    said = advice("load", runs[400].schedule, around)
     saved = float(
         re.fullmatch(r"Setting --latency 200 would help most: (.*)% fewer cycles.*", said)[1]
     )
     assert saved == pytest.approx(100 * (1 - runs[200].cycles / runs[400].cycles), abs=5)
-    assert "no step of lanes or float_lanes" in advice("dependency", runs[400]._schedule, around)
+    assert "no step of lanes or float_lanes" in advice("dependency", runs[400].schedule, around)
 
 
 def errors_of(path, inputs, config, baseline=None):
     with wc.Device(config, "golden") as device:
         model = device.compile(path, inputs)
         outputs = device.run(model, inputs)
-    tensors = model._layer_results()
-    floats = FloatTensors(model._imported, inputs, tensors, baseline and str(baseline))
-    return floats.errors(device.config, model.tensors()), len(tensors), outputs
+    floats = FloatTensors(model, inputs, baseline and str(baseline))
+    return floats.errors(model.tensors()), len(model.compiled.layers), outputs
 
 
 @pytest.mark.parametrize("network", ["residual", "signal", "perceptron"])

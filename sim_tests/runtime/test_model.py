@@ -62,7 +62,7 @@ def test_a_wrong_bit_in_an_inner_tensor_is_found():
     model = dev.compile(digits.MODEL, INPUTS)
     dev.run(model, INPUTS)
     name = next(iter(model.tensors()))
-    dev._memory.window(model._executable.compiled.views[name])[2, 1, 0, 3] ^= 1
+    dev._memory.window(model.compiled.views[name])[2, 1, 0, 3] ^= 1
     assert model.compare_with_golden().difference.startswith(f"{name}[2, 1, 0, 3] is ")
 
 

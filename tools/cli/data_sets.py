@@ -32,7 +32,7 @@ def check_stack(
     """Every sample is looked at before the first is simulated."""
     for run in range(stack.runs):
         try:
-            model._imported.prepare(stack.inputs(run))
+            model.imported.prepare(stack.inputs(run))
         except Error as error:
             raise Error(f"in the batch from sample {run * stack.batch}: {error}") from error
     if setup.backend == "python" and arguments.backend is None:
@@ -48,7 +48,7 @@ def run_stack(
     arguments: argparse.Namespace, setup: Setup, stack: Stack, model: CompiledModel
 ) -> tuple[Record, Arrays]:
     """The sum of all runs' records, and the outputs of all samples."""
-    imported, layers = model._imported, model._executable.compiled.layers
+    imported, layers = model.imported, model.compiled.layers
     spans = pieces(stack.runs, sum(layer.macs for layer in layers))
     causes = model_digest(imported.path), arrays_digest(stack.arrays), stack.batch
     key = work_key(*causes, imported.precision, setup.to_dict())

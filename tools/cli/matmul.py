@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.graph.needs import smallest_config
     from weftcore.reports.errors import LayerErrors, relative_error
     from weftcore.runtime.comparison import compare
-    from weftcore.runtime.device import Device
+    from weftcore.runtime.model_device import ModelDevice
+    from weftcore.runtime.run import checked_record
 
     paths = [arguments.a, arguments.b]
     simulation = Simulation(arguments, paths)
@@ -60,21 +61,20 @@ def run(arguments: argparse.Namespace) -> int:
         raise Error(f"a = {arguments.a}, b = {arguments.b}: {error}") from error
     output = file_bytes(arguments.output, product, ".npy")
 
-    def program(other: Device) -> Program:
+    def program(other: ModelDevice) -> Program:
         other.matmul(a, b)
-        assert other.last_run is not None
-        return other.last_run.program
+        return other.finished_run.program
 
     def errors() -> LayerErrors:
         with np.errstate(all="ignore"):
             error = relative_error(product["d"], a.astype(np.float64) @ b.astype(np.float64))
         return LayerErrors("The baseline is numpy's product in float64.", {last: error})
 
-    run = device.last_run
-    assert run is not None
+    run = device.finished_run
     last = len(run.layers) - 1
-    subject = Subject(job, run._schedule, program, errors)
-    status = simulation.finish(compare(product, {"d": np.asarray(expected)}), subject, output)
+    subject = Subject(job, run.schedule, program, errors)
+    record = checked_record(run, compare(product, {"d": np.asarray(expected)}))
+    status = simulation.finish(record, subject, output)
     if arguments.output is None:
         print(f"\n{np.array2string(product['d'], threshold=64)}")
     return status

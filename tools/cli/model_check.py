@@ -10,7 +10,7 @@ from weftcore.golden.spec.errors import Error
 from weftcore.graph.needs import fitting_config
 from weftcore.onnx_import.importer import declared_inputs, import_model
 from weftcore.reports.text import printable
-from weftcore.runtime.device import Device
+from weftcore.runtime.model_device import ModelDevice
 
 
 def check_model(arguments: argparse.Namespace) -> int:
@@ -34,7 +34,7 @@ def check_model(arguments: argparse.Namespace) -> int:
     else:
         inputs = placeholders(declared)
     imported = import_model(arguments.model, inputs, arguments.precision, config)
-    with Device(config or fitting_config(imported.graph), "golden") as device:
-        device._place_model(imported)
+    with ModelDevice(config or fitting_config(imported.graph), "golden") as device:
+        device.place(imported)
     print(printable(f"{arguments.model}: every node can run on {device.config}"))
     return 0

@@ -16,7 +16,7 @@ from weftcore.cli.simulation import Simulation, setup_of
 from weftcore.cli.workers import backend_of
 from weftcore.compiler.program import Program
 from weftcore.data_set.layer_errors import FloatTensors
-from weftcore.data_set.runs import Record, checked_run
+from weftcore.data_set.runs import Record
 from weftcore.data_set.stack import Arrays, Stack, holds_a_stack
 from weftcore.example import digits
 from weftcore.golden.spec.config import Config
@@ -26,8 +26,9 @@ from weftcore.onnx_import.importer import ImportedModel, declared_inputs, import
 from weftcore.onnx_import.model_file import model_files
 from weftcore.reports.document import describe_outputs
 from weftcore.reports.errors import LayerErrors
-from weftcore.runtime.device import Device
 from weftcore.runtime.model import CompiledModel
+from weftcore.runtime.model_device import ModelDevice
+from weftcore.runtime.run import checked_record
 from weftcore.simulators.timeline import Schedule
 
 _EXAMPLE = "The built-in example"
@@ -50,18 +51,16 @@ class _Job:
         sizes = ("samples", "batch", "runs", "padding")
         return {"stack": {name: getattr(self.stack, name) for name in sizes}} if self.stack else {}
 
-    def program_on(self, device: Device) -> Program:
-        return device._place_model(self.imported).program
+    def program_on(self, device: ModelDevice) -> Program:
+        return device.place(self.imported).program
 
     def errors_of(self, model: CompiledModel, is_run_here: bool) -> Callable[[], LayerErrors]:
         """Runs a page's baseline now, so that whatever is wrong shows before the simulation."""
         arguments = self.simulation.arguments
         if arguments.html is None:
             return lambda: LayerErrors("")
-        floats = FloatTensors(
-            self.imported, self.inputs, model._layer_results(), arguments.baseline
-        )
-        return lambda: floats.errors(model.program.config, model.tensors() if is_run_here else {})
+        floats = FloatTensors(model, self.inputs, arguments.baseline)
+        return lambda: floats.errors(model.tensors() if is_run_here else {})
 
 
 def run_example(arguments: argparse.Namespace) -> int:
@@ -101,13 +100,13 @@ def estimate(arguments: argparse.Namespace) -> int:
     is_example = arguments.model is None
     job = _example_job(arguments, arguments.digits)[0] if is_example else _model_job(arguments)
     with job.simulation.open(fitting_config(job.imported.graph), backend="golden") as device:
-        model = device._place_model(job.imported)
+        model = device.place(job.imported)
         if job.stack and job.stack.runs > 1:
             print(f"One of the {job.stack.runs:,} runs that these inputs take:")
         estimated = device.estimate(model)
         errors = LayerErrors("An estimate computes no values, and so has no errors.")
         title = arguments.model or _EXAMPLE
-        subject = Subject(title, estimated._schedule, job.program_on, lambda: errors)
+        subject = Subject(title, estimated.schedule, job.program_on, lambda: errors)
         return job.simulation.finish_estimate(estimated, subject, **job.stack_sizes)
 
 
@@ -172,17 +171,18 @@ def _simulate(job: _Job, title: str, scoring: Scoring | None, default: Config | 
     if scoring:
         results["accuracy"] = scoring.report(outputs)
     output = file_bytes(arguments.output, outputs, ".npz")
-    return simulation.finish_record(record, subject, output, **results)
+    return simulation.finish(record, subject, output, **results)
 
 
 def _run_here(job: _Job, title: str, config: Config) -> tuple[Subject, Record, Arrays]:
     with job.simulation.open(config) as device:
-        model = device._place_model(job.imported)
+        model = device.place(job.imported)
         errors = job.errors_of(model, is_run_here=True)
         job.simulation.announce(title)
-        record, outputs = checked_run(device, model, job.inputs)
-        assert device.last_run is not None
-        return Subject(title, device.last_run._schedule, job.program_on, errors), record, outputs
+        outputs, comparison = device.run_checked(model, job.inputs)
+    run = device.finished_run
+    subject = Subject(title, run.schedule, job.program_on, errors)
+    return subject, checked_record(run, comparison), outputs
 
 
 def _run_on_workers(job: _Job, title: str, config: Config) -> tuple[Subject, Record, Arrays]:
@@ -191,7 +191,7 @@ def _run_on_workers(job: _Job, title: str, config: Config) -> tuple[Subject, Rec
         raise Error("--waves records one run on this machine: no stack of inputs, no --scheduler")
     # Only the workers simulate. This device shows that the model compiles.
     with job.simulation.open(config, backend="golden") as device:
-        model = device._place_model(job.imported)
+        model = device.place(job.imported)
     setup = setup_of(arguments, device.config, backend_of(arguments))
     stack = job.stack or Stack({name: x[None] for name, x in job.inputs.items()}, 1, 1, True)
     check_stack(arguments, setup, stack, model)
@@ -199,9 +199,7 @@ def _run_on_workers(job: _Job, title: str, config: Config) -> tuple[Subject, Rec
     job.simulation.announce(title, setup.backend)
     record, outputs = run_stack(arguments, setup, stack, model)
     first = record.pop("first_run")
-    schedule = Schedule(
-        model.program, model._executable.compiled.layers, first["started"], first["retired"]
-    )
+    schedule = Schedule(model.program, model.compiled.layers, first["started"], first["retired"])
     subject = Subject(title, schedule, job.program_on, errors, first)
     return (
         subject,

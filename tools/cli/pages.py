@@ -14,7 +14,7 @@ from weftcore.reports.errors import LayerErrors
 from weftcore.reports.html import require_page_libraries
 from weftcore.reports.losses import Surroundings
 from weftcore.reports.trace import trace_bytes
-from weftcore.runtime.device import Device
+from weftcore.runtime.model_device import ModelDevice
 from weftcore.simulators.timeline import Schedule
 
 
@@ -28,7 +28,7 @@ class Subject:
 
     title: str
     schedule: Schedule
-    program: Callable[[Device], Program]
+    program: Callable[[ModelDevice], Program]
     errors: Callable[[], LayerErrors]
     run: Report | None = None
 

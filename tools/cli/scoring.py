@@ -6,12 +6,11 @@ from typing import Any, Self
 
 from weftcore.cli.labels import parse_labels, read_labels
 from weftcore.data_set.accuracy import check_labels, score, scored_output
-from weftcore.data_set.baseline import NEEDS_RUNTIME, Baseline, counterpart
+from weftcore.data_set.baseline import Baseline, counterpart, why_no_baseline
 from weftcore.data_set.stack import Arrays, Stack
 from weftcore.golden.spec.errors import Error
 from weftcore.onnx_import.importer import ImportedModel, declared_inputs
 from weftcore.onnx_import.values import Array
-from weftcore.simulators.requirements import is_installed
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,10 @@ class Scoring:
         except Error as error:
             raise Error(f"--labels {option}: {error}") from error
         try:
-            if not is_installed("onnxruntime"):
-                raise Error(NEEDS_RUNTIME)
             found = _baseline(baseline, model, stack, output, labels)
         except Error as error:
-            if baseline is not None:
-                raise Error(f"--baseline {baseline}: {error}") from error
-            advice = "" if str(error) == NEEDS_RUNTIME else "; --baseline takes a float model"
-            return cls(output, labels, {"baseline": None, "no_baseline": f"{error}{advice}"})
+            reason = why_no_baseline(baseline, error)
+            return cls(output, labels, {"baseline": None, "no_baseline": reason})
         return cls(output, labels, {"baseline": found})
 
     def report(self, outputs: Arrays) -> dict[str, Any]:
@@ -59,10 +54,8 @@ def _baseline(
         if len(declared) != len(stack.arrays):
             raise Error(f"it takes {list(declared)}, and the model {list(stack.arrays)}")
         arrays = {counterpart(name, list(declared)): x for name, x in stack.arrays.items()}
-        stack, output = (
-            Stack.of(arrays, declared, None),
-            counterpart(output, baseline.output_names),
-        )
+        stack = Stack.of(arrays, declared, None)
+        output = counterpart(output, baseline.output_names)
     scores = baseline.run(stack, output)
     if scores.size != len(labels) * width:
         raise Error(f"its output {output!r} is {list(scores.shape)}, not {width} for each sample")

@@ -12,14 +12,13 @@ from rich.text import Text
 from weftcore.cli.output_files import check_outputs, write_whole
 from weftcore.cli.pages import Subject, check_pages, write_pages
 from weftcore.compiler.optimisations import ALL, enabled
-from weftcore.data_set.runs import Setup
+from weftcore.data_set.runs import Record, Setup
 from weftcore.golden.spec.config import Config
 from weftcore.reports.document import Report, json_bytes, make_report
 from weftcore.reports.terminal import layer_table, print_report, print_tables
 from weftcore.reports.text import printable
-from weftcore.runtime.comparison import Comparison
-from weftcore.runtime.device import Device
 from weftcore.runtime.estimate import EstimatedRun
+from weftcore.runtime.model_device import ModelDevice
 from weftcore.simulators.memory_model import MemoryModel
 
 _DIFFERS = 1
@@ -54,10 +53,10 @@ class Simulation:
         self.config = None if arguments.config is None else Config.resolve(arguments.config)
         self._memory = _memory_of(arguments)
 
-    def open(self, fitting: Config, backend: str | None = None) -> Device:
+    def open(self, fitting: Config, backend: str | None = None) -> ModelDevice:
         """The device of `--config`, or without one the configuration that fits the job."""
         arguments = self.arguments
-        self._device = Device(
+        self._device = ModelDevice(
             self.config or fitting,
             backend or arguments.backend,
             self._memory,
@@ -74,19 +73,8 @@ class Simulation:
             f"Configuration {device.config}{how}, backend {backend or device.backend}", flush=True
         )
 
-    def finish(
-        self, comparison: Comparison, subject: Subject, output: bytes, **results: Any
-    ) -> int:
+    def finish(self, record: Record, subject: Subject, output: bytes, **results: Any) -> int:
         """Write the files and print the report. `results` are further keys of the report."""
-        run = self._device.last_run
-        assert run is not None
-        record = run.to_dict() | {"golden_check": vars(comparison)}
-        return self.finish_record(record, subject, output, **results)
-
-    def finish_record(
-        self, record: dict[str, Any], subject: Subject, output: bytes, **results: Any
-    ) -> int:
-        """As `finish`, for a run's fields with its `golden_check`."""
         difference = record["golden_check"]["difference"]
         report: Report = make_report(**record, matches_golden=difference is None, **results)
         if self.arguments.output:

@@ -12,9 +12,9 @@ from weftcore.data_set.stack import Arrays, Stack
 from weftcore.golden.spec.errors import Error
 from weftcore.onnx_import.model_file import load, read_tensor
 from weftcore.onnx_import.values import Array
-from weftcore.simulators.requirements import how_to_install
+from weftcore.simulators.requirements import how_to_install, is_installed
 
-NEEDS_RUNTIME = f"it needs ONNX Runtime: {how_to_install('onnxruntime')}"
+_NEEDS_RUNTIME = f"it needs ONNX Runtime: {how_to_install('onnxruntime')}"
 
 _INTEGER_OPERATORS = ("QLinear", "Integer", "QGemm", "DynamicQuantize")
 _CLIP_INPUTS_OPSET = 11
@@ -24,6 +24,8 @@ class Baseline:
     """`has_quantized_weights` if the file was quantized: its weights cannot be made float again."""
 
     def __init__(self, path: str) -> None:
+        if not is_installed("onnxruntime"):
+            raise Error(_NEEDS_RUNTIME)
         model = load(path)
         LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
         for value in model.graph.initializers.values():
@@ -58,6 +60,13 @@ class Baseline:
 
         batches = [stack.inputs(run) for run in range(stack.runs)]
         return stack.joined([found[output] for found in tensors_of(self._model, [output], batches)])
+
+
+def why_no_baseline(path: str | None, error: Error) -> str:
+    """For a report. Only the failure of a baseline that was asked for, by `path`, is an error."""
+    if path is not None:
+        raise Error(f"--baseline {path}: {error}") from error
+    return str(error) + "; --baseline takes a float model" * (str(error) != _NEEDS_RUNTIME)
 
 
 def counterpart(name: str, names: list[str]) -> str:

@@ -1,11 +1,9 @@
 """How far each layer's result is from the float baseline's."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from weftcore.data_set.baseline import NEEDS_RUNTIME, Baseline, counterpart
+from weftcore.data_set.baseline import Baseline, counterpart, why_no_baseline
 from weftcore.data_set.stack import Arrays
-from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.graph.layers import Permute, Reshape
 from weftcore.graph.reference import evaluate_layer
@@ -13,35 +11,29 @@ from weftcore.onnx_import.importer import ImportedModel, declared_inputs
 from weftcore.onnx_import.model_file import load
 from weftcore.onnx_import.values import Array, Scaled, Tensor
 from weftcore.reports.errors import LayerErrors, relative_error
-from weftcore.simulators.requirements import is_installed
+from weftcore.runtime.model import CompiledModel
 
 # The baseline's value for the result of such a layer is that for its input.
 _SAME_VALUES = ("cast", "round_to_tf32", "reshape")
 
 
 class FloatTensors:
-    """The baseline's value for each of the graph's `tensors` that has one, or why there are none.
+    """The baseline's value for each layer's result that has one, or why there are none.
 
     `path` is a float model. Without one, the baseline is the model itself with no activation
     rounded, and a failure is no error.
     """
 
-    def __init__(
-        self, model: ImportedModel, inputs: Arrays, tensors: Sequence[str], path: str | None
-    ) -> None:
-        self._model, self._inputs, self._tensors = model, inputs, tensors
+    def __init__(self, model: CompiledModel, inputs: Arrays, path: str | None) -> None:
+        self._model, self._inputs, self._tensors = model.imported, inputs, _layer_results(model)
+        self._gpu = model.program.config.gpu
         self._twins: dict[str, tuple[Tensor | Scaled, Array]] = {}
         try:
-            if not is_installed("onnxruntime"):
-                raise Error(NEEDS_RUNTIME)
             self._note = self._run(path)
         except Error as error:
-            if path is not None:
-                raise Error(f"--baseline {path}: {error}") from error
-            advice = "" if str(error) == NEEDS_RUNTIME else "; --baseline takes a float model"
-            self._note = f"There is no float baseline: {error}{advice}."
+            self._note = f"There is no float baseline: {why_no_baseline(path, error)}."
 
-    def errors(self, config: Config, on_device: Arrays) -> LayerErrors:
+    def errors(self, on_device: Arrays) -> LayerErrors:
         """What is not `on_device` comes from the golden operators, on the device's values."""
         if not self._twins:
             return LayerErrors(self._note)
@@ -53,7 +45,7 @@ class FloatTensors:
             if name not in values:
                 layer = makers[name]
                 operands = [value(operand) for operand in layer.inputs]
-                values[name] = evaluate_layer(layer, operands, graph.types[name], config.gpu)
+                values[name] = evaluate_layer(layer, operands, graph.types[name], self._gpu)
             return values[name]
 
         errors = {}
@@ -104,6 +96,15 @@ class FloatTensors:
             if isinstance(layer, Reshape | Permute) and layer.inputs[0] in views:
                 views.append(layer.output)
         return views
+
+
+def _layer_results(model: CompiledModel) -> list[str]:
+    """By their names in the graph. Of a tensor that the compiler made up, the graph has a view."""
+    compiled, types = model.compiled, model.imported.graph.types
+    places = {name: (x.address, x.size, x.dtype) for name, x in compiled.views.items()}
+    known = {place: name for name, place in places.items() if name in types}
+    names = (layer.output for layer in compiled.layers)
+    return [x if x in types or x not in places else known.get(places[x], x) for x in names]
 
 
 def _name(value: Tensor | Scaled) -> str:

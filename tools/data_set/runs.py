@@ -1,17 +1,15 @@
 """A worker's share of a stack, and the sum of many runs."""
 
-import threading
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from weftcore.data_set.stack import Arrays
 from weftcore.golden.spec.config import Config
 from weftcore.onnx_import.importer import ImportedModel
-from weftcore.runtime.device import Device
-from weftcore.runtime.model import CompiledModel
+from weftcore.runtime.model_device import ModelDevice
+from weftcore.runtime.run import checked_record
 from weftcore.simulators.memory_model import MemoryModel
 
 Record = dict[str, Any]
@@ -32,32 +30,13 @@ class Setup:
     host_pace: int
     without: tuple[str, ...]
 
-    def open(self) -> Device:
-        return Device(
+    def open(self) -> ModelDevice:
+        return ModelDevice(
             self.config, self.backend, self.memory, host_pace=self.host_pace, without=self.without
         )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-
-def checked_run(device: Device, model: CompiledModel, inputs: Arrays) -> tuple[Record, Arrays]:
-    """The fields of `last_run` with the `golden_check`, and the outputs."""
-    golden: Future[Arrays] = Future()
-
-    def evaluate() -> None:
-        try:
-            golden.set_result(model.golden_tensors(inputs))
-        except Exception as error:
-            golden.set_exception(error)
-
-    # The simulator leaves a core free. Unlike an executor's, this thread does not delay a Ctrl-C.
-    threading.Thread(target=evaluate, daemon=True).start()
-    # The report counts what is not finite, so it needs no warning.
-    outputs = device._run_model(model, inputs)
-    comparison = model.compare_with_golden(golden.result())
-    assert device.last_run is not None
-    return device.last_run.to_dict() | {"golden_check": asdict(comparison)}, outputs
 
 
 def pieces(runs: int, macs_per_run: int) -> list[range]:
@@ -76,22 +55,19 @@ def run_piece(
     setup, imported = job
     records, outputs = [], []
     with setup.open() as device:
-        model = device._place_model(imported)
+        model = device.place(imported)
         for number, inputs in batches.items():
-            record, output = checked_run(device, model, inputs)
-            if difference := record["golden_check"]["difference"]:
+            output, comparison = device.run_checked(model, inputs)
+            record = checked_record(device.finished_run, comparison)
+            if difference := comparison.difference:
                 record["golden_check"]["difference"] = f"in run {number}, {difference}"
             if number == 0:
-                record["first_run"] = record | _times(device)
+                schedule = device.finished_run.schedule
+                times = {"started": schedule.started, "retired": schedule.retired}
+                record["first_run"] = record | times
             records.append(record)
             outputs.append(output)
     return summed(records), outputs
-
-
-def _times(device: Device) -> Record:
-    assert device.last_run is not None
-    schedule = device.last_run._schedule
-    return {"started": schedule.started, "retired": schedule.retired}
 
 
 def summed(records: Sequence[Record]) -> Record:

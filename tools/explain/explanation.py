@@ -16,8 +16,8 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.backends import RtlBackend
 from weftcore.runtime.comparison import Comparison, compare
-from weftcore.runtime.device import Device
 from weftcore.runtime.executable import Executable
+from weftcore.runtime.model_device import ModelDevice
 from weftcore.runtime.run import Run
 from weftcore.simulators.python import python_seconds
 
@@ -58,7 +58,7 @@ class Explanation:
 
     @property
     def steps(self) -> list[Step]:
-        schedule, commands = self.run._schedule, self.run.program.commands
+        schedule, commands = self.run.schedule, self.run.program.commands
         unknown = [None] * len(commands)
         times = zip(schedule.started or unknown, schedule.retired or unknown, strict=True)
         return [
@@ -129,10 +129,14 @@ class Explanation:
         return " ".join(note for note, holds in notes.items() if holds)
 
 
-class _Device(Device):
+class _Device(ModelDevice):
     """Keeps the tilings of its last operator."""
 
     tilings: list[Tiling]
+
+    def attach(self, probe: ArrayProbe) -> None:
+        assert isinstance(self._backend, RtlBackend)
+        self._backend.probe = probe
 
     def _run_executable(self, executable: Executable, host_work: Sequence[str]) -> None:
         self.tilings = executable.compiled.tilings
@@ -152,10 +156,9 @@ def explain(
     if with_probe:
         _check_probed_run(operator, config, backend)
     with _Device(config, "python" if with_probe else backend, waves=waves) as device:
-        if isinstance(device._backend, RtlBackend):
-            device._backend.probe = probe
-        result, run = operator.on(device), device.last_run
-    assert run is not None
+        if probe is not None:
+            device.attach(probe)
+        result, run = operator.on(device), device.finished_run
     comparison = compare({operator.result: result}, {operator.result: operator.golden(config)})
     return Explanation(operator, result, comparison, run, device.tilings, probe)
 
@@ -163,10 +166,9 @@ def explain(
 def _check_probed_run(operator: Operator, config: Config, backend: str | None) -> None:
     if backend is not None and backend.lower() != "python":
         raise Error(f"--html reads the array in Amaranth's simulator, not with --backend {backend}")
-    with Device(config, "golden") as device:
+    with _Device(config, "golden") as device:
         operator.on(device)
-        assert device.last_run is not None
-        clocks = estimate_cores(device.last_run.program, device.memory.latency).cycles
+        clocks = estimate_cores(device.finished_run.program, device.memory.latency).cycles
     if backend is None and (seconds := python_seconds(config, clocks)) > _MOST_PROBED_SECONDS:
         raise Error(
             f"--html would take about {seconds / 60:,.0f} minutes for these {clocks:,} cycles in "

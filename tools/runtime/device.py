@@ -46,8 +46,7 @@ class Device(MemoryCalls, Operators):
     missing. `ring_slots` is the size of the command ring, a power of two. `host_pace` is the
     clocks that the host takes to produce one command. `waves` names a .vcd or .fst file for the
     signals of all runs, which is complete after `close`. `limits` confines programs in memory and
-    in time.
-    `without` names optimisations that the compiler is not to use.
+    in time. `without` names optimisations that the compiler is not to use.
 
     Use a device from one thread at a time.
     """
@@ -160,7 +159,7 @@ class Device(MemoryCalls, Operators):
         """The cycles that a compiled model would take, without simulation."""
         if not isinstance(model, CompiledModel):
             raise Error(f"estimate takes a model from compile, not {type(model).__name__}")
-        return estimate_run(model._executable.compiled, self.memory.latency)
+        return estimate_run(model.compiled, self.memory.latency)
 
     def run(
         self,
@@ -215,7 +214,7 @@ class Device(MemoryCalls, Operators):
     ) -> dict[str, NDArray[Any]]:
         self.synchronize()
         prepared = model._write_inputs(inputs)
-        self._run_executable(model._executable, model._imported.host_work)
+        self._run_executable(model._executable, model.imported.host_work)
         return model._read_outputs(prepared)
 
     def _execute(self, graph: Graph, operands: dict[str, Array]) -> Array:

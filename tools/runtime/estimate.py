@@ -18,11 +18,11 @@ class EstimatedRun(DisplayedRun):
     cycles: int
     utilization: float
     layers: list[LayerRun]
-    _schedule: Schedule = field(repr=False, compare=False)
+    schedule: Schedule = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data for JSON."""
-        fields = {name: value for name, value in vars(self).items() if name != "_schedule"}
+        fields = {name: value for name, value in vars(self).items() if name != "schedule"}
         return fields | {"layers": [asdict(layer) for layer in self.layers]}
 
 
@@ -34,5 +34,5 @@ def estimate_run(compiled: CompiledGraph, latency: int) -> EstimatedRun:
         cycles=timeline.cycles,
         utilization=utilization_of(work, timeline.cycles),
         layers=layer_runs(compiled.layers, timeline, timeline.cycles),
-        _schedule=Schedule(compiled.program, compiled.layers, timeline.started, timeline.retired),
+        schedule=Schedule(compiled.program, compiled.layers, timeline.started, timeline.retired),
     )

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from weftcore.compiler.network import compile_graph
-from weftcore.compiler.optimisations import ALL, Optimisation
+from weftcore.compiler.optimisations import Optimisation
 from weftcore.compiler.view import View
 from weftcore.golden.spec.config import Config
 from weftcore.graph.graph import Graph
@@ -22,7 +22,7 @@ class Executable:
         config: Config,
         memory: DeviceMemory,
         inputs: Mapping[str, View],
-        optimisations: frozenset[Optimisation] = ALL,
+        optimisations: frozenset[Optimisation],
     ) -> None:
         self.blocks: list[Block] = []
         self._memory = memory

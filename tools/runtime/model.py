@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from weftcore.compiler.optimisations import ALL, Optimisation
+from weftcore.compiler.optimisations import Optimisation
 from weftcore.compiler.program import Program
 from weftcore.compiler.view import View
 from weftcore.golden.spec.config import Config
@@ -30,9 +30,9 @@ class CompiledModel(Displayed):
         imported: "ImportedModel",
         config: Config,
         memory: DeviceMemory,
-        optimisations: frozenset[Optimisation] = ALL,
+        optimisations: frozenset[Optimisation],
     ) -> None:
-        self._imported = imported
+        self.imported = imported
         self._memory = memory
         self._blocks: list[Block] = []
         self._input_views: dict[str, View] = {}
@@ -43,47 +43,48 @@ class CompiledModel(Displayed):
         self._executable = Executable(
             imported.graph, config, memory, self._input_views, optimisations
         )
+        self.compiled = self._executable.compiled
         self._inputs_of_last_run: dict[str, NDArray[Any]] | None = None
 
     @property
     def program(self) -> Program:
         """The commands of one run."""
-        return self._executable.compiled.program
+        return self.compiled.program
 
     @property
     def output_names(self) -> list[str]:
         """The keys of a run's result, in the model's order."""
-        return list(self._imported.results)
+        return list(self.imported.results)
 
     @property
     def precision(self) -> str:
         """The format in which floats enter the matrix engine."""
-        return self._imported.precision
+        return self.imported.precision
 
     def tensors(self) -> dict[str, NDArray[Any]]:
         """Every layer's result that the last run left in device memory, in running order."""
         if self._inputs_of_last_run is None:
             raise Error("the model has no results yet: pass it to Device.run first")
-        views, graph = self._executable.compiled.views, self._imported.graph
+        views, graph = self.compiled.views, self.imported.graph
         names = [*(layer.output for layer in graph.layers), *graph.outputs]
         return {name: self._executable.read(name) for name in dict.fromkeys(names) if name in views}
 
     def golden_tensors(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """What the golden operators make of these inputs. It may run beside the device."""
-        return self._evaluate(self._imported.prepare(host_inputs(inputs)))
+        return self._evaluate(self.imported.prepare(host_inputs(inputs)))
 
     def compare_with_golden(self, golden: dict[str, NDArray[Any]] | None = None) -> Comparison:
         """Compare all of `tensors` with the `golden_tensors` of the same inputs."""
         return compare(self.tensors(), golden or self._evaluate(self._inputs_of_last_run or {}))
 
     def __repr__(self) -> str:
-        layers = len(self._executable.compiled.layers)
+        layers = len(self.compiled.layers)
         return f"<CompiledModel of {layers} layers for {self.program.config}>"
 
     def _tables(self) -> "tuple[Table, Table]":
         from weftcore.reports.terminal import fact_table, layer_table
 
-        compiled, types = self._executable.compiled, self._imported.graph.types
+        compiled, types = self.compiled, self.imported.graph.types
         layers = [
             {"name": layer.name, "operator": layer.operator, "macs": layer.macs, "cycles": None}
             for layer in compiled.layers
@@ -96,21 +97,11 @@ class CompiledModel(Displayed):
         ]
         return layer_table({"layers": layers, **total}), fact_table(facts)
 
-    def _layer_results(self) -> list[str]:
-        """Each compiled layer's result, by its name in the graph. Where the compiler made up a
-        tensor, the graph's is a view of it.
-        """
-        compiled, types = self._executable.compiled, self._imported.graph.types
-        places = {name: (x.address, x.size, x.dtype) for name, x in compiled.views.items()}
-        known = {place: name for name, place in places.items() if name in types}
-        names = (layer.output for layer in compiled.layers)
-        return [x if x in types or x not in places else known.get(places[x], x) for x in names]
-
     def _evaluate(self, prepared: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        return evaluate(self._imported.graph, prepared, self.program.config.gpu)
+        return evaluate(self.imported.graph, prepared, self.program.config.gpu)
 
     def _write_inputs(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        prepared = self._imported.prepare(host_inputs(inputs))
+        prepared = self.imported.prepare(host_inputs(inputs))
         self._inputs_of_last_run = None
         for name, view in self._input_views.items():
             self._memory.write(view, prepared[name])
@@ -118,8 +109,8 @@ class CompiledModel(Displayed):
 
     def _read_outputs(self, inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         self._inputs_of_last_run = inputs
-        names = self._imported.graph.outputs
-        return self._imported.finish({name: self._executable.read(name) for name in names})
+        names = self.imported.graph.outputs
+        return self.imported.finish({name: self._executable.read(name) for name in names})
 
 
 def host_inputs(inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:

@@ -15,6 +15,7 @@ from weftcore.golden.spec.commands import Product, Queue
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.registers import Counter
 from weftcore.reports.display import DisplayedRun
+from weftcore.runtime.comparison import Comparison
 from weftcore.simulators.driver import Measurement
 from weftcore.simulators.timeline import Schedule, Timeline
 
@@ -57,17 +58,22 @@ class Run(DisplayedRun):
     layers: list[LayerRun] = field(repr=False)
     host_work: list[str] = field(repr=False)
     simulation_seconds: float
-    _schedule: Schedule = field(repr=False, compare=False)
+    schedule: Schedule = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data for JSON, with the number of `commands` for the program."""
-        hidden = ("program", "_schedule")
+        hidden = ("program", "schedule")
         fields = {name: value for name, value in vars(self).items() if name not in hidden}
         return fields | {
             "config": self.config.to_dict(),
             "layers": [asdict(layer) for layer in self.layers],
             "commands": len(self.program),
         }
+
+
+def checked_record(run: Run, comparison: Comparison) -> dict[str, Any]:
+    """A run's fields with its `golden_check`."""
+    return run.to_dict() | {"golden_check": asdict(comparison)}
 
 
 def record_run(
@@ -96,19 +102,19 @@ def record_run(
             bytes_written=outcome.bytes_written,
             not_finite=outcome.not_finite,
             layers=[_layer_run(layer, None) for layer in layers],
-            _schedule=Schedule(program, layers),
+            schedule=Schedule(program, layers),
             **common,
         )
     counters = _by_name(outcome.counters)
-    stalls = {name[6:]: value for name, value in counters.items() if name.startswith("stall_")}
+    stalls = {x.removeprefix("stall_"): counters[x] for x in counters if x.startswith("stall_")}
     if outcome.corrected_errors is not None:
         counters["corrected_errors"] = outcome.corrected_errors
     cycles, busier = counters["cycles"], max(counters["bytes_read"], counters["bytes_written"])
     bus_utilization = busier / (cycles * program.config.bus_bytes) if cycles else 0.0
     return Run(
-        bytes_read=outcome.counters[Counter.BYTES_READ],
-        bytes_written=outcome.counters[Counter.BYTES_WRITTEN],
-        not_finite=outcome.counters[Counter.NOT_FINITE] > 0,
+        bytes_read=counters["bytes_read"],
+        bytes_written=counters["bytes_written"],
+        not_finite=counters["not_finite"] > 0,
         cycles=cycles,
         utilization=utilization_of(work, cycles),
         bus_utilization=bus_utilization,
@@ -117,7 +123,7 @@ def record_run(
         counters=counters,
         core_counters=[_by_name(own) for own in outcome.cores],
         layers=layer_runs(layers, outcome.timeline, cycles),
-        _schedule=outcome.timeline.schedule(program, layers),
+        schedule=outcome.timeline.schedule(program, layers),
         **common,
     )
 

@@ -35,16 +35,13 @@ class Stream:
         if self._is_cancelled and threading.current_thread() is self._worker:
             raise _Cancelled
 
-    def wait(self) -> None:
-        """Until no job is left. Ctrl-C cancels them all."""
+    def synchronize(self) -> None:
+        """Wait until no job is left. Ctrl-C cancels them all."""
         try:
             self._idle.wait()
         except BaseException:
             self.cancel()
             raise
-
-    def synchronize(self) -> None:
-        self.wait()
         error, self._error = self._error, None
         if error is not None:
             raise error

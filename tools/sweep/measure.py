@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from weftcore.data_set.runs import Record, Setup, checked_run
+from weftcore.data_set.runs import Record, Setup
 from weftcore.data_set.stack import Arrays
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.graph.needs import Needs
 from weftcore.onnx_import.importer import ImportedModel
 from weftcore.runtime.backends import choose_backend
-from weftcore.runtime.device import Device
 from weftcore.runtime.model import CompiledModel
+from weftcore.runtime.model_device import ModelDevice
 from weftcore.simulators.requirements import require
 from weftcore.sweep.area import area_figures
 from weftcore.synthesis import asic, ecp5, flow
@@ -61,17 +61,18 @@ def _cycles(imported: ImportedModel, inputs: Arrays, setup: Setup) -> Record:
             return {"status": "impossible", "reason": str(error)}
         if is_estimate:
             return device.estimate(model).to_dict()
-        record, _ = checked_run(device, model, inputs)
-    difference = record["golden_check"]["difference"]
-    verdict = {"status": "differs", "reason": difference} if difference else {}
-    return record | {"matches_golden": difference is None} | verdict
+        _, comparison = device.run_checked(model, inputs)
+    record = device.finished_run.to_dict() | {"matches_golden": comparison.matches}
+    if comparison.matches:
+        return record
+    return record | {"status": "differs", "reason": comparison.difference}
 
 
-def _compiled(device: Device, imported: ImportedModel) -> CompiledModel:
+def _compiled(device: ModelDevice, imported: ImportedModel) -> CompiledModel:
     for layer in imported.graph.layers:
         if reason := Needs.of(imported.graph, layer).unmet(device.config):
             raise Error(f"this configuration cannot run the node {layer.name!r}: {reason}")
-    return device._place_model(imported)
+    return device.place(imported)
 
 
 def _on_asic(config: Config) -> Record:
