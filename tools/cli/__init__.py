@@ -14,6 +14,8 @@ from importlib import import_module, metadata
 from typing import Any, NoReturn
 
 from weftcore.cli.help_text import Formatter, help_of
+from weftcore.golden.spec.errors import Error
+from weftcore.reports.text import printable, printable_lines
 
 COMMANDS = {
     "run": "weftcore.cli.run",
@@ -62,15 +64,12 @@ def _dispatch(argv: Sequence[str] | None) -> int:
         parser.print_help()
         return _REFUSED
 
-    from weftcore.golden.spec.errors import Error
-    from weftcore.reports.text import printable
-
     try:
         status = import_module(COMMANDS[arguments.command]).run(arguments)
         sys.stdout.flush()
         return status
     except Error as error:
-        message = "\n".join(map(printable, str(error).split("\n")))
+        message = printable_lines(str(error))
     except MemoryError:
         message = "the host is out of memory"
     print(f"weftcore: error: {message}", file=sys.stderr)

@@ -14,6 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from weftcore.golden.spec.errors import Error
+
 if TYPE_CHECKING:
     from weftcore.benchmarks.figure import Figure
 
@@ -33,7 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.benchmarks.suite import QUICK, benchmarks, check_needs
     from weftcore.benchmarks.workloads import WrongResult
     from weftcore.cli.output_files import check_outputs, write_whole
-    from weftcore.golden.spec.errors import Error
     from weftcore.reports.document import json_bytes, make_report
 
     known = benchmarks(Path(arguments.models))

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from weftcore.cli.options import add_config
+from weftcore.golden.spec.errors import Error
+from weftcore.reports.text import printable
 
 if TYPE_CHECKING:
     from weftcore.onnx_import.boundary import Expected
@@ -44,11 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.model_inputs import parse_input, read_inputs
     from weftcore.golden.spec.config import Config
-    from weftcore.golden.spec.errors import Error
     from weftcore.graph.needs import fitting_config
     from weftcore.ip.model_folder import c_name, write_model
     from weftcore.onnx_import.importer import declared_inputs, import_model
-    from weftcore.reports.text import printable
 
     config = None if arguments.config is None else Config.resolve(arguments.config)
     declared, batch = declared_inputs(arguments.model), arguments.batch
@@ -81,8 +81,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _zeros(name: str, kind: "Expected", batch: int) -> "Array":
     import numpy as np
-
-    from weftcore.golden.spec.errors import Error
 
     if kind.shape is None or any(isinstance(size, str) for size in kind.shape[1:]):
         raise Error(f"the input {name!r} is {kind}: give its shape with --input {name}=FILE")

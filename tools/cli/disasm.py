@@ -9,6 +9,8 @@ The file holds bytes(Program), as the option --program of `run` and `matmul` wri
 import argparse
 from pathlib import Path
 
+from weftcore.golden.spec.errors import Error
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", metavar="FILE", help="a saved program")
@@ -16,7 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.compiler.program import Program
-    from weftcore.golden.spec.errors import Error
 
     try:
         program = Program.from_bytes(Path(arguments.program).read_bytes())

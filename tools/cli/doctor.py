@@ -11,6 +11,8 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+from weftcore.reports.text import printable
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     pass
@@ -21,7 +23,6 @@ def run(arguments: argparse.Namespace) -> int:
     from rich.table import Column, Table
 
     from weftcore.reports.terminal import fact_table, print_tables
-    from weftcore.reports.text import printable
     from weftcore.simulators import requirements
     from weftcore.simulators.build_cache import cache_folder
     from weftcore.simulators.toolchain import missing_tools

@@ -13,6 +13,7 @@ import os
 import sys
 
 from weftcore.cli.options import add_config
+from weftcore.golden.spec.errors import Error
 
 _CONFIG = "tiny"
 _SIZES = {
@@ -94,8 +95,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _sizes(arguments: argparse.Namespace) -> dict[str, int]:
-    from weftcore.golden.spec.errors import Error
-
     given, own = vars(arguments), _SIZES[arguments.operator]
     for operator, sizes in _SIZES.items():
         for name in sizes:

@@ -17,6 +17,9 @@ from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING
 
+from weftcore.golden.spec.errors import Error
+from weftcore.reports.text import aligned, printable, printable_lines
+
 if TYPE_CHECKING:
     from weftcore.gpu_check.capture import Capture, Sample
     from weftcore.gpu_check.compare import Comparison
@@ -40,10 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.output_files import check_outputs, write_whole
-    from weftcore.golden.spec.errors import Error
     from weftcore.gpu_check.compare import Comparison
     from weftcore.gpu_check.dot_unit import CompiledDotUnit
-    from weftcore.reports.text import printable
     from weftcore.simulators import toolchain
     from weftcore.simulators.progress import Progress
 
@@ -71,8 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     if comparison.first_difference is None:
         print("No bit differs.")
     else:
-        lines = f"First difference: {comparison.first_difference}".split("\n")
-        print("\n".join(map(printable, lines)))
+        print(printable_lines(f"First difference: {comparison.first_difference}"))
     if arguments.save is not None:
         write_whole(arguments.save, bytes(capture))
     if arguments.json is not None:
@@ -82,10 +82,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _source(arguments: argparse.Namespace) -> "tuple[Capture, Iterable[Sample], int, float]":
     """The capture, its samples, their dot products, and those of them that the RTL can run."""
-    from weftcore.golden.spec.errors import Error
     from weftcore.gpu_check.capture import BUNDLED, Capture
     from weftcore.gpu_check.gpu import NoGpu, RealGpu
-    from weftcore.reports.text import printable
 
     fresh = [f"--{x}" for x in ("count", "seed", "save") if getattr(arguments, x) is not None]
     if arguments.count == 0:
@@ -115,18 +113,12 @@ def _source(arguments: argparse.Namespace) -> "tuple[Capture, Iterable[Sample], 
 
 
 def _print_table(comparison: "Comparison") -> None:
-    from weftcore.reports.text import printable
-
     rows = [("Instruction", "Golden", "differ", "RTL", "differ")]
     for name, tally in [*comparison.tallies.items(), ("Total", comparison.total)]:
         golden = f"{tally.golden_checked:,}", f"{tally.golden_differ:,}"
         rtl = (f"{tally.rtl_checked:,}", f"{tally.rtl_differ:,}") if tally.rtl_checked else "--"
-        rows.append((printable(_COMMON_PARTS.sub("", name)), *golden, rtl[0], rtl[1]))
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    print()
-    for name, *counts in rows:
-        print(name.ljust(first), *map(str.rjust, counts, widths), sep="  ")
-    print()
+        rows.append((_COMMON_PARTS.sub("", name), *golden, rtl[0], rtl[1]))
+    print(f"\n{aligned(rows)}\n")
 
 
 def _report(capture: "Capture", comparison: "Comparison", is_live: bool) -> bytes:

@@ -10,6 +10,7 @@ shapes. The product is checked, bit for bit, against the golden model.
 import argparse
 
 from weftcore.cli.options import add_simulation
+from weftcore.golden.spec.errors import DeviceFault, Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,6 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.pages import Subject
     from weftcore.cli.simulation import Simulation
     from weftcore.compiler.program import Program
-    from weftcore.golden.spec.errors import DeviceFault, Error
     from weftcore.golden.spec.formats import operand_format
     from weftcore.graph.needs import smallest_config
     from weftcore.reports.errors import LayerErrors, relative_error

@@ -15,6 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from weftcore.golden.spec.errors import Error
+
 if TYPE_CHECKING:
     from weftcore.cli.model_inputs import InputOption
 
@@ -60,7 +62,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from weftcore.golden.spec.errors import Error
     from weftcore.simulators.requirements import require
 
     require("onnxruntime")
@@ -105,7 +106,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _file_groups(options: "Sequence[InputOption]") -> "list[Sequence[InputOption]]":
     """Each group holds all of the model's inputs. In a folder, each file is a group."""
-    from weftcore.golden.spec.errors import Error
 
     folder = next((option for option in options if os.path.isdir(option.path)), None)
     if folder is None:

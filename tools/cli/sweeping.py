@@ -30,7 +30,7 @@ from weftcore.onnx_import.importer import declared_inputs, import_model
 from weftcore.onnx_import.model_file import model_files
 from weftcore.reports.document import json_bytes
 from weftcore.reports.sweep import point_name
-from weftcore.reports.text import printable
+from weftcore.reports.text import counted, printable
 from weftcore.runtime.device import Device
 from weftcore.simulators.toolchain import missing_tools
 from weftcore.sweep.area import modelled_area
@@ -69,7 +69,7 @@ def run_sweep(arguments: argparse.Namespace) -> int:
     job["precision"] = imported.precision
     points = [_point(base, values) for values in space]
     name = arguments.model or digits.MODEL.name
-    count = f"{len(points):,} point{'s' * (len(points) != 1)}"
+    count = counted(len(points), "point")
     print(printable(f"{name}: {count} around {base.config}, backend {backend}"))
     with workers_of(arguments) as workers:
         workers.require(check_tools, backend, arguments.synth)

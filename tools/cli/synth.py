@@ -12,6 +12,7 @@ import os
 from pathlib import Path
 
 from weftcore.cli.options import DEFAULT_CONFIG, add_config, add_top
+from weftcore.golden.spec.errors import Error
 
 _FALLS_SHORT = 1
 _OPTIONS = {"ecp5": ("device", "mhz", "until", "seed"), "asic": ("liberty", "timing", "power")}
@@ -51,7 +52,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.output_files import check_outputs, write_whole
     from weftcore.golden.spec.config import Config
-    from weftcore.golden.spec.errors import Error
     from weftcore.reports.document import json_bytes, make_report
     from weftcore.reports.synthesis import print_synthesis
     from weftcore.synthesis import flow

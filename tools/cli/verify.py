@@ -15,6 +15,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from weftcore.cli.options import DEFAULT_CONFIG, add_config, add_workers
+from weftcore.golden.spec.errors import Error
+from weftcore.reports.text import printable
 
 if TYPE_CHECKING:
     from weftcore.verification.campaign import Campaign
@@ -41,7 +43,6 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.workers import backend_of, workers_of
     from weftcore.golden.spec.config import Config
     from weftcore.reports.document import json_bytes, make_report
-    from weftcore.reports.text import printable
     from weftcore.reports.verification import junit_bytes, print_verification
     from weftcore.runtime.backends import check_waves
     from weftcore.simulators.toolchain import missing_tools
@@ -83,8 +84,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check_options(arguments: argparse.Namespace) -> None:
-    from weftcore.golden.spec.errors import Error
-
     if arguments.minutes is not None and not 0 < arguments.minutes < math.inf:
         raise Error(f"--minutes must be above 0, not {arguments.minutes:g}")
     if arguments.replay and arguments.scheduler is not None:
@@ -96,8 +95,6 @@ def _check_options(arguments: argparse.Namespace) -> None:
 
 
 def _chosen(wanted: Sequence[str] | None, known: list[str], backend: str) -> list[str]:
-    from weftcore.golden.spec.errors import Error
-
     def matches(word: str) -> list[str]:
         return [name for name in known if word.lower() in (name, *name.split("."))]
 

@@ -10,6 +10,7 @@ import shlex
 from pathlib import Path
 
 from weftcore.cli.options import DEFAULT_CONFIG, add_config, add_top
+from weftcore.reports.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.golden.spec.config import Config
     from weftcore.ip.folder import write_ip
-    from weftcore.reports.text import printable
     from weftcore.verilog.tops import FILE_LIST
 
     config = Config.resolve(DEFAULT_CONFIG if arguments.config is None else arguments.config)

@@ -14,6 +14,7 @@ from weftcore.explain.operators import Array, Operator
 from weftcore.golden.spec.commands import Command, Load, Product, Queue, Setup, Store, Vector
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.reports.text import counted
 from weftcore.runtime.backends import RtlBackend
 from weftcore.runtime.comparison import Comparison, compare
 from weftcore.runtime.executable import Executable
@@ -84,7 +85,7 @@ class Explanation:
             ),
             Listing(
                 f"The hardware runs these loops for command {position}, the first product.",
-                command_lines(Engine.running(config, product), product),
+                list(command_lines(Engine.running(config, product), product)),
             ),
         ]
 
@@ -186,7 +187,7 @@ def _work(command: Command) -> str:
             return f"{size}{' of padding' * command.fill} to @{command.scratchpad}"
         case Product():
             tiles, rows = math.prod(command.counts[:4]), math.prod(command.counts[4:])
-            return f"{rows:,} rows past {tiles:,} tile{'s' * (tiles > 1)}"
+            return f"{rows:,} rows past {counted(tiles, 'tile')}"
         case Vector() if command.from_accumulators:
             return f"{math.prod(command.counts):,} x {command.channels:,} sums to @{command.target}"
         case Setup():

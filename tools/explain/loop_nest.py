@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from weftcore.compiler.kernel.engine import Engine
 from weftcore.compiler.tiling import Tiling
 from weftcore.golden.spec.commands import Product
+from weftcore.reports.text import counted
 
 _INDENT = "  "
 _COMMENT_COLUMN = 44
@@ -26,7 +27,7 @@ def nest_lines(tiling: Tiling, axes: Sequence[str]) -> list[str]:
     columns = tiling.tile.outputs
     step = [
         (f"load weights [{terms} x {columns}]", "unless a buffer holds them"),
-        (f"load the input of {_count(rows, 'row')}", "unless a buffer holds it"),
+        (f"load the input of {counted(rows, 'row')}", "unless a buffer holds it"),
         (f"sums += [{rows} x {terms}] @ [{terms} x {columns}]", "the matrix unit"),
     ]
     drain = [
@@ -45,12 +46,8 @@ def buffers_sentence(tiling: Tiling) -> str:
     return f"Buffers in the scratchpad, in bytes: {', '.join(sizes)}."
 
 
-def command_lines(engine: Engine, command: Product) -> list[str]:
+def command_lines(engine: Engine, command: Product) -> Iterator[str]:
     """The loops of the sequencer, which `docs/commands.md` names."""
-    return list(_command_lines(engine, command))
-
-
-def _command_lines(engine: Engine, command: Product) -> Iterator[str]:
     blocks, k2, k1, k0, m1, m0 = command.counts
     last_terms = command.depth // command.mode.b.dtype.itemsize
     over_tiles = [
@@ -69,11 +66,7 @@ def _command_lines(engine: Engine, command: Product) -> Iterator[str]:
 
 
 def _loop(name: str, size: int, step: int) -> tuple[str, str]:
-    return f"for {name} in range(0, {size}, {step}):", _count(-(-size // step), "tile")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"for {name} in range(0, {size}, {step}):", counted(-(-size // step), "tile")
 
 
 def _line(depth: int, code: str, comment: str) -> str:

@@ -2,11 +2,10 @@
 
 import textwrap
 
-from rich import box
 from rich.table import Table
 
 from weftcore.explain.explanation import Explanation
-from weftcore.reports.terminal import WIDTH, print_tables
+from weftcore.reports.terminal import WIDTH, print_tables, ruled_table
 
 _MOST_STEPS = 24
 _MARGIN = "  "
@@ -35,7 +34,7 @@ def _paragraph(text: str) -> None:
 
 def _step_table(explanation: Explanation) -> Table:
     steps, has_cores = explanation.steps, explanation.run.config.cores > 1
-    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = ruled_table()
     for heading in ("", *["Core"] * has_cores, "Command", "Work", "Waits for", "Start", "End"):
         is_text = heading in ("Command", "Work", "Waits for")
         table.add_column(heading, justify="left" if is_text else "right", overflow="fold")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from weftcore.reports.document import Report
+from weftcore.reports.text import counted
 
 _LABELS_WIDTH = 32
 
@@ -12,7 +13,7 @@ def accuracy_facts(report: Report) -> Iterator[tuple[str, str]]:
     if stack := report.get("stack"):
         cycles = report["cycles"] and f", {report['cycles'] / stack['runs']:,.0f} cycles each"
         padding = stack["padding"] and f"; the last is filled with {stack['padding']} copies"
-        runs = f"{stack['runs']:,} run{'s' * (stack['runs'] > 1)} of {stack['batch']:,}"
+        runs = f"{counted(stack['runs'], 'run')} of {stack['batch']:,}"
         yield "Samples", f"{stack['samples']:,}, in {runs}{cycles or ''}{padding or ''}"
     if not (accuracy := report.get("accuracy")):
         return

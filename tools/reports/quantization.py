@@ -1,18 +1,16 @@
 """The errors of a quantized model, as a table."""
 
-from rich import box
-from rich.table import Table
 from rich.text import Text
 
 from weftcore.reports.document import Report
-from weftcore.reports.terminal import print_tables
+from weftcore.reports.terminal import print_tables, ruled_table
 from weftcore.reports.text import printable
 
 
 def print_quantization(report: Report) -> None:
     layers = report["layers"]
     figures = ["error"] if layers[0]["sensitivity"] is None else ["error", "sensitivity"]
-    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = ruled_table()
     table.add_column("Layer", overflow="fold")
     table.add_column("Operator", no_wrap=True)
     table.add_column("Weights", no_wrap=True)

@@ -4,12 +4,10 @@ import csv
 import io
 from typing import Any
 
-from rich import box
-from rich.table import Table
 from rich.text import Text
 
 from weftcore.reports.document import Report
-from weftcore.reports.terminal import print_tables
+from weftcore.reports.terminal import print_tables, ruled_table
 from weftcore.reports.text import printable
 
 AREA_TITLES = {
@@ -50,7 +48,7 @@ def point_name(values: dict[str, Any]) -> str:
 
 
 def print_sweep(sweep: Report) -> None:
-    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = ruled_table()
     for key in sweep["varied"]:
         table.add_column(Text(printable(key).replace("_", "\n")), justify="right", overflow="fold")
     figures = [row for row in _SHOWN if sweep["backend"] != "estimate" or row[0] != "limit"]
@@ -75,29 +73,18 @@ def csv_bytes(sweep: Report) -> bytes:
     details = list(dict.fromkeys(key for point in points for key in point["area_details"]))
     area = f"area_{sweep['area_unit']}"
     ending = {key: sweep[key] for key in ("backend", "area_source", "model", "format_version")}
-    rows = [
+    first, figures = ["status", "cycles"], ["pareto", *_COLUMNS]
+    rows = [[*sweep["varied"], *first, area, *figures, *details, "reason", *ending]]
+    rows += [
         [
-            *sweep["varied"],
-            "status",
-            "cycles",
-            area,
-            "pareto",
-            *_COLUMNS,
-            *details,
-            "reason",
-            *ending,
+            *(point["values"][key] for key in sweep["varied"]),
+            *(point[key] for key in (*first, "area", *figures)),
+            *map(point["area_details"].get, details),
+            point["reason"],
+            *ending.values(),
         ]
+        for point in points
     ]
-    for point in points:
-        rows.append(
-            [
-                *(point["values"][key] for key in sweep["varied"]),
-                *(point[key] for key in ("status", "cycles", "area", "pareto", *_COLUMNS)),
-                *map(point["area_details"].get, details),
-                point["reason"],
-                *ending.values(),
-            ]
-        )
     csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return text.getvalue().encode()
 

@@ -1,10 +1,9 @@
 """A report of `weftcore synth`, for the terminal."""
 
 import textwrap
-from collections.abc import Sequence
 
 from weftcore.reports.document import Report
-from weftcore.reports.text import printable
+from weftcore.reports.text import aligned
 
 _HEADINGS = {
     "luts": "LUTs",
@@ -28,7 +27,7 @@ def print_synthesis(report: Report) -> None:
     if sites := report.get("utilization"):
         rows.append(["Packed", *(f"{sites[kind]['used']:,}" for kind in kinds)])
         rows.append([report["device"], *(f"{sites[kind]['available']:,}" for kind in kinds)])
-    _print_table(rows)
+    print(f"\n{aligned(rows)}\n")
     if not report.get("fits", True):
         print(f"The design does not fit the {report['device']}.")
     if report["clock_mhz"] is not None:
@@ -57,11 +56,3 @@ def _print_timing(report: Report) -> None:
 def _print_delay(ns: float, signals: str) -> None:
     delay = f"{ns:8.2f} ns  "
     print(textwrap.fill(signals, 80, initial_indent=delay, subsequent_indent=" " * len(delay)))
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    print()
-    for name, *numbers in rows:
-        print(printable(name).ljust(first), *map(str.rjust, numbers, widths), sep="  ")
-    print()

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from weftcore.reports.accuracy import accuracy_facts
 from weftcore.reports.document import Report
-from weftcore.reports.text import printable
+from weftcore.reports.text import counted, printable
 
 WIDTH = 80
 _LEAST_STALL_SHOWN = 0.0005
@@ -57,8 +57,12 @@ def _rendered(console: Console, upper: Table, lower: Table | Text | str) -> str:
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
+def ruled_table() -> Table:
+    return Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
 def layer_table(report: Report) -> Table:
-    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = ruled_table()
     table.add_column("Layer", overflow="fold")
     table.add_column("Operator", overflow="fold", max_width=18)
     for heading in ("MACs", "Cycles", "Utilization"):
@@ -108,7 +112,7 @@ def _stalls(stalls: dict[str, int], cycles: int) -> str:
 
 def _result_facts(report: Report) -> Iterator[tuple[str, str]]:
     check = report["golden_check"]
-    compared = f"{_count(check['tensors'], 'tensor')}, {_count(check['elements'], 'element')}"
+    compared = f"{counted(check['tensors'], 'tensor')}, {counted(check['elements'], 'element')}"
     verdict = "equal in every bit" if report["matches_golden"] else "DIFFERENT"
     yield "Golden model", f"{verdict} ({compared})"
     for output in report.get("outputs", ()):
@@ -116,12 +120,8 @@ def _result_facts(report: Report) -> Iterator[tuple[str, str]]:
         if count := output["not_finite"]:
             yield (
                 "Not finite",
-                f"{_count(count, 'element')}; if FP16 overflowed, try --precision bf16",
+                f"{counted(count, 'element')}; if FP16 overflowed, try --precision bf16",
             )
         if top := output["top_classes"]:
             yield "Top classes", ", ".join(f"{one['index']} ({one['score']:.4g})" for one in top)
     yield from accuracy_facts(report)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

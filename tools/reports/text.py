@@ -1,6 +1,26 @@
-"""Text that came from a user's files."""
+"""Pieces of text for people. Names come from a user's files, and may hold anything."""
+
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
     """Control characters as escapes, so that a name cannot move the cursor or recolour a screen."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, with the line breaks kept."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of a name and its figures, as columns that are as wide as they need."""
+    cells = [[printable(name), *figures] for name, *figures in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, figures, widths)]) for name, *figures in cells
+    )

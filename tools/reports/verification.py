@@ -4,7 +4,7 @@ import textwrap
 from xml.etree import ElementTree
 
 from weftcore.reports.document import Report
-from weftcore.reports.text import printable
+from weftcore.reports.text import printable, printable_lines
 
 
 def print_verification(report: Report) -> None:
@@ -66,5 +66,4 @@ def junit_bytes(report: Report) -> bytes:
 def _failure_text(failure: Report) -> str:
     example = textwrap.indent(failure["example"], "    ")
     replay = f"\nReplay: {failure['replay']}" if failure["replay"] else ""
-    text = f"{failure['message']}\nThe smallest case found:\n{example}{replay}"
-    return "\n".join(map(printable, text.split("\n")))
+    return printable_lines(f"{failure['message']}\nThe smallest case found:\n{example}{replay}")
