@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from weftcore.cli.help_text import Formatter, help_of
 from weftcore.golden.spec.errors import Error
-from weftcore.reports.text import printable, printable_lines
+from weftcore.reports.text import printable_lines
 
 COMMANDS = {
     "run": "weftcore.cli.run",

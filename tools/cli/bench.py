@@ -8,19 +8,18 @@ With no name, the benchmarks that need no download run; `all` runs every one.
 """
 
 import argparse
-import sys
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from weftcore.cli.differences import report_difference
 from weftcore.golden.spec.errors import Error
 
 if TYPE_CHECKING:
     from weftcore.benchmarks.figure import Figure
 
 _VALUES_END = 60
-_DIFFERS = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.benchmarks.suite import QUICK, benchmarks, check_needs
     from weftcore.benchmarks.workloads import WrongResult
-    from weftcore.cli.output_files import check_outputs, write_whole
-    from weftcore.reports.document import json_bytes, make_report
+    from weftcore.cli.output_files import check_outputs, write_json
+    from weftcore.reports.document import make_report
 
     known = benchmarks(Path(arguments.models))
     if unknown := [name for name in arguments.names if name not in ("all", *known)]:
@@ -51,12 +50,11 @@ def run(arguments: argparse.Namespace) -> int:
                 print(_row(figure), flush=True)
                 figures.append({"benchmark": name, **asdict(figure), "is_met": figure.is_met})
     except WrongResult as error:
-        print(f"weftcore: difference: {error}", file=sys.stderr)
-        return _DIFFERS
+        return report_difference(str(error))
     finally:
         # What was measured before a failure is kept.
-        if arguments.json and figures:
-            write_whole(arguments.json, json_bytes(make_report(figures=figures)))
+        if figures:
+            write_json(arguments.json, make_report(figures=figures))
     return 0
 
 

@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from weftcore.cli.options import add_config
+from weftcore.cli.options import add_config, add_precision, chosen_config
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.text import printable
 
@@ -22,14 +22,8 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.onnx")
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to fill")
-    add_config(parser, "the smallest of int8, hopper and full that fits the model")
-    parser.add_argument(
-        "--precision",
-        choices=["fp16", "bf16", "tf32"],
-        type=str.lower,
-        default="fp16",
-        help="of the products of a float model (default: fp16)",
-    )
+    add_config(parser, None)
+    add_precision(parser, "of the products of a float model")
     shapes = parser.add_mutually_exclusive_group()
     shapes.add_argument(
         "--input",
@@ -44,19 +38,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from weftcore.cli.model_inputs import parse_input, read_inputs
-    from weftcore.golden.spec.config import Config
+    from weftcore.cli.model_inputs import parse_inputs, read_inputs
     from weftcore.graph.needs import fitting_config
     from weftcore.ip.model_folder import c_name, write_model
     from weftcore.onnx_import.importer import declared_inputs, import_model
 
-    config = None if arguments.config is None else Config.resolve(arguments.config)
+    config = chosen_config(arguments)
     declared, batch = declared_inputs(arguments.model), arguments.batch
     if batch is not None and batch < 1:
         raise Error(f"--batch must be at least 1, not {batch}")
     if arguments.input:
         names = list(declared)
-        inputs = read_inputs([parse_input(option, names) for option in arguments.input], names)
+        inputs = read_inputs(parse_inputs(arguments.input, names), names)
     else:
         inputs = {name: _zeros(name, kind, batch or 1) for name, kind in declared.items()}
     if batch is not None and not any(array.shape[:1] == (batch,) for array in inputs.values()):

@@ -9,13 +9,17 @@ page of --html also steps through the systolic array, clock by clock.
 """
 
 import argparse
-import os
 import sys
 
-from weftcore.cli.options import add_config
+from weftcore.cli.differences import report_difference
+from weftcore.cli.options import RUN_FILES, add_config, add_files, by_flag
 from weftcore.golden.spec.errors import Error
 
-_CONFIG = "tiny"
+_FILES = {
+    "html": "one page, with the array clock by clock",
+    "json": "the run's report",
+    **{name: RUN_FILES[name] for name in ("waves", "program")},
+}
 _SIZES = {
     "matmul": {
         "m": (8, "rows of a"),
@@ -44,44 +48,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 f"--{name}", type=int, metavar="N", help=f"{meaning} (default: {default})"
             )
     device = parser.add_argument_group("the device")
-    add_config(device, _CONFIG)
+    add_config(device, "tiny")
     device.add_argument(
         "--backend",
         metavar="NAME",
         help="compiled, python or golden (default: compiled; python for the array's page)",
     )
-    files = parser.add_argument_group("files to write")
-    files.add_argument("--html", metavar="FILE", help="one page, with the array clock by clock")
-    files.add_argument("--json", metavar="FILE", help="the run's report")
-    files.add_argument("--waves", metavar="FILE", help="every signal, as .vcd or .fst")
-    files.add_argument("--program", metavar="FILE", help="the commands, for `weftcore disasm`")
+    add_files(parser, "files to write", _FILES)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from weftcore.cli.output_files import check_outputs, write_whole
+    from weftcore.cli.output_files import check_outputs, write_json, write_whole
     from weftcore.explain.explanation import explain
     from weftcore.explain.operators import Operator
     from weftcore.explain.page import page_bytes
     from weftcore.explain.terminal import print_explanation
     from weftcore.golden.spec.config import Config
-    from weftcore.reports.document import json_bytes, make_report
+    from weftcore.reports.document import run_report
     from weftcore.reports.html import require_page_libraries
+    from weftcore.runtime.run import checked_record
 
-    outputs = {f"--{name}": vars(arguments)[name] for name in ("html", "json", "waves", "program")}
-    check_outputs(outputs, filter(os.path.isfile, [arguments.config or ""]))
+    check_outputs(by_flag(arguments, _FILES), [arguments.config])
     if arguments.html:
         require_page_libraries()
-    config = Config.resolve(_CONFIG if arguments.config is None else arguments.config)
+    config = Config.resolve(arguments.config)
     operator = getattr(Operator, arguments.operator)(config, **_sizes(arguments))
     with_probe = bool(arguments.html) and config.has_array
     explanation = explain(
         operator, config, arguments.backend, with_probe=with_probe, waves=arguments.waves
     )
-    difference = explanation.comparison.difference
-    if arguments.json:
-        record = explanation.run.to_dict() | {"golden_check": vars(explanation.comparison)}
-        report = make_report(**record, matches_golden=difference is None)
-        write_whole(arguments.json, json_bytes(report))
+    write_json(arguments.json, run_report(checked_record(explanation.run, explanation.comparison)))
     if arguments.program:
         write_whole(arguments.program, bytes(explanation.run.program))
     if arguments.html:
@@ -89,9 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
     print_explanation(explanation)
     if arguments.html and not with_probe:
         print("weftcore: the page steps through no array, as there is none here", file=sys.stderr)
-    if difference is not None:
-        print(f"weftcore: difference: {difference}", file=sys.stderr)
-    return int(difference is not None)
+    return report_difference(explanation.comparison.difference)
 
 
 def _sizes(arguments: argparse.Namespace) -> dict[str, int]:

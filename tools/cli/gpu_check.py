@@ -48,8 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.simulators import toolchain
     from weftcore.simulators.progress import Progress
 
-    replayed = [] if arguments.replay is None else [arguments.replay]
-    check_outputs({"--save": arguments.save, "--json": arguments.json}, replayed)
+    check_outputs({"--save": arguments.save, "--json": arguments.json}, [arguments.replay])
     missing = toolchain.missing_tools()
     if missing and arguments.rtl_count:
         raise Error(f"--rtl-count needs the compiled RTL: {missing}")

@@ -1,6 +1,5 @@
 """From `--labels [OUTPUT=]FILE` to one class number for each sample."""
 
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -8,23 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.cli.arrays import read_arrays
+from weftcore.cli.model_inputs import InputOption, split_name
 from weftcore.golden.spec.errors import Error
 
 _NAMES = ("label", "labels", "class", "classes", "class_id", "target", "targets", "y")
 _MOST_CLASSES = 2**31
 
 
-def parse_labels(option: str, outputs: Sequence[str]) -> tuple[str | None, str]:
-    """The output that the option names, if any, and the path."""
-    for name in sorted(outputs, key=len, reverse=True):
-        if option.startswith(f"{name}="):
-            return name, os.path.expanduser(option.removeprefix(f"{name}="))
-    if "=" in option and not os.path.exists(option):
+def parse_labels(option: str, outputs: Sequence[str]) -> InputOption:
+    parsed = split_name(option, outputs)
+    if (name := parsed.unknown_name) is not None:
         raise Error(
             f"--labels {option}: there is no such file, and the model has no output "
-            f"{option.partition('=')[0]!r}, only {list(outputs)}"
+            f"{name!r}, only {list(outputs)}"
         )
-    return None, option
+    return parsed
 
 
 def read_labels(path: str, samples: int, inputs: Collection[str]) -> NDArray[np.int64]:

@@ -3,9 +3,9 @@
 import argparse
 
 from weftcore.cli.conversions import as_inputs
-from weftcore.cli.model_inputs import parse_input, placeholders, read_inputs
+from weftcore.cli.model_inputs import parse_inputs, placeholders, read_inputs
+from weftcore.cli.options import RUN_FILES, chosen_config
 from weftcore.data_set.stack import Stack, holds_a_stack
-from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.graph.needs import fitting_config
 from weftcore.onnx_import.importer import declared_inputs, import_model
@@ -17,17 +17,17 @@ def check_model(arguments: argparse.Namespace) -> int:
     """Imports and compiles the model. Whatever cannot run is an `Error`."""
     if arguments.model is None:
         raise Error("--check-only needs a model: weftcore run MODEL.onnx --check-only")
-    for option in ("output", "json", "html", "trace", "waves", "program"):
+    for option in ("output", *RUN_FILES):
         if getattr(arguments, option) is not None:
             raise Error(f"--check-only runs nothing, so it has no file for --{option}")
     for option in ("labels", "baseline", "batch", "jobs", "scheduler"):
         if getattr(arguments, option) is not None:
             raise Error(f"--check-only runs nothing, so it takes no --{option}")
-    config = None if arguments.config is None else Config.resolve(arguments.config)
+    config = chosen_config(arguments)
     declared = declared_inputs(arguments.model)
     if arguments.input:
         names = list(declared)
-        inputs = read_inputs([parse_input(option, names) for option in arguments.input], names)
+        inputs = read_inputs(parse_inputs(arguments.input, names), names)
         inputs = as_inputs(inputs, arguments.format, declared)
         if holds_a_stack(inputs, declared):
             inputs = Stack.of(inputs, declared, None).inputs(0)

@@ -19,17 +19,31 @@ class InputOption(NamedTuple):
     name: str | None
     path: str
 
+    @property
+    def unknown_name(self) -> str | None:
+        """What stands before a `=`, if that is not the model's and the whole is no file."""
+        is_unknown = self.name is None and "=" in self.path and not os.path.exists(self.path)
+        return self.path.partition("=")[0] if is_unknown else None
 
-def parse_input(option: str, names: Sequence[str], flag: str = "--input") -> InputOption:
+
+def parse_inputs(
+    options: Sequence[str], names: Sequence[str], flag: str = "--input"
+) -> list[InputOption]:
+    parsed = [split_name(option, names) for option in options]
+    for option in parsed:
+        if (name := option.unknown_name) is not None:
+            raise Error(
+                f"{flag} {option.path}: there is no such file, and the model has no input "
+                f"{name!r}; it takes {_listed(names)}"
+            )
+    return parsed
+
+
+def split_name(option: str, names: Sequence[str]) -> InputOption:
     """Both a name and a path may hold `=`, so the model's own names decide where to split."""
     for name in sorted(names, key=len, reverse=True):
         if option.startswith(f"{name}="):
             return InputOption(name, os.path.expanduser(option.removeprefix(f"{name}=")))
-    if "=" in option and not os.path.exists(option):
-        raise Error(
-            f"{flag} {option}: there is no such file, and the model has no input "
-            f"{option.partition('=')[0]!r}; it takes {_listed(names)}"
-        )
     return InputOption(None, option)
 
 

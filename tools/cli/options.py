@@ -1,14 +1,52 @@
 """Options that several commands share."""
 
 import argparse
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
-DEFAULT_CONFIG = "int8"
+if TYPE_CHECKING:
+    from weftcore.golden.spec.config import Config
+
+DEFAULT_PRECISION = "fp16"
+# What a run can write beside its result, with each option's help.
+RUN_FILES = {
+    "json": "the report",
+    "html": "the report as one page, with plots",
+    "trace": "the timeline, as JSON for Perfetto",
+    "waves": "every signal, as .vcd or .fst",
+    "program": "the commands, for `weftcore disasm`",
+}
 
 
-def add_config(parser: "argparse._ActionsContainer", default: str = DEFAULT_CONFIG) -> None:
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def by_flag(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, str | None]:
+    return {flag(name): getattr(arguments, name) for name in names}
+
+
+def add_files(parser: argparse.ArgumentParser, title: str, files: Mapping[str, str]) -> None:
+    group = parser.add_argument_group(title)
+    for name, meaning in files.items():
+        group.add_argument(flag(name), metavar="FILE", help=meaning)
+
+
+def add_config(parser: "argparse._ActionsContainer", default: str | None = "int8") -> None:
+    """With no `default`, the job decides: see `chosen_config`."""
+    usual = default or "the smallest of int8, hopper and full that fits the job"
     parser.add_argument(
-        "--config", metavar="NAME|FILE", help=f"a preset or a TOML file (default: {default})"
+        "--config",
+        default=default,
+        metavar="NAME|FILE",
+        help=f"a preset or a TOML file (default: {usual})",
     )
+
+
+def chosen_config(arguments: argparse.Namespace) -> "Config | None":
+    from weftcore.golden.spec.config import Config
+
+    return None if arguments.config is None else Config.resolve(arguments.config)
 
 
 def add_top(parser: argparse.ArgumentParser) -> None:
@@ -45,18 +83,22 @@ def add_model_inputs(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]FORMAT",
         help="convert all inputs, or the one named, to fp32, int64 or the like",
     )
+    add_precision(parser, "the format in which floats enter the matrix engine")
+
+
+def add_precision(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument(
         "--precision",
         choices=["fp16", "bf16", "tf32"],
         type=str.lower,
-        default="fp16",
-        help="the format in which floats enter the matrix engine (default: fp16)",
+        default=DEFAULT_PRECISION,
+        help=f"{meaning} (default: {DEFAULT_PRECISION})",
     )
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     device = parser.add_argument_group("the device")
-    add_config(device, "the smallest of int8, hopper and full that fits the job")
+    add_config(device, None)
     device.add_argument(
         "--backend",
         metavar="NAME",
@@ -90,9 +132,4 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 def add_simulation(parser: argparse.ArgumentParser) -> None:
     """The options that `Simulation` reads."""
     add_device(parser)
-    files = parser.add_argument_group("more files to write")
-    files.add_argument("--json", metavar="FILE", help="the report")
-    files.add_argument("--html", metavar="FILE", help="the report as one page, with plots")
-    files.add_argument("--trace", metavar="FILE", help="the timeline, as JSON for Perfetto")
-    files.add_argument("--waves", metavar="FILE", help="every signal, as .vcd or .fst")
-    files.add_argument("--program", metavar="FILE", help="the commands, for `weftcore disasm`")
+    add_files(parser, "more files to write", RUN_FILES)

@@ -8,11 +8,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from weftcore.golden.spec.errors import Error
+from weftcore.reports.document import Report, json_bytes
 
 
-def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | Path]) -> None:
-    """`outputs` maps each option to its path, if it was given."""
-    taken = {os.path.realpath(path): "an input" for path in inputs}
+def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | Path | None]) -> None:
+    """`outputs` maps each option to its path, if it was given. Of `inputs`, only files count: an
+    option such as --config may hold a name in place of one.
+    """
+    taken = {os.path.realpath(x): "an input" for x in inputs if x and os.path.isfile(x)}
     for option, name in outputs.items():
         if name is None or _is_stream(name):
             continue
@@ -47,6 +50,12 @@ def write_whole(name: str, data: bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_json(name: str | None, report: Report) -> None:
+    """For an option --json, which may not have been given."""
+    if name is not None:
+        write_whole(name, json_bytes(report))
 
 
 def _is_stream(name: str) -> bool:

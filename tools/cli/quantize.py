@@ -71,16 +71,16 @@ def run(arguments: argparse.Namespace) -> int:
 
     from rich.console import Console
 
-    from weftcore.cli.model_inputs import parse_input, read_inputs
-    from weftcore.cli.output_files import check_outputs, write_whole
+    from weftcore.cli.model_inputs import parse_inputs, read_inputs
+    from weftcore.cli.output_files import check_outputs, write_json, write_whole
     from weftcore.onnx_import.importer import input_names
     from weftcore.onnx_import.model_file import model_files
     from weftcore.quantizer.quantize import Recipe, quantize
-    from weftcore.reports.document import json_bytes, make_report
+    from weftcore.reports.document import make_report
     from weftcore.reports.quantization import print_quantization
 
     names = input_names(arguments.model)
-    groups = _file_groups([parse_input(text, names, _OPTION) for text in arguments.calibration])
+    groups = _file_groups(parse_inputs(arguments.calibration, names, _OPTION))
     read = [*model_files(arguments.model), *(file.path for group in groups for file in group)]
     check_outputs({"-o": arguments.output, "--json": arguments.json}, read)
     data = [read_inputs(group, names, _OPTION) for group in groups]
@@ -98,15 +98,13 @@ def run(arguments: argparse.Namespace) -> int:
         outputs=[{"name": name, "error": error} for name, error in result.outputs.items()],
     )
     write_whole(arguments.output, result.model.SerializeToString())
-    if arguments.json:
-        write_whole(arguments.json, json_bytes(report))
+    write_json(arguments.json, report)
     print_quantization(report)
     return 0
 
 
 def _file_groups(options: "Sequence[InputOption]") -> "list[Sequence[InputOption]]":
     """Each group holds all of the model's inputs. In a folder, each file is a group."""
-
     folder = next((option for option in options if os.path.isdir(option.path)), None)
     if folder is None:
         return [options]

@@ -1,27 +1,25 @@
 """What `run` and `matmul` share: the device, the files, the report and the exit status."""
 
 import argparse
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
-from weftcore.cli.output_files import check_outputs, write_whole
+from weftcore.cli.differences import report_difference
+from weftcore.cli.options import RUN_FILES, by_flag, chosen_config
+from weftcore.cli.output_files import check_outputs, write_json, write_whole
 from weftcore.cli.pages import Subject, check_pages, write_pages
 from weftcore.compiler.optimisations import ALL, enabled
 from weftcore.data_set.runs import Record, Setup
 from weftcore.golden.spec.config import Config
-from weftcore.reports.document import Report, json_bytes, make_report
+from weftcore.reports.document import Report, make_report, run_report
 from weftcore.reports.terminal import layer_table, print_report, print_tables
 from weftcore.reports.text import printable
 from weftcore.runtime.estimate import EstimatedRun
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.simulators.memory_model import MemoryModel
-
-_DIFFERS = 1
 
 
 def setup_of(arguments: argparse.Namespace, config: Config, backend: str) -> Setup:
@@ -40,17 +38,10 @@ class Simulation:
 
     def __init__(self, arguments: argparse.Namespace, input_files: Sequence[str | Path]) -> None:
         self.arguments = arguments
-        outputs = {
-            "-o": arguments.output,
-            "--json": arguments.json,
-            "--html": arguments.html,
-            "--trace": arguments.trace,
-            "--waves": arguments.waves,
-            "--program": arguments.program,
-        }
-        check_outputs(outputs, [*input_files, *filter(os.path.isfile, [arguments.config or ""])])
+        outputs = {"-o": arguments.output} | by_flag(arguments, RUN_FILES)
+        check_outputs(outputs, [*input_files, arguments.config])
         check_pages(arguments)
-        self.config = None if arguments.config is None else Config.resolve(arguments.config)
+        self.config = chosen_config(arguments)
         self._memory = _memory_of(arguments)
 
     def open(self, fitting: Config, backend: str | None = None) -> ModelDevice:
@@ -75,16 +66,12 @@ class Simulation:
 
     def finish(self, record: Record, subject: Subject, output: bytes, **results: Any) -> int:
         """Write the files and print the report. `results` are further keys of the report."""
-        difference = record["golden_check"]["difference"]
-        report: Report = make_report(**record, matches_golden=difference is None, **results)
+        report = run_report(record, **results)
         if self.arguments.output:
             write_whole(self.arguments.output, output)
         self._save(report, subject)
         print_report(report)
-        if difference is None:
-            return 0
-        print(f"weftcore: difference: {printable(difference)}", file=sys.stderr)
-        return _DIFFERS
+        return report_difference(record["golden_check"]["difference"])
 
     def finish_estimate(self, estimate: EstimatedRun, subject: Subject, **results: Any) -> int:
         config = self._device.config
@@ -96,7 +83,6 @@ class Simulation:
     def _save(self, report: Report, subject: Subject, **results: Any) -> None:
         if self.arguments.program:
             write_whole(self.arguments.program, bytes(subject.schedule.program))
-        if self.arguments.json:
-            write_whole(self.arguments.json, json_bytes(report))
+        write_json(self.arguments.json, report)
         setup = setup_of(self.arguments, self._device.config, self._device.backend)
         write_pages(self.arguments, setup, report | results, subject)

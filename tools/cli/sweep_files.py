@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from weftcore.cli.options import DEFAULT_PRECISION, flag
 from weftcore.cli.output_files import check_outputs, write_whole
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report, json_bytes
@@ -31,8 +32,8 @@ class SweepFiles:
         if arguments.plot is not None and _form(arguments.plot) not in _PLOT_FORMS:
             raise Error(f"--plot {arguments.plot}: the name must end in .svg, .png or .pdf")
 
-    def check(self, inputs: Iterable[str]) -> None:
-        check_outputs({f"--{kind}": path for kind, path in self._paths.items()}, inputs)
+    def check(self, inputs: Iterable[str | None]) -> None:
+        check_outputs({flag(kind): path for kind, path in self._paths.items()}, inputs)
 
     def write(self, sweep: Report) -> None:
         """Prints the table too."""
@@ -54,10 +55,10 @@ class SweepFiles:
 
 
 def show_sweep(arguments: argparse.Namespace) -> int:
-    usual = {"show": arguments.show, "precision": "fp16", "command": "sweep"}
+    usual = {"show": arguments.show, "precision": DEFAULT_PRECISION, "command": "sweep"}
     for option, value in vars(arguments).items():
         if value and option not in _NAMES and value != usual.get(option):
-            name = "model" if option == "model" else f"--{option.replace('_', '-')}"
+            name = "model" if option == "model" else flag(option)
             raise Error(f"--show takes only --csv, --json and --plot, and no {name}")
     files = SweepFiles(arguments, None)
     files.check([arguments.show])

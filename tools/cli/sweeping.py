@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from weftcore.cli.conversions import as_inputs
-from weftcore.cli.model_inputs import parse_input, placeholders, read_inputs
+from weftcore.cli.differences import report_difference
+from weftcore.cli.model_inputs import parse_inputs, placeholders, read_inputs
+from weftcore.cli.options import chosen_config
 from weftcore.cli.saved_work import SavedWork, arrays_digest, model_digest, work_key
 from weftcore.cli.simulation import setup_of
 from weftcore.cli.sweep_files import SweepFiles
@@ -38,7 +39,6 @@ from weftcore.sweep.document import make_point, make_sweep
 from weftcore.sweep.measure import ESTIMATE, check_tools, measure_area, measure_cycles
 from weftcore.sweep.space import Values, parse_points, setup_at
 
-_DIFFERS = 1
 _DEFAULT_FOLDER = "sweep"
 _EXAMPLE_DIGITS = 16
 
@@ -57,13 +57,12 @@ def run_sweep(arguments: argparse.Namespace) -> int:
     backend, files = _backend(arguments, space[0]), SweepFiles(arguments, folder)
     path, inputs, read = _model_and_inputs(arguments)
     imported = import_model(path, inputs, arguments.precision)
-    config = fitting_config(imported.graph) if arguments.config is None else arguments.config
-    base = setup_of(arguments, Config.resolve(config), backend)
+    base = setup_of(arguments, chosen_config(arguments) or fitting_config(imported.graph), backend)
     # This refuses what would be wrong at every point.
     Device(base.config, "golden", host_pace=base.host_pace).close()
     saved = SavedWork(Path(folder, "points"), ".json")
     saved.make_folder()
-    files.check([*read, *filter(os.path.isfile, [arguments.config or ""])])
+    files.check([*read, arguments.config])
 
     job = {"model_digest": model_digest(path), "inputs_digest": arrays_digest(inputs)}
     job["precision"] = imported.precision
@@ -131,7 +130,7 @@ def _model_and_inputs(arguments: argparse.Namespace) -> tuple[str, Arrays, list[
             raise Error("--input needs a model: weftcore sweep MODEL.onnx --input FILE")
         return str(digits.MODEL), digits.held_out(_EXAMPLE_DIGITS)[0], []
     declared = declared_inputs(arguments.model)
-    options = [parse_input(option, list(declared)) for option in arguments.input]
+    options = parse_inputs(arguments.input, list(declared))
     if options:
         inputs = as_inputs(read_inputs(options, list(declared)), arguments.format, declared)
         if arguments.batch is not None or holds_a_stack(inputs, declared):
@@ -205,8 +204,7 @@ def _exit_status(points: list[_Point]) -> int:
         return next((f"{point_name(p.values)}: {p.result['reason']}" for p in found), None)
 
     if difference := first("differs"):
-        print(f"weftcore: difference: {printable(difference)}", file=sys.stderr)
-        return _DIFFERS
+        return report_difference(difference)
     if failure := first("failed"):
         raise Error(f"not all points ran, and a repeated command tries those again. {failure}")
     return 0

@@ -8,10 +8,10 @@ The exit status is 1 if the design does not fit the FPGA, or misses --mhz after 
 
 import argparse
 import math
-import os
 from pathlib import Path
+from typing import Any
 
-from weftcore.cli.options import DEFAULT_CONFIG, add_config, add_top
+from weftcore.cli.options import add_config, add_top
 from weftcore.golden.spec.errors import Error
 
 _FALLS_SHORT = 1
@@ -50,16 +50,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from weftcore.cli.output_files import check_outputs, write_whole
+    from weftcore.cli.output_files import check_outputs, write_json
     from weftcore.golden.spec.config import Config
-    from weftcore.reports.document import json_bytes, make_report
+    from weftcore.reports.document import make_report
     from weftcore.reports.synthesis import print_synthesis
     from weftcore.synthesis import flow
 
-    source = DEFAULT_CONFIG if arguments.config is None else arguments.config
-    config = Config.resolve(source)
-    inputs = filter(os.path.isfile, [source, arguments.liberty or ""])
-    check_outputs({"--json": arguments.json}, inputs)
+    config = Config.resolve(arguments.config)
+    check_outputs({"--json": arguments.json}, [arguments.config, arguments.liberty])
+    options = _flow_options(arguments)
+    folder = None if arguments.output is None else Path(arguments.output)
+    synthesize = flow.for_ecp5 if arguments.target == "ecp5" else flow.for_asic
+    report = make_report(**synthesize(arguments.top, config, folder=folder, **options))
+    write_json(arguments.json, report)
+    print(f"The {arguments.top} of the configuration {config}")
+    print_synthesis(report)
+    is_slow = report["stage"] == "routing" and report["clock_mhz"] < report["goal_mhz"]
+    return _FALLS_SHORT if is_slow or not report.get("fits", True) else 0
+
+
+def _flow_options(arguments: argparse.Namespace) -> dict[str, Any]:
     options = {}
     for target, names in _OPTIONS.items():
         for name in names:
@@ -70,15 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
             options[name] = value
     if arguments.power and arguments.timing is False:
         raise Error("--power needs the clock rate, which --no-timing leaves out")
-    folder = None if arguments.output is None else Path(arguments.output)
-    synthesize = flow.for_ecp5 if arguments.target == "ecp5" else flow.for_asic
-    report = make_report(**synthesize(arguments.top, config, folder=folder, **options))
-    if arguments.json is not None:
-        write_whole(arguments.json, json_bytes(report))
-    print(f"The {arguments.top} of the configuration {config}")
-    print_synthesis(report)
-    is_slow = report["stage"] == "routing" and report["clock_mhz"] < report["goal_mhz"]
-    return _FALLS_SHORT if is_slow or not report.get("fits", True) else 0
+    return options
 
 
 def _rate(text: str) -> float:

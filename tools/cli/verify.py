@@ -9,12 +9,11 @@ failure is shrunk to a small example, and the exit status is then 1.
 
 import argparse
 import math
-import os
 import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from weftcore.cli.options import DEFAULT_CONFIG, add_config, add_workers
+from weftcore.cli.options import add_config, add_workers, by_flag
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.text import printable
 
@@ -39,10 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from weftcore.cli.output_files import check_outputs, write_whole
+    from weftcore.cli.output_files import check_outputs, write_json, write_whole
     from weftcore.cli.workers import backend_of, workers_of
     from weftcore.golden.spec.config import Config
-    from weftcore.reports.document import json_bytes, make_report
+    from weftcore.reports.document import make_report
     from weftcore.reports.verification import junit_bytes, print_verification
     from weftcore.runtime.backends import check_waves
     from weftcore.simulators.toolchain import missing_tools
@@ -51,10 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.verification.search import replay
 
     _check_options(arguments)
-    source = DEFAULT_CONFIG if arguments.config is None else arguments.config
+    source = arguments.config
     config, backend = Config.resolve(source), backend_of(arguments)
-    outputs = {"--junit": arguments.junit, "--json": arguments.json, "--waves": arguments.waves}
-    check_outputs(outputs, filter(os.path.isfile, [source]))
+    check_outputs(by_flag(arguments, ["junit", "json", "waves"]), [source])
     waves = check_waves(arguments.waves, backend)
     known = list(properties(config, backend))
     name, _, blob = (arguments.replay or "").partition(":")
@@ -78,8 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     print_verification(report)
     if arguments.junit:
         write_whole(arguments.junit, junit_bytes(report))
-    if arguments.json:
-        write_whole(arguments.json, json_bytes(report))
+    write_json(arguments.json, report)
     return 0 if report["passed"] else _FAILED
 
 

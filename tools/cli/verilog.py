@@ -9,7 +9,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from weftcore.cli.options import DEFAULT_CONFIG, add_config, add_top
+from weftcore.cli.options import add_config, add_top
 from weftcore.reports.text import printable
 
 
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.ip.folder import write_ip
     from weftcore.verilog.tops import FILE_LIST
 
-    config = Config.resolve(DEFAULT_CONFIG if arguments.config is None else arguments.config)
+    config = Config.resolve(arguments.config)
     folder = Path(arguments.output)
     write_ip(arguments.top, config, folder, arguments.prefix)
     file_list = folder / FILE_LIST

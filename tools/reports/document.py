@@ -17,6 +17,12 @@ def make_report(**keys: Any) -> Report:
     return {"format_version": FORMAT_VERSION, **keys}
 
 
+def run_report(record: Report, **keys: Any) -> Report:
+    """`record` is a run's fields with its `golden_check`."""
+    matches = record["golden_check"]["difference"] is None
+    return make_report(**record, matches_golden=matches, **keys)
+
+
 def json_bytes(report: Report) -> bytes:
     return f"{json.dumps(report, indent=2, allow_nan=False)}\n".encode()
 

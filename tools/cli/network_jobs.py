@@ -1,0 +1,94 @@
+"""From the options of `weftcore run` to an imported model with its inputs."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from weftcore.cli.arrays import holds_one_array
+from weftcore.cli.conversions import as_inputs
+from weftcore.cli.model_inputs import parse_inputs, read_inputs
+from weftcore.cli.simulation import Simulation
+from weftcore.compiler.program import Program
+from weftcore.data_set.layer_errors import FloatTensors
+from weftcore.data_set.stack import Arrays, Stack, holds_a_stack
+from weftcore.example import digits
+from weftcore.golden.spec.errors import Error
+from weftcore.onnx_import.importer import ImportedModel, declared_inputs, import_model
+from weftcore.onnx_import.model_file import model_files
+from weftcore.reports.errors import LayerErrors
+from weftcore.runtime.model import CompiledModel
+from weftcore.runtime.model_device import ModelDevice
+
+
+@dataclass(frozen=True)
+class Job:
+    """With a `stack`, the model is imported for one batch of it, and `inputs` is the first."""
+
+    simulation: Simulation
+    imported: ImportedModel
+    inputs: Arrays
+    stack: Stack | None
+
+    @property
+    def stack_sizes(self) -> dict[str, Any]:
+        """The report's key `stack`, if there is one."""
+        sizes = ("samples", "batch", "runs", "padding")
+        return {"stack": {name: getattr(self.stack, name) for name in sizes}} if self.stack else {}
+
+    def program_on(self, device: ModelDevice) -> Program:
+        return device.place(self.imported).program
+
+    def errors_of(self, model: CompiledModel, is_run_here: bool) -> Callable[[], LayerErrors]:
+        """Runs a page's baseline now, so that whatever is wrong shows before the simulation."""
+        arguments = self.simulation.arguments
+        if arguments.html is None:
+            return lambda: LayerErrors("")
+        floats = FloatTensors(model, self.inputs, arguments.baseline)
+        return lambda: floats.errors(model.tensors() if is_run_here else {})
+
+
+def example_job(arguments: argparse.Namespace, count: int | None) -> tuple[Job, Any]:
+    for option in ("input", "format", "labels", "baseline"):
+        if getattr(arguments, option) not in (None, []):
+            raise Error(f"--{option} needs a model: weftcore run MODEL.onnx --input FILE")
+    inputs, labels = digits.held_out(count)
+    return _job(Simulation(arguments, []), str(digits.MODEL), inputs), labels
+
+
+def model_job(arguments: argparse.Namespace) -> Job:
+    if arguments.digits is not None:
+        raise Error("--digits belongs to the built-in example, and a model was given")
+    if arguments.baseline is not None and arguments.labels is None and arguments.html is None:
+        raise Error("--baseline is for accuracies and errors, so it needs --labels or --html")
+    declared = declared_inputs(arguments.model)
+    names = list(declared)
+    options = parse_inputs(arguments.input, names)
+    files = [*model_files(arguments.model), *(option.path for option in options)]
+    if arguments.labels is not None:
+        # The path follows any of its equals signs, or none.
+        parts = arguments.labels.split("=")
+        files += ["=".join(parts[start:]) for start in range(len(parts))]
+    if arguments.baseline is not None:
+        files += model_files(arguments.baseline)
+    simulation = Simulation(arguments, files)
+    inputs = as_inputs(read_inputs(options, names), arguments.format, declared)
+    return _job(simulation, arguments.model, inputs)
+
+
+def _job(simulation: Simulation, path: str, inputs: Arrays) -> Job:
+    arguments, declared, stack = simulation.arguments, declared_inputs(path), None
+    # An open first axis need not hold samples, unless one of these options says that it does.
+    is_asked = arguments.labels is not None or arguments.batch is not None
+    if is_asked or holds_a_stack(inputs, declared):
+        stack = Stack.of(inputs, declared, arguments.batch)
+        inputs = stack.inputs(0)
+    imported = import_model(path, inputs, arguments.precision, simulation.config)
+    if stack:
+        stack.check_outputs({name: kind.shape for name, kind in imported.output_types.items()})
+    if holds_one_array(arguments.output) and len(imported.results) > 1:
+        raise Error(
+            f"-o {arguments.output}: such a file holds one array, and the model "
+            f"has {len(imported.results)} outputs; name a .npz file"
+        )
+    return Job(simulation, imported, inputs, stack)
