@@ -162,6 +162,26 @@ def test_a_refusal_is_one_message_before_any_work(cli, line, words, monkeypatch)
     assert set(os.listdir()) == files
 
 
+def test_a_file_may_lie_in_a_folder_that_the_command_makes(cli, monkeypatch):
+    def synthesize(top, config, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        return {"stage": "synthesis", "total": {}, "blocks": {}, "clock_mhz": None}
+
+    monkeypatch.setattr("weftcore.synthesis.flow.for_asic", synthesize)
+    for name, words in {"new": "is a folder", "new/run/more/x.json": "no folder"}.items():
+        assert words in cli(f"synth --target asic -o new/run --json {name}")[2]
+    for name in ("new/run/x.json", "other/x.json"):
+        assert cli(f"synth --target asic -o {Path(name).parts[0]}/run --json {name}")[0] == 0
+        assert json.loads(Path(name).read_text())["stage"] == "synthesis"
+
+
+def test_labels_in_the_home_folder_are_not_overwritten(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    model = shlex.quote(str(digits.MODEL))
+    error = cli(f"run {model} --input b.npy --labels logits=~/a.npy -o a.npy")[2]
+    assert "also an input" in error
+
+
 def test_a_difference_is_status_1_and_shows_the_first_element(cli, monkeypatch):
     wrong = PRODUCT.copy()
     wrong[2:, 4] += 1

@@ -187,6 +187,7 @@ def test_a_refusal_comes_before_any_point(cli, options, words, monkeypatch):
     monkeypatch.delattr(measure, "_cycles")
     status, out, error = cli(f"sweep m.onnx {options}")
     assert (status, words in error, "to do" in out) == (2, True, False), error
+    assert not os.path.exists("sweep")
 
 
 @pytest.mark.thorough

@@ -1,6 +1,7 @@
 """From the options of `weftcore run` to an imported model with its inputs."""
 
 import argparse
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -68,7 +69,7 @@ def model_job(arguments: argparse.Namespace) -> Job:
     if arguments.labels is not None:
         # The path follows any of its equals signs, or none.
         parts = arguments.labels.split("=")
-        files += ["=".join(parts[start:]) for start in range(len(parts))]
+        files += [os.path.expanduser("=".join(parts[start:])) for start in range(len(parts))]
     if arguments.baseline is not None:
         files += model_files(arguments.baseline)
     simulation = Simulation(arguments, files)

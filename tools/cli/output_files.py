@@ -11,10 +11,19 @@ from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report, json_bytes
 
 
-def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | Path | None]) -> None:
+def check_outputs(
+    outputs: Mapping[str, str | None],
+    inputs: Iterable[str | Path | None],
+    new_folder: str | Path | None = None,
+) -> None:
     """`outputs` maps each option to its path, if it was given. Of `inputs`, only files count: an
-    option such as --config may hold a name in place of one.
+    option such as --config may hold a name in place of one. The command will make `new_folder`.
     """
+    home = None if new_folder is None else Path(os.path.realpath(new_folder))
+
+    def is_folder(path: Path) -> bool:
+        return os.path.isdir(path) or (home is not None and home.is_relative_to(path))
+
     taken = {os.path.realpath(x): "an input" for x in inputs if x and os.path.isfile(x)}
     for option, name in outputs.items():
         if name is None or _is_stream(name):
@@ -23,13 +32,14 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | Path
         if str(path) in taken:
             raise Error(f"{option} {name}: that file is also {taken[str(path)]}")
         taken[str(path)] = f"the file of {option}"
-        if os.path.isdir(path) or name.endswith(os.sep):
+        if is_folder(path) or name.endswith(os.sep):
             raise Error(f"{option} {name}: that is a folder; name a file")
-        if not os.path.isdir(path.parent):
+        if not is_folder(path.parent):
             raise Error(f"{option} {name}: there is no folder {path.parent}")
-        if len(os.fsencode(path.name)) > os.pathconf(path.parent, "PC_NAME_MAX"):
+        nearest = next(filter(os.path.isdir, path.parents))
+        if len(os.fsencode(path.name)) > os.pathconf(nearest, "PC_NAME_MAX"):
             raise Error(f"{option} {name}: the name is too long")
-        if not all(os.access(own, os.W_OK) for own in (path.parent, path) if os.path.exists(own)):
+        if not all(os.access(own, os.W_OK) for own in (nearest, path) if os.path.exists(own)):
             raise Error(f"{option} {name}: no permission to write there")
 
 

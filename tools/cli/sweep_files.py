@@ -32,8 +32,8 @@ class SweepFiles:
         if arguments.plot is not None and _form(arguments.plot) not in _PLOT_FORMS:
             raise Error(f"--plot {arguments.plot}: the name must end in .svg, .png or .pdf")
 
-    def check(self, inputs: Iterable[str | None]) -> None:
-        check_outputs({flag(kind): path for kind, path in self._paths.items()}, inputs)
+    def check(self, inputs: Iterable[str | None], new_folder: Path | None = None) -> None:
+        check_outputs({flag(kind): path for kind, path in self._paths.items()}, inputs, new_folder)
 
     def write(self, sweep: Report) -> None:
         """Prints the table too."""

@@ -61,8 +61,8 @@ def run_sweep(arguments: argparse.Namespace) -> int:
     # This refuses what would be wrong at every point.
     Device(base.config, "golden", host_pace=base.host_pace).close()
     saved = SavedWork(Path(folder, "points"), ".json")
+    files.check([*read, arguments.config], saved.folder)
     saved.make_folder()
-    files.check([*read, arguments.config])
 
     job = {"model_digest": model_digest(path), "inputs_digest": arrays_digest(inputs)}
     job["precision"] = imported.precision

@@ -57,7 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.synthesis import flow
 
     config = Config.resolve(arguments.config)
-    check_outputs({"--json": arguments.json}, [arguments.config, arguments.liberty])
+    check_outputs(
+        {"--json": arguments.json}, [arguments.config, arguments.liberty], arguments.output
+    )
     options = _flow_options(arguments)
     folder = None if arguments.output is None else Path(arguments.output)
     synthesize = flow.for_ecp5 if arguments.target == "ecp5" else flow.for_asic
