@@ -38,24 +38,8 @@ def read_table(path: Path, column: Collection[str] = ()) -> NDArray[Any]:
     other columns.
     """
     separator, rows = _rows(path.read_text(encoding="utf-8-sig").translate(_MINUS_SIGNS), column)
-    first = _first_row_of_data(rows, column)
-    header, rows = rows[first - 1] if first else None, rows[first:]
-    width = max(len(row.cells) for row in rows)
-    for row in rows:
-        row.cells.extend([""] * (width - len(row.cells)))
-    filled = [header, *rows] if header and len(header.cells) == width else rows
-    columns = [n for n in range(width) if any(row.cells[n] for row in filled)]
-    if header is None and _numbers_the_columns(rows[0], columns):
-        header, rows = rows[0], rows[1:]
-    headings = header.cells if header and not any(header.cells[width:]) else []
-    named = _headed(headings, column)
-    if named and len(headings) < len(columns):
-        raise _short_header(header or rows[0])
-    numeric = [n for n in named if _NUMBER.fullmatch(rows[0].cells[n])]
-    if len(numeric or named) == 1:
-        columns = numeric or named
-    elif _holds_labels(columns, header, rows):
-        columns = columns[1:]
+    header, rows, columns = _layout(rows, column)
+    columns = _columns_of_numbers(header, rows, columns, column)
     _check_cells(rows, columns, separator)
     values = [[float(row.cells[n].replace(",", ".")) for n in columns] for row in rows]
     return np.array(values).view(Table)
@@ -87,6 +71,20 @@ def _rows(text: str, headings: Collection[str]) -> tuple[str, list[_Row]]:
     return separator, [row for row in rows if any(row.cells) or (row.cells and is_one_column)]
 
 
+def _layout(rows: list[_Row], names: Collection[str]) -> tuple[_Row | None, list[_Row], list[int]]:
+    """The header, the rows of data padded to one width, and the columns that hold anything."""
+    first = _first_row_of_data(rows, names)
+    header, rows = rows[first - 1] if first else None, rows[first:]
+    width = max(len(row.cells) for row in rows)
+    for row in rows:
+        row.cells.extend([""] * (width - len(row.cells)))
+    filled = [header, *rows] if header and len(header.cells) == width else rows
+    columns = [n for n in range(width) if any(row.cells[n] for row in filled)]
+    if header is None and _numbers_the_columns(rows[0], columns):
+        header, rows = rows[0], rows[1:]
+    return header, rows, columns
+
+
 def _first_row_of_data(rows: list[_Row], headings: Collection[str]) -> int:
     first = next((n for n, row in enumerate(rows) if _has_data(row)), None)
     if first is None:
@@ -99,11 +97,33 @@ def _first_row_of_data(rows: list[_Row], headings: Collection[str]) -> int:
     return next((n + 1 for n in wide if _headed(rows[n].cells, headings)), first)
 
 
-def _short_header(header: _Row) -> Error:
-    return Error(
-        f"line {header.line} has fewer cells than the rows below, whose first column may be "
-        "their names: give every column a heading, or remove that line"
-    )
+def _columns_of_numbers(
+    header: _Row | None, rows: list[_Row], columns: list[int], names: Collection[str]
+) -> list[int]:
+    """The one that `names` asks for, or else all but a first column of labels."""
+    headings = header.cells if header else []
+    is_title = bool(rows) and any(headings[len(rows[0].cells) :])
+    named = [] if is_title else _headed(headings, names)
+    first = [row.cells[columns[0]] for row in rows]
+    counts_rows = len(rows) > 1 and first == [str(n + 1) for n in range(len(rows))]
+    lacking = len(columns) - len(headings)
+    may_name_rows = counts_rows and lacking == 1 and len(headings) > 1
+    if header and lacking > 0 and (named or may_name_rows):
+        raise Error(
+            f"line {header.line} has fewer cells than the rows below, whose first column may be "
+            "their names: give every column a heading, or remove that line"
+        )
+    named = [n for n in named if _NUMBER.fullmatch(rows[0].cells[n])] or named
+    if len(named) == 1:
+        return named
+    is_text = not any(_NUMBER.fullmatch(cell) or _SPOILT.fullmatch(cell) for cell in first)
+    return columns[1:] if is_text or _only_first_is_unheaded(headings, columns) else columns
+
+
+def _only_first_is_unheaded(headings: list[str], columns: list[int]) -> bool:
+    if len(columns) == 1 or len(headings) <= columns[-1]:
+        return False
+    return [n for n in columns if headings[n] in ("", "#")] == columns[:1]
 
 
 def _headed(cells: list[str], names: Collection[str]) -> list[int]:
@@ -122,21 +142,6 @@ def _is_spoilt(row: _Row) -> bool:
 def _numbers_the_columns(row: _Row, columns: list[int]) -> bool:
     """The header of pandas, over a frame with an index and no names: an empty cell, 0, 1, ..."""
     return [row.cells[n] for n in columns] == ["", *map(str, range(len(columns) - 1))]
-
-
-def _holds_labels(columns: list[int], header: _Row | None, rows: list[_Row]) -> bool:
-    """The first column is text throughout, or it alone has no heading."""
-    first, cells = columns[0], [row.cells[columns[0]] for row in rows]
-    if not any(_NUMBER.fullmatch(cell) or _SPOILT.fullmatch(cell) for cell in cells):
-        return True
-    if header is None or len(columns) == 1:
-        return False
-    counts_rows = len(rows) > 1 and cells == [str(n + 1) for n in range(len(rows))]
-    if counts_rows and len(header.cells) == len(columns) - 1 > 1:
-        raise _short_header(header)
-    if len(header.cells) <= columns[-1]:
-        return False
-    return [n for n in columns if header.cells[n] in ("", "#")] == [first]
 
 
 def _check_cells(rows: list[_Row], columns: list[int], separator: str) -> None:
