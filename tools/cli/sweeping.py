@@ -72,15 +72,7 @@ def run_sweep(arguments: argparse.Namespace) -> int:
     print(printable(f"{name}: {count} around {base.config}, backend {backend}"))
     with workers_of(arguments) as workers:
         workers.require(check_tools, backend, arguments.synth)
-        setups = {n: point.setup for n, point in enumerate(points) if point.setup}
-        stage = _Stage(workers, saved, points)
-        stage.run("cycles", measure_cycles, (imported, inputs), job, setups)
-        configs = {n: s.config for n, s in setups.items() if points[n].result["status"] == "ok"}
-        if arguments.synth:
-            stage.run("synthesis", measure_area, arguments.synth, arguments.synth, configs)
-        else:
-            for number, config in configs.items():
-                points[number].result |= modelled_area(config)
+        _measure(_Stage(workers, saved, points), (imported, inputs), job, arguments.synth)
 
     sweep = make_sweep(
         [make_point(point.values, point.setup, point.result) for point in points],
@@ -191,6 +183,19 @@ class _Stage:
             )
         for number, key in keys.items():
             self.points[number].result |= results[key]
+
+
+def _measure(stage: _Stage, shared: Any, identity: Any, target: str | None) -> None:
+    """The cycles of every point, and then the area of those that ran."""
+    points = stage.points
+    setups = {n: point.setup for n, point in enumerate(points) if point.setup}
+    stage.run("cycles", measure_cycles, shared, identity, setups)
+    configs = {n: s.config for n, s in setups.items() if points[n].result["status"] == "ok"}
+    if target:
+        stage.run("synthesis", measure_area, target, target, configs)
+    else:
+        for number, config in configs.items():
+            points[number].result |= modelled_area(config)
 
 
 def _parse(path: Path) -> Record | None:

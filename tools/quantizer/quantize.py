@@ -67,25 +67,34 @@ def quantize(
         progress("Calibrating")
         trials = _Trials(prepared(model, recipe.weights == "int4"), batches, recipe)
         layers = list(trials.selection.layers)
-
         sensitivity: dict[str, float] = {}
         if recipe.max_error is not None and trials.output_error(layers) > recipe.max_error:
             for name in layers:
                 progress(f"Quantizing one layer at a time: {len(sensitivity) + 1} of {len(layers)}")
                 sensitivity[name] = trials.output_error([name])
-            layers.sort(key=sensitivity.__getitem__)
-            least = sensitivity[layers[0]]
-            if least > recipe.max_error:
-                raise Error(
-                    f"no layer can be quantized within an error of {recipe.max_error:.3%}: "
-                    f"the least sensitive, {layers[0]!r}, gives {least:.3%}"
-                )
-            layers.pop()
-            while trials.output_error(layers) > recipe.max_error:
-                progress(f"Keeping {len(sensitivity) - len(layers) + 1} layers in float")
-                layers.pop()
+            layers = _least_sensitive(trials, sensitivity, recipe.max_error, progress)
         progress("Measuring each layer's error")
         return trials.finished(layers, sensitivity)
+
+
+def _least_sensitive(
+    trials: "_Trials",
+    sensitivity: Mapping[str, float],
+    max_error: float,
+    progress: Callable[[str], object],
+) -> list[str]:
+    """As many layers as can be quantized together within `max_error`, which not all can."""
+    layers = sorted(sensitivity, key=sensitivity.__getitem__)
+    if (least := sensitivity[layers[0]]) > max_error:
+        raise Error(
+            f"no layer can be quantized within an error of {max_error:.3%}: "
+            f"the least sensitive, {layers[0]!r}, gives {least:.3%}"
+        )
+    layers.pop()
+    while trials.output_error(layers) > max_error:
+        progress(f"Keeping {len(sensitivity) - len(layers) + 1} layers in float")
+        layers.pop()
+    return layers
 
 
 class _Trials:
