@@ -1,30 +1,19 @@
 """Cycles against area, with the Pareto front."""
 
-import io
 import itertools
 import textwrap
-import warnings
 from pathlib import PurePath
 from typing import Any
 
-import matplotlib.style
 from matplotlib import ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from weftcore.reports.document import Report
+from weftcore.reports.drawing import image_bytes
 from weftcore.reports.sweep import AREA_TITLES, cycles_title, spelled
 from weftcore.reports.text import printable
 
-_STYLE = {
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "weftcore",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-# Without a date, the same sweep gives the same file.
-_METADATA: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _FRONT, _BEHIND = "#0b5cad", "#767676"
 _MOST_LABELS = 40
 # Around a point, in the order of preference. The first is free only beside the front.
@@ -32,16 +21,11 @@ _SIDES = ((-1, -1), (1, 0), (1, 1), (-1, 0), (1, -1), (-1, 1), (0, 1), (0, -1))
 
 
 def plot_bytes(sweep: Report, form: str) -> bytes:
-    """`form` is svg, png or pdf. The user's matplotlibrc has no say, as it may turn TeX on."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        file = io.BytesIO()
-        _figure(sweep).savefig(file, format=form, dpi=150, metadata=_METADATA.get(form))
-    return file.getvalue()
+    return image_bytes(lambda: _figure(sweep), form, 150)
 
 
 def _figure(sweep: Report) -> Figure:
-    figure = Figure(figsize=(8, 5.2), layout="constrained")
+    figure = Figure(figsize=(8, 5.2))
     FigureCanvasAgg(figure)
     axes = figure.add_subplot()
     valid = sorted((point for point in sweep["points"] if point["status"] == "ok"), key=_place)

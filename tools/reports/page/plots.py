@@ -1,13 +1,10 @@
 """The plots of a run's page, each as an SVG image."""
 
 import base64
-import io
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import matplotlib.style
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -16,26 +13,21 @@ from matplotlib.figure import Figure
 from weftcore.golden.spec.commands import Queue
 from weftcore.reports.activity import USES, CoreActivity
 from weftcore.reports.document import Report
+from weftcore.reports.drawing import image_bytes
 from weftcore.reports.losses import CAUSES, Losses
 from weftcore.reports.text import printable
 
 _INK, _FAINT, _GRID = "#1d2733", "#5d6b7a", "#e3e7ec"
 _STYLE = {
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "weftcore",
     "font.size": 9,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "text.color": _INK,
     "axes.labelcolor": _FAINT,
     "axes.edgecolor": "#b8c0c9",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
     "axes.axisbelow": True,
     "xtick.color": _FAINT,
     "ytick.color": _FAINT,
     "grid.color": _GRID,
-    "figure.constrained_layout.use": True,
 }
 _WIDTH = 10.4
 # The timeline has this many columns however long the run, so its size has a bound.
@@ -61,12 +53,9 @@ class Point(NamedTuple):
 
 
 def image(draw: Callable[..., Figure], *arguments: Any) -> str:
-    """A data URL. The user's matplotlibrc has no say, as it may turn TeX on."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        file = io.BytesIO()
-        draw(*arguments).savefig(file, format="svg", dpi=160, metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+    """A data URL."""
+    svg = image_bytes(lambda: draw(*arguments), "svg", 160, _STYLE)
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
 def timeline(run: Report, activities: Sequence[CoreActivity], losses: Sequence[Losses]) -> Figure:
