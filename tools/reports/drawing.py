@@ -14,7 +14,6 @@ _STYLE = {
     "svg.hashsalt": "weftcore",
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "figure.constrained_layout.use": True,
 }
 # Without a date, the same figure gives the same file.
 _METADATA: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}

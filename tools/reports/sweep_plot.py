@@ -5,9 +5,11 @@ import textwrap
 from pathlib import PurePath
 from typing import Any
 
-from matplotlib import ticker
+from matplotlib import cbook, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.path import Path
+from matplotlib.transforms import Bbox
 
 from weftcore.reports.document import Report
 from weftcore.reports.drawing import image_bytes
@@ -18,6 +20,11 @@ _FRONT, _BEHIND = "#0b5cad", "#767676"
 _MOST_LABELS = 40
 # Around a point, in the order of preference. The first is free only beside the front.
 _SIDES = ((-1, -1), (1, 0), (1, 1), (-1, 0), (1, -1), (-1, 1), (0, 1), (0, -1))
+# In points. A label beyond the first gets a line to its point.
+_DISTANCES = (7, 18, 30)
+_LEADER = {"arrowstyle": "-", "linewidth": 0.5, "color": _BEHIND, "shrinkA": 0}
+# In pixels, from a label to the middle of any marker.
+_CLEARANCE = 6
 
 
 def plot_bytes(sweep: Report, form: str) -> bytes:
@@ -25,7 +32,7 @@ def plot_bytes(sweep: Report, form: str) -> bytes:
 
 
 def _figure(sweep: Report) -> Figure:
-    figure = Figure(figsize=(8, 5.2))
+    figure = Figure(figsize=(8, 5.2), layout="constrained")
     FigureCanvasAgg(figure)
     axes = figure.add_subplot()
     valid = sorted((point for point in sweep["points"] if point["status"] == "ok"), key=_place)
@@ -77,11 +84,22 @@ def _label(figure: Figure, axes: Any, points: list[dict[str, Any]], varied: list
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     frame, centres = axes.get_window_extent(), axes.transData.transform([*map(_place, points)])
-    taken: list[Any] = []
+    front = centres[[point["pareto"] for point in points]]
+    line = Path(cbook.pts_to_poststep(*front.T).T)
+    taken: list[Bbox] = []
+
+    def is_free(box: Bbox) -> bool:
+        return (
+            all(frame.contains(*corner) for corner in box.corners())
+            and not box.count_overlaps(taken)
+            and not box.padded(_CLEARANCE).count_contains(centres)
+            and not line.intersects_bbox(box.padded(2), filled=False)
+        )
+
     for point in points[:_MOST_LABELS]:
         text = "/".join(spelled(point["values"][key]) for key in varied)
         sides = _SIDES if point["pareto"] else (*_SIDES[1:], _SIDES[0])
-        for distance, (x, y) in itertools.product((7, 18, 30), sides):
+        for distance, (x, y) in itertools.product(_DISTANCES, sides):
             label = axes.annotate(
                 text,
                 _place(point),
@@ -92,18 +110,11 @@ def _label(figure: Figure, axes: Any, points: list[dict[str, Any]], varied: list
                 fontsize=7.5,
                 color=_FRONT if point["pareto"] else _BEHIND,
             )
-            box = label.get_window_extent()
-            is_inside = all(frame.contains(*corner) for corner in box.corners())
-            if (
-                is_inside
-                and not box.count_overlaps(taken)
-                and not box.padded(4).count_contains(centres)
-            ):
+            if is_free(box := label.get_window_extent()):
                 taken.append(box.padded(2))
-                if distance > 7:
-                    line = {"arrowstyle": "-", "linewidth": 0.5, "color": _BEHIND, "shrinkA": 0}
+                if distance > _DISTANCES[0]:
                     axes.annotate(
-                        "", _place(point), label.xyann, textcoords="offset points", arrowprops=line
+                        "", label.xy, label.xyann, textcoords="offset points", arrowprops=_LEADER
                     )
                 break
             label.remove()

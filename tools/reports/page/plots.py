@@ -28,6 +28,7 @@ _STYLE = {
     "xtick.color": _FAINT,
     "ytick.color": _FAINT,
     "grid.color": _GRID,
+    "figure.constrained_layout.use": True,
 }
 _WIDTH = 10.4
 # The timeline has this many columns however long the run, so its size has a bound.
