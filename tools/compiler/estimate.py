@@ -12,12 +12,11 @@ from typing import NamedTuple
 from weftcore.compiler.kernel.engine import Engine
 from weftcore.compiler.kernel.floats import walk_clocks
 from weftcore.compiler.kernel.loops import Loop
-from weftcore.compiler.kernel.vectors import block_clocks
+from weftcore.compiler.kernel.vectors import block_clocks, channel_groups, table_clocks
 from weftcore.compiler.lowering.costs import beats_per_run
 from weftcore.compiler.program import Program
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
-    TABLE_ENTRY_BYTES,
     Combine,
     Command,
     Element,
@@ -180,24 +179,18 @@ def _product(config: Config, command: Product) -> _Work:
     return _Work(lead, math.prod(command.counts[:4]) * tile, engine.depth, slack=lead + 3 * tile)
 
 
-def _groups(channels: int, lanes: int, block: int | None) -> int:
-    """A group of channels also ends with a row of the accumulators."""
-    whole, rest = divmod(channels, block or channels)
-    return whole * -(-(block or channels) // lanes) + -(-rest // lanes)
-
-
 def _vector_clocks(config: Config, command: Vector) -> float:
     has_other, in_scratchpad = command.combine != Combine.NONE, not command.from_accumulators
     types = [command.target_type] + [command.other_type] * has_other
     is_wide = Element.INT32 in types + [command.source_type] * in_scratchpad
     lanes = config.int32_lanes if is_wide else config.byte_lanes
-    table = command.per_channel * -(-config.byte_lanes * TABLE_ENTRY_BYTES // config.word_bytes)
+    table = command.per_channel * table_clocks(config)
     reads = command.counts[2] * (math.prod(command.counts[3:]) + has_other * in_scratchpad)
     depth = _LANE_CLOCKS + _SCALED_ADD_CLOCKS * (command.combine == Combine.SCALED_ADD)
     if command.transposed:
         columns = min(lanes, command.channels)
         reads, depth = block_clocks(reads, columns), depth + columns + _BUFFER_CLOCKS
-    groups = _groups(command.channels, lanes, None if in_scratchpad else config.cols)
+    groups = channel_groups(command.channels, lanes, None if in_scratchpad else config.cols)
     return groups * (math.prod(command.counts[:2]) * reads + table) + depth
 
 
@@ -210,6 +203,6 @@ def _float_clocks(config: Config, command: Float) -> int:
         for level, count in enumerate(command.counts)
     ]
     steps = tuple(config.word_bytes * (sources[name] == Source.SCRATCHPAD) for name in read)
-    groups = Loop(_groups(command.channels, config.fp32_lanes, block), steps)
+    groups = Loop(channel_groups(command.channels, config.fp32_lanes, block), steps)
     walk = [groups, *loops] if command.channels_outermost else [*loops, groups]
     return walk_clocks(walk, range(len(read))) + max(len(read), 1)

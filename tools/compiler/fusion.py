@@ -1,7 +1,7 @@
 """Joins a residual add to the product before it, so that it happens on the drain."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from weftcore.golden.spec.quantization import ScaledAdd
 from weftcore.graph.graph import Graph
@@ -54,5 +54,5 @@ def has_channel_bias(graph: Graph, layer: Product) -> bool:
 def _residual(add: Add, scaled: ScaledAdd, side: int) -> Residual:
     scales = scaled.scales[side], scaled.scales[1 - side]
     zeros = scaled.zero_points[side], scaled.zero_points[1 - side]
-    ordered = ScaledAdd(scales, zeros, scaled.zero_point, scaled.dtype, scaled.low, scaled.high)
+    ordered = replace(scaled, scales=scales, zero_points=zeros)
     return Residual(add.name, add.inputs[1 - side], add.output, ordered)

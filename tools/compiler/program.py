@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from weftcore.compiler import assembly, program_file
 from weftcore.compiler.kernel import checks, floats, products, transfers, vectors
 from weftcore.compiler.kernel.engine import Engine
-from weftcore.compiler.kernel.operands import Local, Sums
+from weftcore.compiler.kernel.operands import Local, Sums, whole_words
 from weftcore.compiler.ordering import Ordering
 from weftcore.compiler.tokens import Access, Space
 from weftcore.compiler.view import View
@@ -109,7 +109,7 @@ class Program:
         view = Local.dense(start, checks.shape(shape), checks.element_type(dtype))
         checks.local(self.config, f"a view of shape {view.shape}", view)
         for core in cores if address is None else ():
-            self._next_free[core] = start + view.nbytes + -view.nbytes % self.config.word_bytes
+            self._next_free[core] = start + whole_words(self.config, view.nbytes)
         return view
 
     def load(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weftcore.compiler.fusion import Residual
-from weftcore.compiler.kernel.operands import Local
+from weftcore.compiler.kernel.operands import Local, whole_words
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.window import NO_PADDING, Padding
 from weftcore.graph.graph import Graph
@@ -51,7 +51,7 @@ def residents(config: Config, graph: Graph, steps: Steps) -> dict[str, Resident]
         candidate = _candidate(config, graph, steps, number, name)
         if candidate is None:
             continue
-        size = candidate.padded.nbytes + -candidate.padded.nbytes % config.word_bytes
+        size = whole_words(config, candidate.padded.nbytes)
         end = config.scratchpad_bytes
         alive = [other.padded.bounds for other in chosen.values() if number in other.steps]
         for low, high in sorted(alive, reverse=True):

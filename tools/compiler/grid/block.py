@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from weftcore.compiler.fusion import Residual
-from weftcore.compiler.lowering.patches import at
+from weftcore.compiler.lowering.axes import at
 from weftcore.compiler.placement import Order, Placement
 from weftcore.compiler.rewrites.chains import Chain
 from weftcore.compiler.view import View

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from weftcore.compiler.grid.block import Block, Part
 from weftcore.compiler.grid.spaces import Space
+from weftcore.compiler.lowering.axes import at
 from weftcore.compiler.lowering.costs import command_clocks, transfer_clocks
-from weftcore.compiler.lowering.patches import at
 from weftcore.compiler.placement import Placement
 from weftcore.compiler.view import View
 from weftcore.golden.spec.config import Config

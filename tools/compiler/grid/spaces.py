@@ -275,5 +275,4 @@ def _patch(block: Block, window: Window, x: str, box: Box, channels: range) -> t
 def _of_channels(whole: Requantization, channels: range) -> Requantization:
     if whole.scale.size == 1:
         return whole
-    scale = whole.scale[channels.start : channels.stop]
-    return Requantization(scale, whole.zero_point, whole.dtype, whole.low, whole.high)
+    return replace(whole, scale=whole.scale[channels.start : channels.stop])

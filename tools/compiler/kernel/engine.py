@@ -72,6 +72,11 @@ class Engine:
         return self.mode.a.is_float or self.mode.saturate
 
     @property
+    def keeps_order(self) -> bool:
+        """Whether k must be walked as it is given: also for the groups of four of 2:4 sparsity."""
+        return self.is_ordered or self.mode.sparse
+
+    @property
     def row_bytes(self) -> int:
         return self.config.mma_line_bytes << self.mode.sparse if self.on_mma else self.config.rows
 

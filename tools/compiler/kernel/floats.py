@@ -64,8 +64,7 @@ def floats(
     views = {"target": target}
     views |= {name: view for name, view in operands.items() if isinstance(view, View)}
     if isinstance(sums := operands["a"], Sums):
-        rows = View.dense(sums.row, sums.shape[:-1], np.uint8)
-        views["a"] = rows[..., None].broadcast_to(target.shape)
+        views["a"] = sums.first_block().broadcast_to(target.shape)
         command = replace(command, block_stride=sums.block_rows)
     loops, channels = _channel_loop(list(views.values()), isinstance(sums, Sums))
 

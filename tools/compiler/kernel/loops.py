@@ -44,6 +44,11 @@ def merged(loops: Iterable[Loop], most: int | None = None) -> list[Loop]:
     return result
 
 
+def at_least(depth: int, loops: Sequence[Loop], operands: int) -> list[Loop]:
+    """The same walk, inside as many loops of one turn as it takes to have `depth` loops."""
+    return [Loop(1, (0,) * operands)] * (depth - len(loops)) + list(loops)
+
+
 def pieces(loop: Loop, size: int) -> Iterator[tuple[tuple[int, ...], Loop, int]]:
     """Cut a loop into pieces of `size` turns and a remainder: (offsets, outer loop, turns)."""
     whole, rest = divmod(loop.turns, size)
@@ -64,9 +69,8 @@ def nests(loops: Sequence[Loop], depth: int, offsets: Sequence[int]) -> Iterator
                 yield from nests(cut, depth, add(offsets, shift))
             return
 
-    spare = len(loops) - depth
-    outer, inner = loops[: max(spare, 0)], loops[max(spare, 0) :]
-    inner = [Loop(1, (0,) * len(offsets))] * -spare + inner
+    loops = at_least(depth, loops, len(offsets))
+    outer, inner = loops[:-depth], loops[-depth:]
     counts = tuple(loop.turns for loop in inner)
     strides = tuple(zip(*(loop.strides for loop in inner), strict=True))
     for indices in itertools.product(*(range(loop.turns) for loop in outer)):

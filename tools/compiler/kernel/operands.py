@@ -43,10 +43,19 @@ class Sums:
         words = self.shape[-1] * max(self.dtype.itemsize // 4, 1)
         return Sums(self.row, (*self.shape[:-1], words))
 
+    def first_block(self) -> View:
+        """The row of each sum of the first block, as if rows were bytes. The last axis is 1."""
+        return View.dense(self.row, self.shape[:-1], np.uint8)[..., None]
+
     def rows(self, config: Config) -> View:
         """The rows that are taken, as if each were a byte."""
         count = self.block_rows * -(-self.as_words().shape[-1] // config.cols)
         return View.dense(self.row, (count,), np.uint8)
+
+
+def whole_words(config: Config, size: int) -> int:
+    """The bytes that a buffer takes, so that the next starts on a word of the scratchpad."""
+    return size + -size % config.word_bytes
 
 
 def element_of(name: str, view: View, allowed: Any) -> Element:

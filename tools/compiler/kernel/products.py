@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.kernel.engine import Engine
-from weftcore.compiler.kernel.loops import MOST_COUNT, Loop, loops_over, merged, nests
+from weftcore.compiler.kernel.loops import MOST_COUNT, Loop, at_least, loops_over, merged, nests
 from weftcore.compiler.kernel.operands import Sums, is_run
 from weftcore.compiler.view import View
 from weftcore.golden.spec.commands import Element, Matrix, Mma, Product, Seed
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import FP16
+
+NO_ZERO_POINTS = "the MMA unit has no zero points; the array of 'int8' and 'full' has"
 
 
 def reduction_loops(engine: Engine, rows: View, weights: View) -> tuple[list[Loop], Loop]:
@@ -23,8 +25,8 @@ def reduction_loops(engine: Engine, rows: View, weights: View) -> tuple[list[Loo
     """
     first, size = rows.ndim - (weights.ndim - 1), rows.dtype.itemsize
     along_k = replace(rows, shape=rows.shape[first:], strides=rows.strides[first:])
-    keeps_order = engine.is_ordered or engine.mode.sparse
-    loops = loops_over((along_k, weights), range(along_k.ndim) if keeps_order else along_k.order)
+    axes = range(along_k.ndim) if engine.keeps_order else along_k.order
+    loops = loops_over((along_k, weights), axes)
     if engine.mode.sparse:
         return merged(loops[:-1]), Loop(loops[-1].turns, (size, size))
     loops = merged(loops)
@@ -101,15 +103,14 @@ def _row_loops(view: View, axes: int) -> list[Loop]:
     loops = merged(loops_over([view], range(axes)), MOST_COUNT)
     if len(loops) > 2:
         raise Error(f"the rows take {len(loops)} loops, and a command has two for them")
-    return [Loop(1, (0,))] * (2 - len(loops)) + loops
+    return at_least(2, loops, 1)
 
 
 def _on_mma(engine: Engine, rows: View, weights: View, along: Loop, zero_points: Any) -> Product:
     if any(isinstance(zero, View) or zero != 0 for zero in zero_points):
-        raise Error("the MMA unit has no zero points; the array of 'int8' and 'full' has")
+        raise Error(NO_ZERO_POINTS)
     are_runs = is_run(rows, -1) and is_run(weights, -2)
-    keeps_order = engine.is_ordered or engine.mode.sparse
-    if along.strides[1] != weights.dtype.itemsize or (keeps_order and not are_runs):
+    if along.strides[1] != weights.dtype.itemsize or (engine.keeps_order and not are_runs):
         raise Error("for the MMA unit, rows and weights must both lie side by side along k")
     return Mma(
         pitch=weights.strides[-1],

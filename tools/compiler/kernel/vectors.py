@@ -12,6 +12,7 @@ from weftcore.compiler.kernel.loops import (
     Loop,
     Nest,
     add,
+    at_least,
     loops_over,
     merged,
     nests,
@@ -115,8 +116,7 @@ def vectors(
         template = replace(
             template, from_accumulators=1, source_type=Element.INT32, block_stride=source.block_rows
         )
-        rows = View.dense(source.row, source.shape[:-1], np.uint8)
-        source = rows[..., None].broadcast_to(source.shape)
+        source = source.first_block().broadcast_to(source.shape)
     else:
         template = replace(
             template, source_type=element_of("the source", source, VECTOR_ELEMENT_BYTES)
@@ -126,7 +126,7 @@ def vectors(
     windows = merged(loops_over([source], range(outputs, source.ndim - 1)), MOST_COUNT)
     if len(windows) > 2:
         raise Error(f"the window takes {len(windows)} loops, and a command has two for it")
-    w1, w0 = [Loop(1, (0,))] * (2 - len(windows)) + windows
+    w1, w0 = at_least(2, windows, 1)
 
     first_taps = source[(slice(None),) * outputs + (0,) * (source.ndim - target.ndim)]
     operands = target, first_taps, other or View(0, target.shape, (0,) * target.ndim, target.dtype)
@@ -150,6 +150,17 @@ def can_transpose(config: Config, target: View) -> bool:
     """Whether the lanes can write a target that has its runs along another axis than the last."""
     is_turned = not is_run(target, -1) and run_axis(target) is not None
     return is_turned and target.dtype.itemsize == 1 and lanes_can_transpose(config)
+
+
+def channel_groups(channels: int, lanes: int, block: int | None) -> int:
+    """How often the lanes fill. A group also ends with each `block`, a row of the accumulators."""
+    whole, rest = divmod(channels, block or channels)
+    return whole * -(-(block or channels) // lanes) + -(-rest // lanes)
+
+
+def table_clocks(config: Config) -> int:
+    """To read the table's entries for one group of channels."""
+    return -(-config.byte_lanes * TABLE_ENTRY_BYTES // config.word_bytes)
 
 
 def block_clocks(lines: int, columns: int) -> float:

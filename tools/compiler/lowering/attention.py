@@ -15,10 +15,9 @@ import numpy as np
 from weftcore.compiler.kernel.engine import Engine
 from weftcore.compiler.kernel.loops import MOST_COUNT
 from weftcore.compiler.kernel.operands import Local, Sums
-from weftcore.compiler.lowering.costs import tile_sizes
+from weftcore.compiler.lowering.axes import at, cut, tile_sizes
 from weftcore.compiler.lowering.lanes.code import LaneCode
 from weftcore.compiler.lowering.lanes.simplify import simplified
-from weftcore.compiler.lowering.patches import at, cut
 from weftcore.compiler.lowering.routes import Route, with_shape, without_repeats
 from weftcore.compiler.lowering.workspace import Need, Workspace, footprint
 from weftcore.compiler.placement import Placement

@@ -78,4 +78,4 @@ def needs_flat_windows(engine: Engine, window: Window, channels: int) -> bool:
     """Whether a row of the engine would straddle two taps, where no padding may go between."""
     row = engine.row_elements
     is_aligned = channels % row == 0 and channel_group(engine) % row == 0
-    return (engine.is_ordered or engine.mode.sparse) and window.kernel != (1, 1) and not is_aligned
+    return engine.keeps_order and window.kernel != (1, 1) and not is_aligned

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weftcore.compiler.kernel.operands import Local, Sums
+from weftcore.compiler.lowering.axes import at
 from weftcore.compiler.lowering.contraction import Contraction
 from weftcore.compiler.lowering.epilogue import Epilogue
 from weftcore.compiler.lowering.lanes.code import LaneCode
-from weftcore.compiler.lowering.patches import at
 from weftcore.compiler.lowering.routes import Route, unbroadcast, without_repeats
 from weftcore.compiler.lowering.workspace import Pool
 from weftcore.compiler.program import Program

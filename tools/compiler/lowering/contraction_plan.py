@@ -11,12 +11,12 @@ from weftcore.compiler.kernel.loops import MOST_COUNT
 from weftcore.compiler.kernel.operands import Local, is_run
 from weftcore.compiler.kernel.products import reduction_loops
 from weftcore.compiler.kernel.vectors import block_clocks, can_transpose
+from weftcore.compiler.lowering.axes import tile_sizes
 from weftcore.compiler.lowering.contraction import Contraction, channel_group
 from weftcore.compiler.lowering.costs import (
     REFILL_CLOCKS,
     VECTOR_START_CLOCKS,
     command_clocks,
-    tile_sizes,
 )
 from weftcore.compiler.lowering.flat_windows import FlatStrips, Gathered
 from weftcore.compiler.lowering.lanes.code import LaneCode

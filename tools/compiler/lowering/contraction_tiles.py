@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from weftcore.compiler.kernel.operands import Local, Sums
+from weftcore.compiler.lowering.axes import at, cut
 from weftcore.compiler.lowering.contraction import Contraction
 from weftcore.compiler.lowering.contraction_drain import Drain, OutputTile
 from weftcore.compiler.lowering.contraction_plan import Plan
-from weftcore.compiler.lowering.patches import Step, at, cut
+from weftcore.compiler.lowering.patches import Step
 from weftcore.compiler.lowering.routes import unbroadcast
 from weftcore.compiler.lowering.workspace import Need, Workspace
 from weftcore.compiler.optimisations import Optimisation
@@ -102,7 +103,8 @@ class _Nest:
         return sums
 
     def _weights(self, tile: OutputTile, step: Step) -> Local:
-        terms = range(*map(self.problem.engine.weight_elements, _ends(step.channels)))
+        ends = step.channels.start, step.channels.stop
+        terms = range(*map(self.problem.engine.weight_elements, ends))
         weights = self.problem.weights[(tile.group, *at(tile.outputs, *step[:2], terms))]
         return self.plan.weights.fetch(self.program, self.pools, weights)
 
@@ -119,7 +121,3 @@ class _Nest:
         seed = self.problem.seed[tile.place]
         local = self.plan.drain["seed"].fetch(self.program, self.pools, unbroadcast(seed, keep=-1))
         return local.broadcast_to(seed.shape)
-
-
-def _ends(part: range) -> tuple[int, int]:
-    return part.start, part.stop

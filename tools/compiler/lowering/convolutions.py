@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.lowering import elementwise
+from weftcore.compiler.lowering.axes import cut
 from weftcore.compiler.lowering.contraction import Contraction, channel_group
 from weftcore.compiler.lowering.matrix_products import Problems, as_rows, pixel_views
 from weftcore.compiler.lowering.packing import (
@@ -17,7 +18,6 @@ from weftcore.compiler.lowering.packing import (
     pack_nibbles,
     packed_weights,
 )
-from weftcore.compiler.lowering.patches import cut
 from weftcore.compiler.lowering.workspace import Workspace
 from weftcore.compiler.optimisations import Optimisation
 from weftcore.compiler.placement import Placement
@@ -51,7 +51,7 @@ def convolutions(
     together = max(1, min(engine.row_elements // channels, engine.columns // outputs, groups))
     # Other groups' channels would move a tensor core's blocks, and pass on their NaNs.
     may_pack = Optimisation.PACKED_GROUPS in workspace.optimisations
-    together = together if may_pack and not (engine.is_ordered or engine.mode.sparse) else 1
+    together = together if may_pack and not engine.keeps_order else 1
     zeros = np.broadcast_to(layer.weight_zero, groups * outputs).reshape(groups, outputs)
     rest = groups % together
     for chosen, joined in (range(groups - rest), together), (range(groups - rest, groups), rest):
@@ -70,7 +70,7 @@ def _image(placement: Placement, layer: Conv, whole: Contraction) -> View:
         return placement.view(layer.inputs[0])
     image = host_operand(placement.graph, layer.inputs[0])
     image = image.reshape(len(image), layer.groups, -1, *image.shape[2:])
-    is_unpadded = (engine.is_ordered or engine.mode.sparse) and layer.window.kernel != (1, 1)
+    is_unpadded = engine.keeps_order and layer.window.kernel != (1, 1)
     if image.shape[2] % 2 and is_unpadded:
         raise Error("a sparse or saturating 4-bit convolution needs an even number of channels")
     image = pack_nibbles(image, axis=2)

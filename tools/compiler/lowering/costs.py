@@ -31,13 +31,3 @@ def transfer_clocks(config: Config, memory: View, local: View) -> float:
     length, loops = runs(memory, local)
     beats = beats_per_run(config, length, [length, *(loop.strides[0] for loop in loops)])
     return beats * math.prod(loop.turns for loop in loops) + command_clocks(config)
-
-
-def tile_sizes(size: int, multiple: int = 1, most: int | None = None) -> list[int]:
-    """Sizes worth trying for an axis, largest first: they cut it into nearly equal parts."""
-    units, limit = -(-size // multiple), size if most is None else most
-    parts, sizes = 1, set()
-    while parts < 2 * units:
-        sizes.add(min(-(-units // parts) * multiple, size))
-        parts += max(1, parts // 3)
-    return sorted((tile for tile in sizes if tile <= limit), reverse=True) or [min(size, limit)]

@@ -1,13 +1,11 @@
 """Operators that take one element of each operand for each of the result, copies included."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from weftcore.compiler.kernel.loops import MOST_COUNT, Loop, loops_over, merged
-from weftcore.compiler.kernel.operands import run_axis
-from weftcore.compiler.lowering.patches import at, cut
+from weftcore.compiler.kernel.loops import at_least, loops_over, merged
+from weftcore.compiler.lowering.axes import growing_plans, tile_places
 from weftcore.compiler.lowering.routes import Route, unbroadcast, with_shape
 from weftcore.compiler.lowering.workspace import Need, Workspace, footprint
 from weftcore.compiler.view import View
@@ -23,7 +21,7 @@ def copy(workspace: Workspace, source: View, target: View) -> None:
     views = _aligned({"output": target, "source": source}, target.order)
     routes, tile = _plan(workspace.config, views, routed=["source"])
     pools = workspace.divide(_needs(routes), first=(routes["source"].first_pool,))
-    for place in _tiles(views["output"], tile):
+    for place in tile_places(views["output"].shape, tile):
         local = routes["source"].fetch(workspace.program, pools, _part(views, "source", place))
         workspace.program.store(
             views["output"][place], local.broadcast_to(views["output"][place].shape)
@@ -54,7 +52,7 @@ def compute(
     pools = workspace.divide(_needs(routes), first=(routes["source"].first_pool,))
 
     program = workspace.program
-    for place in _tiles(views["output"], tile):
+    for place in tile_places(views["output"].shape, tile):
         part = views["output"][place]
         local = {
             name: route.fetch(program, pools, _part(views, name, place)).broadcast_to(part.shape)
@@ -69,7 +67,7 @@ def compute(
 
 def _aligned(views: dict[str, View], order: Sequence[int]) -> dict[str, View]:
     """The views with their axes in this order, and as few of them as all views allow."""
-    loops = merged(loops_over(list(views.values()), order)) or [Loop(1, (0,) * len(views))]
+    loops = at_least(1, merged(loops_over(list(views.values()), order)), len(views))
     shape = tuple(loop.turns for loop in loops)
     return {
         name: replace(view, shape=shape, strides=tuple(loop.strides[number] for loop in loops))
@@ -81,10 +79,6 @@ def _part(views: dict[str, View], name: str, place: tuple[slice, ...]) -> View:
     return unbroadcast(views[name][place], keep=-1)
 
 
-def _tiles(view: View, tile: Sequence[int]) -> Any:
-    return (at(*ranges) for ranges in itertools.product(*map(cut, view.shape, tile)))
-
-
 def _needs(routes: dict[str, Route]) -> dict[str, Need]:
     return {
         name: Need(need.size, _SLOTS) for r in routes.values() for name, need in r.needs.items()
@@ -94,7 +88,7 @@ def _needs(routes: dict[str, Route]) -> dict[str, Need]:
 def _plan(
     config: Config, views: dict[str, View], routed: list[str]
 ) -> tuple[dict[str, Route], list[int]]:
-    """Grow the tile along its shortest run, so that every operand moves in long bursts."""
+    """The routes of the largest tile that fits, and that tile."""
     shape = views["output"].shape
 
     def routes(tile: list[int]) -> dict[str, Route]:
@@ -102,19 +96,11 @@ def _plan(
         order = tuple(range(len(shape)))
         return {name: Route(config, name, part, order) for name, part in tiles.items()}
 
-    def fits(tile: list[int]) -> bool:
+    def if_it_fits(tile: list[int]) -> list[int] | None:
         needs = _needs(routes(tile))
         is_small = max(need.size for need in needs.values()) <= _TILE_BEATS * config.bus_bytes
-        return is_small and footprint(config, needs) <= config.scratchpad_bytes
+        return tile if is_small and footprint(config, needs) <= config.scratchpad_bytes else None
 
-    runs = {len(shape) - 1, *(a for a in map(run_axis, views.values()) if a is not None)}
-    tile = [1] * len(shape)
-    for growing in [runs, *({axis} for axis in reversed(range(len(shape))))]:
-        while growing := {axis for axis in growing if tile[axis] < min(shape[axis], MOST_COUNT)}:
-            axis = min(growing, key=lambda axis: (tile[axis], -axis))
-            larger = [*tile[:axis], min(2 * tile[axis], shape[axis]), *tile[axis + 1 :]]
-            if fits(larger):
-                tile = larger
-            else:
-                growing.remove(axis)
+    least = [1] * len(shape)
+    tile = [least, *growing_plans(shape, least, views.values(), if_it_fits)][-1]
     return routes(tile), tile

@@ -8,8 +8,10 @@ import numpy as np
 from weftcore.compiler.lowering import moves
 from weftcore.compiler.lowering.lanes import tiles
 from weftcore.compiler.lowering.lanes.simplify import rounded
+from weftcore.compiler.lowering.patches import tap_places
 from weftcore.compiler.lowering.workspace import Workspace
 from weftcore.compiler.placement import Placement
+from weftcore.compiler.residence import CHANNELS_LAST
 from weftcore.compiler.view import View
 from weftcore.golden.operators.float_pooling import WINDOW_AXES, lowest, tap_shares
 from weftcore.golden.spec.formulas import Input, Value, table
@@ -45,8 +47,7 @@ def _stretches(
     window: Window, axis: int, size: int, outputs: int
 ) -> Iterator[tuple[slice, int, int]]:
     """Outputs with the same taps in the image; where the first tap lies; and how many there are."""
-    starts = np.arange(outputs) * window.stride[axis] - window.padding[axis][0]
-    places = starts[:, None] + np.arange(window.kernel[axis]) * window.dilation[axis]
+    places = tap_places(window, axis, range(outputs))
     is_inside, first = (places >= 0) & (places < size), 0
     for taps, stretch in itertools.groupby(is_inside.tolist()):
         stop = first + len(list(stretch))
@@ -65,7 +66,7 @@ def _average(
     if window.padding != NO_PADDING:
         sides = ((0, 0), (0, 0), *window.padding)
         shape = [size + sum(side) for size, side in zip(x.shape, sides, strict=True)]
-        padded = placement.temporary(shape, x.dtype, (0, 2, 3, 1))
+        padded = placement.temporary(shape, x.dtype, CHANNELS_LAST)
         moves.pad(workspace, x, padded, sides, 0)
         x = padded
     mean = table.multiply(table.reduce_sum(Input(0), axes=WINDOW_AXES), share)

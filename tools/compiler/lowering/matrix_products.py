@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from weftcore.compiler.kernel.engine import Engine
-from weftcore.compiler.kernel.loops import Loop, loops_over, merged
+from weftcore.compiler.kernel.loops import Loop, at_least, loops_over, merged
 from weftcore.compiler.lowering.contraction import Contraction
 from weftcore.compiler.lowering.packing import host_operand, is_four_bit, packed_weights
 from weftcore.compiler.placement import Placement
@@ -74,8 +74,7 @@ def as_rows(problem: Contraction) -> Contraction:
     if problem.window != Window():
         return problem
     views = pixel_views(problem)
-    loops = merged(loops_over(list(views.values()), (1, 2, 3)))
-    loops = [Loop(1, (0,) * len(views))] * (3 - len(loops)) + loops
+    loops = at_least(3, merged(loops_over(list(views.values()), (1, 2, 3))), len(views))
     changes: dict[str, Any] = {
         name: replace(
             view,

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from weftcore.compiler.compiled import Lookup
 from weftcore.compiler.kernel.operands import Local
 from weftcore.compiler.kernel.transfers import split_padding
+from weftcore.compiler.lowering.axes import at, cut, tile_places
 from weftcore.compiler.lowering.elementwise import copy
-from weftcore.compiler.lowering.patches import at, cut
 from weftcore.compiler.lowering.routes import without_repeats
 from weftcore.compiler.lowering.workspace import Need, Workspace
 from weftcore.compiler.placement import Placement
@@ -133,8 +133,8 @@ def _fill(workspace: Workspace, targets: Sequence[View], bits: int) -> None:
     program.fill(Local.dense(address, [size // dtype.itemsize], dtype), bits)
     for target in targets:
         tile = _tile(workspace, target, target.order)
-        for ranges in itertools.product(*map(cut, target.shape, tile)):
-            part = target[at(*ranges)]
+        for place in tile_places(target.shape, tile):
+            part = target[place]
             program.store(part, Local.dense(address, part.shape, dtype, target.order))
 
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.kernel.engine import Engine
 from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma.packing import pack
+from weftcore.golden.operators.arguments import NIBBLES
 from weftcore.golden.spec.errors import Error
 from weftcore.graph.graph import Graph
 
@@ -26,14 +27,13 @@ def packed_weights(engine: Engine, operand: NDArray[Any] | Sparse24) -> NDArray[
 
 
 def is_four_bit(dtype: np.dtype[Any]) -> bool:
-    return dtype in (ml_dtypes.int4, ml_dtypes.uint4)
+    return dtype.name in NIBBLES
 
 
 def pack_nibbles(values: NDArray[Any], axis: int) -> NDArray[Any]:
     """Two neighbours along `axis` in each byte, the first in its low half. The type stays."""
-    bits = np.moveaxis(values.view(np.uint8) & 0xF, axis, -1)
-    bits = np.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, bits.shape[-1] % 2)])
-    return np.moveaxis(bits[..., ::2] | bits[..., 1::2] << 4, -1, axis).view(values.dtype)
+    patterns = np.moveaxis(values.view(np.uint8) & 0xF, axis, -1)
+    return np.moveaxis(pack(patterns, 4), -1, axis).view(values.dtype)
 
 
 def join_groups(weights: NDArray[Any], zeros: NDArray[Any], count: int) -> NDArray[Any]:

@@ -7,7 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from weftcore.compiler.kernel.operands import Local, is_run
+from weftcore.compiler.lowering.axes import at
 from weftcore.compiler.lowering.costs import command_clocks, transfer_clocks
 from weftcore.compiler.lowering.routes import Route
 from weftcore.compiler.lowering.workspace import Need, Pool
@@ -48,6 +52,12 @@ def positions(window: Window, axis: int, reach: Reach, may_skip: bool) -> _Posit
     start -= window.padding[axis][0]
     end = start + (len(reach.outputs) - 1) * stride + (len(reach.taps) - 1) * dilation
     return _Positions(range(start, end + 1, step), stride // step, dilation // step)
+
+
+def tap_places(window: Window, axis: int, outputs: range) -> NDArray[np.int64]:
+    """[output, tap]: the input position along an axis, which may lie in the padding."""
+    starts = np.array(outputs) * window.stride[axis] - window.padding[axis][0]
+    return starts[:, None] + np.arange(window.kernel[axis]) * window.dilation[axis]
 
 
 def clip(places: range, size: int) -> tuple[slice, tuple[int, int]]:
@@ -231,15 +241,3 @@ class Strips(Patches):
         outputs, taps = (tuple(map(len, ranges)) for ranges in zip(*reaches, strict=True))
         strides = down.per_output * row, column, down.per_tap * row, tap, channel
         return replace(patch, shape=(*outputs, *taps, patch.shape[3]), strides=strides)
-
-
-def cut(size: int, tile: int, start: int = 0) -> list[range]:
-    """An axis in tiles."""
-    return [
-        range(first, min(first + tile, start + size)) for first in range(start, start + size, tile)
-    ]
-
-
-def at(*ranges: range) -> tuple[slice, ...]:
-    """The index that takes these ranges from a view."""
-    return tuple(slice(part.start, part.stop) for part in ranges)

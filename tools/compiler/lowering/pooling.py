@@ -3,20 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from weftcore.compiler.kernel.loops import MOST_COUNT
 from weftcore.compiler.kernel.operands import Local
-from weftcore.compiler.lowering.costs import REFILL_CLOCKS, VECTOR_START_CLOCKS, tile_sizes
-from weftcore.compiler.lowering.patches import Patches, Reach, at, cut
+from weftcore.compiler.lowering.axes import at, cut, tile_counts, tile_sizes
+from weftcore.compiler.lowering.costs import REFILL_CLOCKS, VECTOR_START_CLOCKS
+from weftcore.compiler.lowering.patches import Patches, Reach, tap_places
 from weftcore.compiler.lowering.routes import Route, with_shape
 from weftcore.compiler.lowering.workspace import Need, Pool, Workspace, footprint
 from weftcore.compiler.view import View
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.quantization import Requantization
 from weftcore.golden.spec.window import Window
 from weftcore.graph.layers import AveragePool, MaxPool
 
@@ -67,10 +67,11 @@ def _plans(config: Config, window: Window, x: View, y: View, taps: Any) -> Itera
         output = Route(config, "output", with_shape(y[0], tile), (0, 1, 2))
         needs = patches.needs | output.needs
         if taps != window.kernel:
+            # Three int32 for each output: see `_Pooler._windows`.
             needs["partial"] = Need(3 * 4 * math.prod(tile), slots=1)
         if footprint(config, needs) > config.scratchpad_bytes:
             continue
-        tiles = math.prod(-(-size // part) for size, part in zip(y.shape, (1, *tile), strict=True))
+        tiles = math.prod(tile_counts(y.shape, (1, *tile)))
         lanes = tile[0] * tile[1] * math.prod(taps) * -(-tile[2] // config.byte_lanes)
         vector = lanes + VECTOR_START_CLOCKS + patches.vector_clocks + output.vector_clocks
         bus = max(patches.bus_clocks, output.bus_clocks) + REFILL_CLOCKS
@@ -104,17 +105,14 @@ class _Pooler:
             # A scale too small for a float32 rounds every sum to 0, as the smallest one does.
             scale = whole.scale / np.float32(max(height * width, 1))
             scale = np.maximum(scale, np.finfo(np.float32).smallest_subnormal)
-            mean = Requantization(scale, whole.zero_point, whole.dtype, whole.low, whole.high)
-            place = down, across
+            place, mean = (down, across), replace(whole, scale=scale)
             program.vector(result[place], windows[place], bias=int(bias), requantize=mean)
 
     def _counted_taps(
         self, layer: AveragePool, axis: int, outputs: range
     ) -> Iterator[tuple[slice, int]]:
         """Stretches of outputs whose windows count the same number of taps along an axis."""
-        window, (before, after) = layer.window, layer.counted_padding[axis]
-        starts = np.array(outputs) * window.stride[axis] - window.padding[axis][0]
-        taps = starts[:, None] + np.arange(window.kernel[axis]) * window.dilation[axis]
+        taps, (before, after) = tap_places(layer.window, axis, outputs), layer.counted_padding[axis]
         counts = ((taps >= -before) & (taps < self.x.shape[1 + axis] + after)).sum(axis=1)
         place = 0
         for count, stretch in itertools.groupby(counts.tolist()):

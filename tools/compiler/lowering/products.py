@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from weftcore.compiler.fusion import Residual, has_channel_bias
 from weftcore.compiler.kernel.engine import Engine
+from weftcore.compiler.kernel.products import NO_ZERO_POINTS
 from weftcore.compiler.kernel.vectors import channel_table
 from weftcore.compiler.lowering.contraction import Contraction
 from weftcore.compiler.lowering.contraction_plan import plan
@@ -166,7 +167,7 @@ def _zero_point_bias(graph: Graph, engine: Engine, layer: Product) -> NDArray[np
         return np.zeros((), np.int64)
     weights, is_conv = graph.constants.get(layer.inputs[1]), isinstance(layer, Conv)
     if weights is None or not (is_conv or weights.ndim == 2):
-        raise Error("the MMA unit has no zero points; the array of 'int8' and 'full' has")
+        raise Error(NO_ZERO_POINTS)
     return -layer.input_zero * weights.sum((1, 2, 3) if is_conv else 0, np.int64)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from weftcore.compiler.kernel.operands import whole_words
 from weftcore.compiler.optimisations import ALL, Optimisation
 from weftcore.compiler.program import Program
 from weftcore.compiler.tiling import Tiling
@@ -19,11 +20,7 @@ class Need(NamedTuple):
 
 
 def footprint(config: Config, needs: Mapping[str, Need]) -> int:
-    return sum(_rounded(config, need.size) * need.slots for need in needs.values())
-
-
-def _rounded(config: Config, size: int) -> int:
-    return size + -size % config.word_bytes
+    return sum(whole_words(config, need.size) * need.slots for need in needs.values())
 
 
 @dataclass
@@ -99,7 +96,7 @@ class Workspace:
         for name in order:
             layout[name] = []
             for _ in range(needs[name].slots):
-                end = address + _rounded(self.config, needs[name].size)
+                end = address + whole_words(self.config, needs[name].size)
                 uses = (
                     old.last_use for old in self._slots if old.address < end and address < old.end
                 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.kernel.operands import Local, Sums
+from weftcore.compiler.kernel.operands import Local, Sums, whole_words
 from weftcore.compiler.lowering.costs import VECTOR_START_CLOCKS
 from weftcore.compiler.program import Program
 from weftcore.golden.spec.commands import Element
@@ -120,8 +120,7 @@ class LaneCode:
             shape = _resized(shape, term.axis, rounds[0][1] if rounds else 1)
         elif isinstance(term, Step):
             dtype = term.rounding.format.dtype
-        size = math.prod(shape) * dtype.itemsize
-        return size + -size % self.config.word_bytes
+        return whole_words(self.config, math.prod(shape) * dtype.itemsize)
 
 
 def _resized(shape: Shape, axis: int, size: int) -> Shape:

@@ -1,19 +1,17 @@
 """A formula over whole tensors, from memory to memory."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.kernel.loops import MOST_COUNT, Loop, loops_over, merged
-from weftcore.compiler.kernel.operands import run_axis
+from weftcore.compiler.kernel.loops import at_least, loops_over, merged
+from weftcore.compiler.lowering.axes import growing_plans, tile_counts, tile_places
 from weftcore.compiler.lowering.costs import REFILL_CLOCKS
 from weftcore.compiler.lowering.lanes.code import LaneCode, along
 from weftcore.compiler.lowering.lanes.simplify import rounded, simplified
-from weftcore.compiler.lowering.patches import at, cut
 from weftcore.compiler.lowering.routes import Route, with_shape, without_repeats
 from weftcore.compiler.lowering.workspace import Need, Workspace, footprint
 from weftcore.compiler.view import View
@@ -126,7 +124,7 @@ class _Problem:
         markers = [marker(lambda axis, view=view: view.shape[axis] > 1) for view in views]
         markers += [marker(axis.__eq__) for axis in axes]
         columns = [*(view.broadcast_to(shape) for view in views), *markers]
-        loops = merged(loops_over(columns, order)) or [Loop(1, (0,) * len(columns))]
+        loops = at_least(1, merged(loops_over(columns, order)), len(columns))
         turns, strides = zip(*loops, strict=True)
         strides = list(zip(*strides, strict=True))
         new_axes = {
@@ -166,26 +164,21 @@ class _Plan:
 
     def clocks(self, shape: Shape) -> float:
         """Nothing hides the first load and the last store."""
-        tiles = math.prod(-(-size // part) for size, part in zip(shape, self.tile, strict=True))
+        tiles = math.prod(tile_counts(shape, self.tile))
         reads, writes = (sum(r.bus_clocks for r in side) for side in (self.inputs, self.targets))
         vector = self.code.clocks + sum(r.vector_clocks for r in (*self.inputs, *self.targets))
         bus = max(reads, writes)
         return tiles * max(vector, bus, (vector + bus + REFILL_CLOCKS) / 2) + reads + writes
 
 
-def part_of(view: View, place: Sequence[slice]) -> View:
+def _part_of(view: View, place: Sequence[slice]) -> View:
     """A tile of a view that broadcasts along its axes of size 1."""
     sizes = zip(view.shape, place, strict=True)
     return view[tuple(slice(None) if size == 1 else part for size, part in sizes)]
 
 
 def _plan(config: Config, problem: _Problem) -> _Plan | None:
-    plans = _growing_plans(config, problem)
-    return min(plans, key=lambda plan: plan.clocks(problem.shape), default=None)
-
-
-def _growing_plans(config: Config, problem: _Problem) -> Iterator[_Plan]:
-    """Grow the tile along its shortest run, so that every operand moves in long bursts."""
+    """The quickest, or None if no tile holds the folded axes whole."""
     shape, order = problem.shape, tuple(range(len(problem.shape)))
 
     def plan_for(tile: Sequence[int]) -> _Plan | None:
@@ -207,34 +200,23 @@ def _growing_plans(config: Config, problem: _Problem) -> Iterator[_Plan]:
     tile = [size if axis in problem.folded else 1 for axis, size in enumerate(shape)]
     if problem.folded:
         tile[-1] = max(tile[-1], min(shape[-1], config.fp32_lanes))
-    if (plan := plan_for(tile)) is None:
-        return
-    yield plan
-    views = (*problem.inputs, *problem.targets)
-    runs = {len(shape) - 1, *(axis for axis in map(run_axis, views) if axis is not None)}
-    for growing in [runs, *({axis} for axis in reversed(order))]:
-        while growing := {axis for axis in growing if tile[axis] < min(shape[axis], MOST_COUNT)}:
-            axis = min(growing, key=lambda axis: (tile[axis], -axis))
-            larger = [*tile[:axis], min(2 * tile[axis], shape[axis]), *tile[axis + 1 :]]
-            if (plan := plan_for(larger)) is None:
-                growing.remove(axis)
-            else:
-                tile = larger
-                yield plan
+    if (least := plan_for(tile)) is None:
+        return None
+    larger = growing_plans(shape, tile, (*problem.inputs, *problem.targets), plan_for)
+    return min([least, *larger], key=lambda plan: plan.clocks(shape))
 
 
 def _run(workspace: Workspace, problem: _Problem, plan: _Plan) -> None:
     program = workspace.program
     largest = sorted(plan.inputs, key=lambda route: route.tile.size)[-1:]
     pools = workspace.divide(plan.needs, first=tuple(route.first_pool for route in largest))
-    for ranges in itertools.product(*map(cut, problem.shape, plan.tile)):
-        place = at(*ranges)
+    for place in tile_places(problem.shape, plan.tile):
         inputs = []
         for route, view in zip(plan.inputs, problem.inputs, strict=True):
-            part = part_of(view, place)
+            part = _part_of(view, place)
             local = route.fetch(program, pools, without_repeats(part))
             inputs.append(local.broadcast_to(part.shape))
-        parts = [part_of(view, place) for view in problem.targets]
+        parts = [_part_of(view, place) for view in problem.targets]
         sides = list(zip(plan.targets, parts, strict=True))
         results = [route.reserve(pools, part.shape) for route, part in sides]
         plan.code.emit(program, inputs, results, pools["scratch"].take()[0])
