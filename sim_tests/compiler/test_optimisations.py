@@ -9,7 +9,7 @@ from support.configs import INT8, TINY
 from weftcore.benchmarks import mapping
 from weftcore.benchmarks.workloads import random, run_operator
 from weftcore.compiler.estimate import estimate
-from weftcore.compiler.lowering import contraction_plan
+from weftcore.compiler.lowering import contraction_search
 from weftcore.compiler.network import compile_graph
 from weftcore.compiler.optimisations import Optimisation, enabled
 from weftcore.compiler.view import View
@@ -210,9 +210,9 @@ def test_a_layer_that_waits_for_the_bus_packs_no_pixels():
 
 
 def test_layers_that_differ_only_in_their_constants_share_a_plan(monkeypatch):
-    searches, search = [], contraction_plan._best_plan
+    searches, search = [], contraction_search._best_plan
     monkeypatch.setattr(
-        contraction_plan, "_best_plan", lambda *job: searches.append(job) or search(*job)
+        contraction_search, "_best_plan", lambda *job: searches.append(job) or search(*job)
     )
     graph = Graph(inputs=["t0"], outputs=["t4"])
     graph.types = {f"t{n}": TensorType((1, 12, 6, 6), BYTE) for n in range(5)}

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 from weftcore.compiler.kernel.engine import Engine
 from weftcore.compiler.lowering.epilogue import Epilogue
+from weftcore.compiler.tiling import Tile
 from weftcore.compiler.view import View
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
 from weftcore.golden.spec.reduction_order import CHANNEL_GROUP
@@ -62,11 +64,11 @@ class Contraction:
     def is_flat(self) -> bool:
         return needs_flat_windows(self.engine, self.window, self.x.shape[-1])
 
-    @property
-    def sum_shape(self) -> tuple[int, int, int]:
-        """The axes of the sum, in elements of x."""
-        shape = *self.window.kernel, self.x.shape[-1]
-        return (1, 1, math.prod(shape)) if self.is_flat else shape
+    @cached_property
+    def whole(self) -> Tile:
+        """One image of one group, as a tile. The sum is in elements of x."""
+        terms = *self.window.kernel, self.x.shape[-1]
+        return Tile(*self.y.shape[2:], *((1, 1, math.prod(terms)) if self.is_flat else terms))
 
 
 def channel_group(engine: Engine) -> int:

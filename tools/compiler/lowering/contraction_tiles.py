@@ -13,7 +13,7 @@ from weftcore.compiler.lowering.patches import Step
 from weftcore.compiler.lowering.routes import unbroadcast
 from weftcore.compiler.lowering.workspace import Need, Workspace
 from weftcore.compiler.optimisations import Optimisation
-from weftcore.compiler.tiling import Tile, Tiling
+from weftcore.compiler.tiling import Tiling
 from weftcore.compiler.view import View
 
 
@@ -26,12 +26,12 @@ def contract(workspace: Workspace, problem: Contraction, plan: Plan) -> None:
             sums = nest.chain(tile, steps, pending)
             pending = [partial(nest.drain.take, tile, sums, number == 0, steps is chains[-1])]
     pending[0]()
-    groups, images, height, width, outputs = problem.y.shape
+    groups, images = problem.y.shape[:2]
     tiling = Tiling(
         engine=problem.engine,
         groups=groups,
         images=images,
-        whole=Tile(height, width, outputs, *problem.sum_shape),
+        whole=problem.whole,
         tile=plan.tile,
         weights_stay=plan.weights_stay,
         buffers={name: (need.slots, need.size) for name, need in nest.needs.items()},
@@ -53,9 +53,9 @@ def _output_tiles(problem: Contraction, plan: Plan) -> Iterator[OutputTile]:
 
 def _chains(problem: Contraction, plan: Plan) -> list[list[Step]]:
     """The steps of the sum in the order of k, as the chains that are summed in the engine."""
-    down, across, channels = map(cut, problem.sum_shape, plan.tile[3:])
+    down, across, channels = map(cut, problem.whole[3:], plan.tile[3:])
     steps = [Step(*taps, part) for part in channels for taps in itertools.product(down, across)]
-    length = problem.promote_every or problem.sum_shape[2]
+    length = problem.promote_every or problem.whole.channels
     chains = itertools.groupby(steps, lambda step: step.channels.start // length)
     return [list(chain) for _, chain in chains]
 

@@ -12,7 +12,7 @@ from weftcore.compiler.kernel.engine import Engine
 from weftcore.compiler.kernel.products import NO_ZERO_POINTS
 from weftcore.compiler.kernel.vectors import channel_table
 from weftcore.compiler.lowering.contraction import Contraction
-from weftcore.compiler.lowering.contraction_plan import plan
+from weftcore.compiler.lowering.contraction_search import plan
 from weftcore.compiler.lowering.contraction_tiles import contract
 from weftcore.compiler.lowering.convolutions import convolutions
 from weftcore.compiler.lowering.epilogue import epilogue_of
