@@ -8,20 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from weftcore.golden.floats.elements import Floats
 from weftcore.golden.mma.rounding import round_to_tf32
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import (
-    BF16,
-    E4M3,
-    E5M2,
-    FP16,
-    FP32,
-    INT8,
-    INT32,
-    TF32,
-    UINT8,
-    Format,
-)
+from weftcore.golden.spec.formats import TF32, Format
+from weftcore.golden.spec.formulas.terms import LANE_ELEMENTS
 
-_FORMATS = {format.dtype: format for format in (FP32, FP16, BF16, E4M3, E5M2, INT8, UINT8, INT32)}
+_FORMATS = {element.format.dtype: element.format for element in LANE_ELEMENTS}
 
 
 def to_fp32(x: ArrayLike) -> Floats:

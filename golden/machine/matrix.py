@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from weftcore.golden.integers import centered, sums_of_products
-from weftcore.golden.machine.region import Region, Space, scratchpad
+from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
 from weftcore.golden.machine.storage import Storage
 from weftcore.golden.spec.commands import Element, Matrix, Product
 from weftcore.golden.spec.config import Config
@@ -27,7 +27,7 @@ def multiply(command: Matrix, config: Config, storage: Storage) -> None:
         for steps, depth in full_and_last(k0, config.rows, command.depth)
     ]
     zeros = scratchpad(command.zeros, [command.width if blocks == 1 else config.cols], [1])
-    target = Region(Space.ACCUMULATORS, command.accumulator, (blocks, m1 * m0), (m1 * m0, 1))
+    target = accumulator_blocks(command.accumulator, blocks, m1 * m0)
     reads = [region for _, *operands in parts for region in operands]
     storage.claim([*reads, zeros] if command.column_zeros else reads, [target])
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from weftcore.golden import mma
 from weftcore.golden.machine.matrix import full_and_last, row_region
-from weftcore.golden.machine.region import Region, Space, scratchpad
+from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
 from weftcore.golden.machine.storage import Storage
 from weftcore.golden.mma.packing import unpack
 from weftcore.golden.spec.commands import Mma, Seed, sparse_line_bytes
@@ -28,7 +28,7 @@ def multiply(command: Mma, config: Config, storage: Storage) -> None:
             for step, depth in steps
         ]
         parts.append((block, width, rows, tiles))
-    target = _sum_rows(command.accumulator, blocks, m1 * m0)
+    target = accumulator_blocks(command.accumulator, blocks, m1 * m0)
     storage.claim([region for *_, rows, tiles in parts for region in rows + tiles], [target])
 
     words = storage[target]
@@ -46,22 +46,18 @@ def multiply(command: Mma, config: Config, storage: Storage) -> None:
 
 def seed(command: Seed, config: Config, storage: Storage) -> None:
     (blocks, m1, m0), size = command.counts, 2 if command.half_sums else 4
-    sources = [
-        (block, scratchpad(command.source + block.start * command.strides[0], shape, strides))
-        for block, width in full_and_last(blocks, config.cols, command.width)
-        for shape, strides in [((len(block), m1, m0, width * size), (*command.strides, 1))]
-    ]
-    target = _sum_rows(command.accumulator, blocks, m1 * m0)
+    sources = []
+    for block, width in full_and_last(blocks, config.cols, command.width):
+        start = command.source + block.start * command.strides[0]
+        shape = len(block), m1, m0, width * size
+        sources.append((block, scratchpad(start, shape, (*command.strides, 1))))
+    target = accumulator_blocks(command.accumulator, blocks, m1 * m0)
     storage.claim([source for _, source in sources], [target])
     words = storage[target]
     words[...] = 0
     for block, source in sources:
         values = unpack(storage[source], 8 * size).reshape(len(block), m1 * m0, -1)
         words[block.start : block.stop, :, : values.shape[-1]] = values.astype(np.int32)
-
-
-def _sum_rows(first: int, blocks: int, rows: int) -> Region:
-    return Region(Space.ACCUMULATORS, first, (blocks, rows), (rows, 1))
 
 
 def _tiles(command: Mma, blocks: range, width: int, steps: range, length: int) -> Region:

@@ -107,3 +107,8 @@ class Region:
 
 def scratchpad(address: int, shape: Sequence[int], strides: Sequence[int]) -> Region:
     return Region(Space.SCRATCHPAD, address, tuple(shape), tuple(strides))
+
+
+def accumulator_blocks(first: int, blocks: int, rows: int) -> Region:
+    """[block, row]: the sums of a product."""
+    return Region(Space.ACCUMULATORS, first, (blocks, rows), (rows, 1))

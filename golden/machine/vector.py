@@ -25,6 +25,8 @@ from weftcore.golden.spec.config import Config
 
 _DTYPES = {Element.INT8: "i1", Element.UINT8: "u1", Element.INT32: "<i4"}
 _WINDOW_AXES = (3, 4)
+# An operand of a scaled add is a byte less its zero point.
+_CENTERED_BITS = 9
 
 
 def compute(command: Vector, setup: Setup, config: Config, storage: Storage) -> None:
@@ -102,7 +104,7 @@ def _reduced(command: Vector, data: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _scaled_add(y: NDArray[np.int64], other: NDArray[np.int64], setup: Setup) -> NDArray[np.int64]:
-    total = wrap(y, 9) * setup.first_multiplier
-    total += wrap(other - setup.other_zero, 9) * setup.other_multiplier
+    total = wrap(y, _CENTERED_BITS) * setup.first_multiplier
+    total += wrap(other - setup.other_zero, _CENTERED_BITS) * setup.other_multiplier
     rounded = shift_rounded(total, setup.sum_shift) + setup.sum_zero
     return np.minimum(np.maximum(rounded, setup.sum_low), setup.sum_high)

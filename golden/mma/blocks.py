@@ -8,12 +8,13 @@ from functools import cache
 
 import numpy as np
 
-from weftcore.golden.spec.formats import FP16, Format, Mode
+from weftcore.golden.spec.formats import FP16, FP32, Format, Mode
 from weftcore.golden.spec.gpus import Gpu
 
 # The exponent of a zero: so low that no product with it is ever the largest.
 _ABSENT = -1000
-_LOWEST_PRODUCT = -252
+# That of a product of two subnormals, in the formats with the widest range.
+_LOWEST_PRODUCT = 2 * FP32.lowest_exponent
 
 
 def chain(gpu: Gpu, mode: Mode, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:

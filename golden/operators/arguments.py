@@ -1,5 +1,6 @@
 """Checks of single arguments. Each refusal names the argument, and nothing is reinterpreted."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import ml_dtypes
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.gpus import Gpu
 from weftcore.golden.spec.quantization import Requantization
 
 Shape = tuple[int, ...]
@@ -100,12 +102,16 @@ def requantization_of(name: str, value: Any, channels: int = 1) -> Requantizatio
     if not isinstance(value, Requantization):
         raise Error(f"{name} must be a wc.Requantization, not {type(value).__name__}")
     if value.scale.size == 1:
-        scale = value.scale.reshape(())
-        return Requantization(scale, value.zero_point, value.dtype, value.low, value.high)
+        return replace(value, scale=value.scale.reshape(()))
     if value.scale.size != channels:
         each = f", or one for each of {channels} channels" if channels != 1 else ""
         raise Error(f"{name} has {value.scale.size} scales: give it one{each}")
     return value
+
+
+def gpu_of(gpu: Gpu | str | None) -> Gpu:
+    """The profile whose arithmetic a float product follows."""
+    return Gpu.resolve("hopper" if gpu is None else gpu)
 
 
 def image_shape(x: Operand, layout: str) -> Shape:

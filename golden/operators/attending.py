@@ -12,6 +12,7 @@ from weftcore.golden.operators.arguments import (
     Operand,
     Shape,
     broadcast,
+    gpu_of,
     host_array,
     operand_type,
     result_type,
@@ -91,7 +92,7 @@ def attend(
     """The weights are rounded to v's type before they are normalised. A product with v, and one
     with a column of ones, give the weighted sums and the total that divides them.
     """
-    (q, k, v), gpu = operands, "hopper" if gpu is None else gpu
+    (q, k, v), gpu = operands, gpu_of(gpu)
     if causal_offset is not None:
         masks = [*masks, np.tri(q.shape[-2], k.shape[-2], causal_offset, np.uint8)]
     scores = formula(

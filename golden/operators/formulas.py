@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from weftcore.golden import floats
+from weftcore.golden.floats.elements import Floats
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.formulas import Fold, Folding, Input, Step, Term, Value
 from weftcore.golden.spec.formulas.terms import halves, in_order, operands
-
-Floats = NDArray[np.float32]
 
 
 def evaluate(result: Term, inputs: Sequence[Any], dtype: DTypeLike = np.float32) -> NDArray[Any]:

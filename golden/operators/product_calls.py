@@ -83,12 +83,7 @@ class _Factors(NamedTuple):
     is_sparse: bool
 
 
-def matmul(
-    a: Operand,
-    b: Operand,
-    c: Operand | None,
-    options: Options,
-) -> ProductCall:
+def matmul(a: Operand, b: Operand, c: Operand | None, options: Options) -> ProductCall:
     if isinstance(b, Sparse24):
         raise Error("b is 2:4 sparse, but only a can be: transpose the product, or use linear")
     factors = _factors({"a": a, "b": b})
@@ -118,12 +113,7 @@ def matmul(
     return replace(call, seeds=call.seeds or call.is_float)
 
 
-def linear(
-    x: Operand,
-    w: Operand,
-    bias: Operand | None,
-    options: Options,
-) -> ProductCall:
+def linear(x: Operand, w: Operand, bias: Operand | None, options: Options) -> ProductCall:
     factors = _factors({"x": x, "w": w})
     if len(w.shape) != 2:
         raise Error(f"w must have the two axes [out, in], not the shape {w.shape}")

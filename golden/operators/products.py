@@ -9,7 +9,7 @@ from weftcore.golden.integers import centered, sums_of_products
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.operators import ordered
 from weftcore.golden.operators import product_calls as calls
-from weftcore.golden.operators.arguments import Operand, host_array
+from weftcore.golden.operators.arguments import Operand, gpu_of, host_array
 from weftcore.golden.operators.images import from_nchw, to_nchw, windows
 from weftcore.golden.operators.scaling import requantized
 from weftcore.golden.spec.arrays import takes_any_array
@@ -95,7 +95,7 @@ def conv2d(
     x. The bias and the keywords are those of `linear`. Floats are summed by group of 64 channels,
     then kernel row, kernel column and channel; a `Sparse24` w is 2:4 in that order.
     """
-    options, gpu = calls.Options(out_dtype, zero_points, requantize, saturate), _profile(gpu)
+    options, gpu = calls.Options(out_dtype, zero_points, requantize, saturate), gpu_of(gpu)
     call, window, groups = calls.conv2d(
         x, w, bias, stride, padding, dilation, groups, layout, options
     )
@@ -130,14 +130,10 @@ def multiply(
     gpu: Gpu | str | None,
 ) -> NDArray[Any]:
     """The product of a checked call. A sparse `b` is given as [..., n, k]."""
-    gpu = _profile(gpu)
+    gpu = gpu_of(gpu)
     if call.needs_tensor_core or isinstance(a, Sparse24) or isinstance(b, Sparse24):
         return ordered.multiply(a, b, c, call, gpu)
     sums = sums_of_products(centered(a, call.input_zero), centered(b, call.weight_zero))
     if c is not None:
         sums += c
     return requantized(sums, call.requantization)
-
-
-def _profile(gpu: Gpu | str | None) -> Gpu:
-    return Gpu.resolve("hopper" if gpu is None else gpu)
