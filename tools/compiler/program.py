@@ -13,7 +13,7 @@ from weftcore.compiler.kernel import checks, floats, products, transfers, vector
 from weftcore.compiler.kernel.engine import Engine
 from weftcore.compiler.kernel.operands import Local, Sums, whole_words
 from weftcore.compiler.ordering import Ordering
-from weftcore.compiler.tokens import Access, Space
+from weftcore.compiler.tokens import Access
 from weftcore.compiler.view import View
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.spec.checks import whole_number
@@ -181,12 +181,11 @@ class Program:
         zeros = checks.zero_points(zero_points)
         checks.local(self.config, "rows", rows)
         checks.local(self.config, "weights", weights)
-        modes: dict[str, Any] = {"saturate": saturate, "sparse": sparse}
-        for name, flag in modes.items():
-            if not isinstance(flag, bool | np.bool_):
-                raise Error(f"{name} must be True or False, not {flag!r}")
+        checks.flags(saturate=saturate, sparse=sparse)
         dtype = None if dtype is None else checks.element_type(dtype)
-        engine = Engine.of(self.config, rows.dtype, weights.dtype, dtype, **modes)
+        engine = Engine.of(
+            self.config, rows.dtype, weights.dtype, dtype, saturate=saturate, sparse=sparse
+        )
         sums = checks.product(engine, rows, weights, zeros, at)
         commands = products.products(engine, sums, rows, weights, accumulate, zero_points)
         self._emit(commands, reads=[rows, weights, *zeros], writes=[sums])
@@ -233,9 +232,8 @@ class Program:
         checks.arithmetic(target, other, requantize, scaled)
         bias = checks.bias(bias, table)
         if scaled is not None and other is not None:
-            has_sums = bias or table is not None or source.shape != target.shape
-            first = np.dtype(np.int32) if has_sums or isinstance(source, Sums) else source.dtype
-            checks.scaled_operands(scaled, requantize.dtype if requantize else first, other.dtype)
+            has_bias = bool(bias) or table is not None
+            checks.scaled_operands(scaled, target, source, other, requantize, has_bias)
         combine = Combine.SCALED_ADD if scaled else Combine.ADD if other else Combine.NONE
         setup = vectors.setup(bias, requantize, scaled, has_table=table is not None)
         commands = vectors.vectors(
@@ -268,11 +266,7 @@ class Program:
         broadcast, and may be the target itself. `tf32` rounds a float32 target to TF32.
         """
         operation, function = Operation.named(operation), Function.named(function)
-        given = {"a": a, "b": b, "c": c}
-        for name, default in (("b", 1.0), ("c", 0.0)):
-            if name not in operation.operands and not np.array_equal(given.pop(name), default):
-                used = " and ".join(operation.operands)
-                raise Error(f"{operation.name.lower()} takes {used}, and would ignore {name}")
+        given = checks.float_operands(operation, a, b, c)
         operands = checks.floats(self.config, target, given)
         bounds = {"low": low, "high": high}
         command = floats.template(self.config, target, operands, operation, function, bounds, tf32)
@@ -310,17 +304,11 @@ class Program:
         commands = list(commands)
         for command in commands:
             encode(command)
-        accesses = [self._access(operand, writes=False) for operand in reads]
-        accesses += [self._access(operand, writes=True) for operand in writes]
+        accesses = [Access.of(self.config, operand, writes=False) for operand in reads]
+        accesses += [Access.of(self.config, operand, writes=True) for operand in writes]
         self._ordering.add(self._core or 0, commands, accesses)
         self._commands += commands
         self._finished = self._words = None
-
-    def _access(self, operand: View | Sums, *, writes: bool) -> Access:
-        if isinstance(operand, Sums):
-            return Access(Space.ACCUMULATORS, operand.rows(self.config), writes)
-        space = Space.SCRATCHPAD if isinstance(operand, Local) else Space.MEMORY
-        return Access(space, operand, writes)
 
     @property
     def commands(self) -> list[Command]:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weftcore.compiler.kernel.operands import Local, Sums
 from weftcore.compiler.view import View
 from weftcore.golden.spec.commands import MOST_TOKENS, Queue
+from weftcore.golden.spec.config import Config
 
 # Beyond this effort, two views count as overlapping: a needless token is harmless.
 _OVERLAP_EFFORT: Any = 2000
@@ -26,6 +28,13 @@ class Access(NamedTuple):
     space: Space
     view: View
     writes: bool
+
+    @classmethod
+    def of(cls, config: Config, operand: View | Sums, *, writes: bool) -> "Access":
+        if isinstance(operand, Sums):
+            return cls(Space.ACCUMULATORS, operand.rows(config), writes)
+        space = Space.SCRATCHPAD if isinstance(operand, Local) else Space.MEMORY
+        return cls(space, operand, writes)
 
 
 class _Past(NamedTuple):
@@ -109,6 +118,7 @@ def _phantom(view: View) -> Any:
     """An array at the view's own addresses, for numpy's overlap solver. It is never read."""
     interface = {
         "version": 3,
+        # numpy takes no null pointer.
         "data": (view.address + (1 << 32), True),
         "shape": view.shape,
         "strides": view.strides,

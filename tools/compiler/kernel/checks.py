@@ -11,7 +11,7 @@ from weftcore.compiler.kernel.vectors import TABLE_ENTRY
 from weftcore.compiler.tokens import share_bytes
 from weftcore.compiler.view import View
 from weftcore.golden.spec.checks import whole_number
-from weftcore.golden.spec.commands import MEMORY_ADDRESS_BITS, Reduction
+from weftcore.golden.spec.commands import MEMORY_ADDRESS_BITS, Operation, Reduction
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
@@ -32,6 +32,12 @@ def element_type(dtype: Any) -> np.dtype[Any]:
     if known.kind in "OSUT" or not known.isnative or not known.itemsize:
         raise Error(f"dtype must be a type of numbers in the machine's byte order, not {known}")
     return known
+
+
+def flags(**flags: Any) -> None:
+    for name, flag in flags.items():
+        if not isinstance(flag, bool | np.bool_):
+            raise Error(f"{name} must be True or False, not {flag!r}")
 
 
 def zero_points(pair: Any) -> list[View]:
@@ -180,11 +186,20 @@ def bias(value: Any, table: Local | None) -> int:
     return int(value)
 
 
-def scaled_operands(scaled: ScaledAdd, first: np.dtype[Any], other: np.dtype[Any]) -> None:
+def scaled_operands(
+    scaled: ScaledAdd,
+    target: Local,
+    source: Local | Sums,
+    other: Local,
+    requantize: Requantization | None,
+    has_bias: bool,
+) -> None:
     """The lanes keep 9 bits of each operand less its zero point."""
+    is_summed = has_bias or isinstance(source, Sums) or source.shape != target.shape
+    first = requantize.dtype if requantize else np.dtype(np.int32) if is_summed else source.dtype
     if first.itemsize != 1:
         raise Error("the first operand of a scaled add must be bytes: give `requantize` for them")
-    for dtype, zero in zip((first, other), scaled.zero_points, strict=True):
+    for dtype, zero in zip((first, other.dtype), scaled.zero_points, strict=True):
         if not np.iinfo(dtype).min <= zero <= np.iinfo(dtype).max:
             raise Error(f"the scaled add has the zero point {zero}, which is no {dtype}")
 
@@ -193,6 +208,16 @@ def reduction(name: str) -> Reduction:
     if name not in ("sum", "max"):
         raise Error(f"reduce must be 'sum' or 'max', not {name!r}")
     return Reduction[name.upper()]
+
+
+def float_operands(operation: Operation, a: Any, b: Any, c: Any) -> dict[str, Any]:
+    """Returns those that the operation reads. The others must be at their defaults."""
+    given = {"a": a, "b": b, "c": c}
+    for name, default in (("b", 1.0), ("c", 0.0)):
+        if name not in operation.operands and not np.array_equal(given.pop(name), default):
+            used = " and ".join(operation.operands)
+            raise Error(f"{operation.name.lower()} takes {used}, and would ignore {name}")
+    return given
 
 
 def floats(config: Config, target: Local, operands: dict[str, Any]) -> dict[str, Any]:
