@@ -1,6 +1,5 @@
 """Joins a residual add to the product before it, so that it happens on the drain."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 from weftcore.golden.spec.quantization import ScaledAdd
@@ -20,7 +19,7 @@ class Residual:
 
 def fuse(graph: Graph) -> list[tuple[Layer, Residual | None]]:
     """The layers in running order. A fused product runs where its add stood."""
-    uses = Counter([*graph.outputs, *(name for layer in graph.layers for name in layer.inputs)])
+    uses = graph.uses()
     steps: dict[str, tuple[Layer, Residual | None]] = {}
 
     def can_take_add(name: str, add: Add) -> bool:

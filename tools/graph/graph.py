@@ -1,5 +1,6 @@
 """A whole network."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,3 +27,7 @@ class Graph:
     layers: list[Layer] = field(default_factory=list)
     constants: dict[str, Any] = field(default_factory=dict)
     types: dict[str, TensorType] = field(default_factory=dict)
+
+    def uses(self) -> Counter[str]:
+        """How often each tensor is a layer's input or an output of the graph."""
+        return Counter([*self.outputs, *(name for layer in self.layers for name in layer.inputs)])

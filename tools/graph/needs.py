@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FORMATS, FP16, FP32, FP64, operand_format
 from weftcore.graph.float_layers import Attention, DynamicProduct, Lanes
@@ -24,8 +25,7 @@ class Needs:
     def of(cls, graph: Graph, layer: Layer) -> "Needs":
         types = [graph.types[name].dtype for name in (*layer.inputs, layer.output)]
         multiplies = isinstance(layer, Product | Attention | DynamicProduct)
-        pools = isinstance(layer, MaxPool | AveragePool) and types[0].kind not in "iu"
-        lanes = pools or isinstance(layer, Lanes | Attention | DynamicProduct)
+        lanes = needs_lanes(graph, layer)
         converted = frozenset(_CONVERTED[t] for t in types if lanes and t in _CONVERTED)
         return cls(operand_format(types[0], "x").family if multiplies else None, lanes, converted)
 
@@ -37,6 +37,13 @@ class Needs:
         if missing := sorted(self.converted - set(config.formats)):
             return f"it converts {' and '.join(missing)}"
         return None
+
+
+def needs_lanes(graph: Graph, layer: Layer) -> bool:
+    """Whether the layer runs on the float lanes, in whole or in part."""
+    if isinstance(layer, MaxPool | AveragePool):
+        return is_float(graph.types[layer.inputs[0]])
+    return isinstance(layer, Lanes | Attention | DynamicProduct)
 
 
 def fitting_config(graph: Graph) -> Config:

@@ -178,3 +178,26 @@ class ImportedModel:
     def finish(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         """From the graph's outputs to the model's."""
         return {name: result.read(outputs) for name, result in self.results.items()}
+
+
+def host_work(
+    graph: Graph,
+    inputs: Mapping[str, TensorType],
+    feeds: Mapping[str, Feed],
+    results: Mapping[str, Result],
+    folded: int,
+) -> list[str]:
+    """The lines of the report. `folded` counts the nodes that needed no layer."""
+    work = [f"nodes folded on constants and shapes: {folded}"] if folded else []
+    for name, feed in feeds.items():
+        if (held := graph.types[name].dtype) != inputs[feed.source].dtype:
+            work.append(
+                f"{'quantized' if feed.grid else 'converted'} the input {feed.source!r} to {held}"
+            )
+    for name, result in results.items():
+        value = result.value
+        if isinstance(value, Scaled):
+            work.append(f"dequantized the output {name!r} to {result.dtype}")
+        elif isinstance(value, Tensor) and held_type(value.dtype) != result.dtype:
+            work.append(f"converted the output {name!r} to {result.dtype}")
+    return list(dict.fromkeys(work))

@@ -9,25 +9,22 @@ import onnx_ir as ir
 
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import Format
 from weftcore.graph.graph import Graph, TensorType
 from weftcore.graph.layers import Copy, Layer, Reshape
 from weftcore.graph.needs import Needs, fitting_config
+from weftcore.onnx_import import passes
 from weftcore.onnx_import.boundary import (
     Expected,
     Feed,
     ImportedModel,
     Result,
     checked_inputs,
-    held_type,
+    host_work,
 )
 from weftcore.onnx_import.builder import Builder, Node
 from weftcore.onnx_import.model_file import fed_inputs, load, naming
 from weftcore.onnx_import.operators.quantization import clipped
-from weftcore.onnx_import.passes import attention, biases, formulas
-from weftcore.onnx_import.passes.matching import rewrite
-from weftcore.onnx_import.passes.precision import narrow, precision_format
-from weftcore.onnx_import.passes.simplify import drop_unused, fuse_clips
+from weftcore.onnx_import.passes.precision import precision_format
 from weftcore.onnx_import.values import (
     FLOAT32,
     FLOAT_TYPES,
@@ -83,26 +80,29 @@ def import_model(
             # Every layer so far is checked, though some lead to no output.
             graph.outputs = [layer.output for layer in graph.layers]
         reshaped = {x.output: x.inputs[0] for x in graph.layers if isinstance(x, Reshape)}
-        _refuse(walk, problems, _finish(builder, format), graph, config)
+        _refuse(walk, problems, passes.run(builder, format), graph, config)
         if not graph.outputs:
             raise Error(_why_nothing_runs(arrays))
 
         feeds = {name: builder.feeds[name] for name in graph.inputs}
-        tensors = {
-            str(source.name): value.name
-            for source, value in walk.values.items()
-            if isinstance(value, Tensor)
-            and value.dtype.name in QUANTIZED_TYPES
-            and value.name in graph.types
-        }
         types = {name: TensorType(array.shape, array.dtype) for name, array in arrays.items()}
-        work = _host_work(graph, types, feeds, results, walk.folded)
-        floats = _floats(walk, graph, reshaped)
+        work = host_work(graph, types, feeds, results, walk.folded)
+        tensors, floats = _quantized(walk, graph), _floats(walk, graph, reshaped)
         imported = ImportedModel(
             fspath(path), format.name, graph, types, feeds, results, tensors, work, floats
         )
         imported.converted(arrays)
     return imported
+
+
+def _quantized(walk: Walk, graph: Graph) -> dict[str, str]:
+    return {
+        str(source.name): value.name
+        for source, value in walk.values.items()
+        if isinstance(value, Tensor)
+        and value.dtype.name in QUANTIZED_TYPES
+        and value.name in graph.types
+    }
 
 
 def _floats(walk: Walk, graph: Graph, reshaped: Mapping[str, str]) -> dict[str, Tensor | Scaled]:
@@ -182,21 +182,6 @@ def _result(builder: Builder, output: ir.Value, value: Array | Tensor | Scaled) 
     return Result(replace(value, integers=tensor) if isinstance(value, Scaled) else tensor, dtype)
 
 
-def _finish(builder: Builder, format: Format) -> list[tuple[Layer, str]]:
-    """Runs the passes. Gives the layers whose weights do not fit the format, and why."""
-    for rules in (
-        [formulas.activation, formulas.normalisation, formulas.affine, attention.attention],
-        [biases.into_product, formulas.constant_divisor],
-    ):
-        drop_unused(builder.graph)
-        rewrite(builder, rules)
-    drop_unused(builder.graph)
-    fuse_clips(builder.graph)
-    overflows = narrow(builder, format)
-    drop_unused(builder.graph)
-    return overflows
-
-
 def _refuse(
     walk: Walk,
     outputs: list[str],
@@ -230,25 +215,3 @@ def _why_nothing_runs(arrays: Mapping[str, Array]) -> str:
         if array.size == 0:
             return f"the input {name!r} is empty: its shape is {list(array.shape)}"
     return "every output is a constant, so there is nothing to run"
-
-
-def _host_work(
-    graph: Graph,
-    inputs: Mapping[str, TensorType],
-    feeds: Mapping[str, Feed],
-    results: Mapping[str, Result],
-    folded: int,
-) -> list[str]:
-    work = [f"nodes folded on constants and shapes: {folded}"] if folded else []
-    for name, feed in feeds.items():
-        if (held := graph.types[name].dtype) != inputs[feed.source].dtype:
-            work.append(
-                f"{'quantized' if feed.grid else 'converted'} the input {feed.source!r} to {held}"
-            )
-    for name, result in results.items():
-        value = result.value
-        if isinstance(value, Scaled):
-            work.append(f"dequantized the output {name!r} to {result.dtype}")
-        elif isinstance(value, Tensor) and held_type(value.dtype) != result.dtype:
-            work.append(f"converted the output {name!r} to {result.dtype}")
-    return list(dict.fromkeys(work))

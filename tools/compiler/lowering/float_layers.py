@@ -11,7 +11,6 @@ from weftcore.compiler.placement import Placement
 from weftcore.compiler.rewrites.chains import Chain, alone
 from weftcore.compiler.rewrites.expansions import attention_through_memory
 from weftcore.compiler.rewrites.names import declare
-from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.commands import float_elements
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
@@ -19,18 +18,18 @@ from weftcore.golden.spec.formulas import Input, Step
 from weftcore.golden.spec.formulas.terms import element_for, in_order
 from weftcore.graph.float_layers import Attention, DynamicProduct, Lanes
 from weftcore.graph.graph import Graph
-from weftcore.graph.layers import AveragePool, Layer, MaxPool, Product
+from weftcore.graph.layers import Layer, Product
+from weftcore.graph.needs import needs_lanes
 
 
 def check_lanes(config: Config, graph: Graph, layer: Layer) -> None:
     """Refuse a layer for which the configuration has no float lanes, or not its formats."""
-    types = [graph.types[name] for name in (*layer.inputs, layer.output)]
-    is_float_pool = isinstance(layer, MaxPool | AveragePool) and is_float(types[0])
-    if not (is_float_pool or isinstance(layer, Lanes | Attention | DynamicProduct)):
+    if not needs_lanes(graph, layer):
         return
     preset = "'full'" if isinstance(layer, DynamicProduct) else "'hopper', or 'full'"
     if not config.has_floats:
         raise Error(f"it needs float lanes, and {config} has none: take the preset {preset}")
+    types = [graph.types[name] for name in (*layer.inputs, layer.output)]
     terms = in_order([layer.formula.result]) if isinstance(layer, Lanes) else []
     roundings = [term.rounding for term in terms if isinstance(term, Step)]
     for element in (*(element_for(kind.dtype) for kind in types), *roundings):

@@ -68,6 +68,11 @@ def log_sum_exp(x: Term, *, axes: Axes) -> Step:
     return f.add(peak, _log_total(f.subtract(x, peak), axes))
 
 
+def _is_odd(whole: Term) -> Step:
+    """±1 or 0: what is left after the nearest even number."""
+    return f.multiply_add(f.round_(f.multiply(whole, 0.5)), -2.0, whole)
+
+
 def _sine(x: Term, phase: float) -> Step:
     """sin(x + phase π). π is taken off in three parts, each of them exact or nearly so."""
     turns = f.round_(f.multiply_add(x, 1 / math.pi, phase))
@@ -76,8 +81,7 @@ def _sine(x: Term, phase: float) -> Step:
         rest = f.multiply_add(multiple, -part, rest)
     terms = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
     sine = f.multiply(rest, _polynomial(f.multiply(rest, rest), terms))
-    is_odd = f.multiply_add(f.round_(f.multiply(turns, 0.5)), -2.0, turns)
-    return f.where(is_odd, f.negate(sine), sine)
+    return f.where(_is_odd(turns), f.negate(sine), sine)
 
 
 def sin(x: Term) -> Step:
@@ -90,9 +94,8 @@ def cos(x: Term) -> Step:
 
 def any_power(x: Term, exponent: Term) -> Step:
     size = f.exp(f.multiply(log(f.absolute(x)), exponent))
-    is_odd = f.multiply_add(f.round_(f.multiply(exponent, 0.5)), -2.0, exponent)
     is_whole = f.equal(f.round_(exponent), exponent)
-    of_negative = f.where(is_whole, f.where(is_odd, f.negate(size), size), math.nan)
+    of_negative = f.where(is_whole, f.where(_is_odd(exponent), f.negate(size), size), math.nan)
     ordinary = f.where(f.less(x, 0.0), of_negative, size)
     return f.where(f.logical_or(f.equal(exponent, 0.0), f.equal(x, 1.0)), 1.0, ordinary)
 

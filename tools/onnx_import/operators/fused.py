@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weftcore.golden.mma.packing import unpack
 from weftcore.golden.spec.errors import Error
 from weftcore.onnx_import.builder import Node
 from weftcore.onnx_import.operators.arithmetic import Importer, scalar
@@ -54,10 +55,7 @@ def matmul_n_bits(
 
     def unpacked(value: Value, role: str) -> np.ndarray:
         array = constant(value, role).reshape(columns, -1)
-        if array.dtype != np.uint8:
-            return array
-        fields = (array[..., None] >> np.arange(0, 8, bits)) & ((1 << bits) - 1)
-        return fields.reshape(columns, -1).astype(np.float32)
+        return unpack(array, bits).astype(np.float32) if array.dtype == np.uint8 else array
 
     blocks = np.arange(depth) // node.attributes["block_size"]
     zero = 1 << bits - 1 if zeros is None else unpacked(zeros, "zero points")[:, blocks]

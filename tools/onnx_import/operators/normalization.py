@@ -25,7 +25,7 @@ def batch_normalization(
         raise Error("training mode is not supported")
     if any(as_constant(vector) is None for vector in (scale, shift, mean, variance)):
         return _with_computed_statistics(node, x, scale, shift, mean, variance)
-    spread = finite(variance, "variance") + node.get("epsilon", 1e-5)
+    spread = finite(variance, "variance") + _epsilon(node)
     if spread.min() <= 0 or {v.shape for v in (scale, shift, mean, variance)} != {x.shape[1:2]}:
         raise Error("it needs a scale, a bias, a mean and a variance above 0 for each channel")
     gain = finite(scale, "scale") / np.sqrt(spread)
@@ -46,7 +46,7 @@ def _with_computed_statistics(node: Node, x: Value, *vectors: Value) -> Value:
         raise Error("it needs a scale, a bias, a mean and a variance for each channel")
     channels = x.shape[1], *[1] * (len(x.shape) - 2)
     scale, shift, mean, variance = (reshaped(node, vector, channels) for vector in vectors)
-    spread = lanes(node, "add", [variance, scalar(node.get("epsilon", 1e-5))])
+    spread = lanes(node, "add", [variance, scalar(_epsilon(node))])
     gain = lanes(node, "multiply", [scale, lanes(node, "inverse_root", [spread])])
     return lanes(node, "multiply_add", [lanes(node, "subtract", [x, mean]), gain, shift])
 
@@ -73,7 +73,7 @@ def layer_normalization(
     mean = folded(node, "reduce_mean", [x], axes, count=count)
     squares = lanes(node, "power", [lanes(node, "subtract", [x, mean])], exponent=2)
     variance = folded(node, "reduce_mean", [squares], axes, count=count)
-    spread = lanes(node, "add", [variance, scalar(node.get("epsilon", 1e-5))])
+    spread = lanes(node, "add", [variance, scalar(_epsilon(node))])
     return y, mean, lanes(node, "inverse_root", [spread])
 
 
@@ -121,9 +121,13 @@ def normalized(
         formula,
         operands,
         count=math.prod(x.shape[axis] for axis in axes),
-        epsilon=node.get("epsilon", 1e-5),
+        epsilon=_epsilon(node),
         axes=from_the_end(axes, len(x.shape)),
     )
+
+
+def _epsilon(node: Node) -> float:
+    return node.get("epsilon", 1e-5)
 
 
 def _last_axes(node: Node, x: Value) -> range:

@@ -49,10 +49,6 @@ def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise Error(f"the shapes {listed} do not broadcast") from None
 
 
-def listed_axes(node: Node, axes: Value | None) -> list[int]:
-    return listed(node, "axes", axes)
-
-
 def listed(node: Node, name: str, value: Value | None) -> list[Any]:
     """An attribute in older opsets, an input in newer ones."""
     return list(node.get(name, ())) if value is None else constant(value, name).ravel().tolist()

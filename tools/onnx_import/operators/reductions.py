@@ -5,23 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weftcore.golden.spec.errors import Error
 from weftcore.onnx_import.builder import Node
-from weftcore.onnx_import.operators.arithmetic import Importer, arithmetic, result_type
+from weftcore.onnx_import.operators.arithmetic import Importer, arithmetic, check_float, result_type
 from weftcore.onnx_import.operators.joining import padded
 from weftcore.onnx_import.operators.lanes import folded, from_the_end, lanes, plain
-from weftcore.onnx_import.operators.operands import along, axis_of, constant, listed_axes
+from weftcore.onnx_import.operators.operands import along, axis_of, constant, listed
 from weftcore.onnx_import.operators.selection import sliced
 from weftcore.onnx_import.operators.shapes import reshaped
-from weftcore.onnx_import.values import Value, is_float
+from weftcore.onnx_import.values import Value
 
 _SINGLE_AXIS_SOFTMAX_OPSET = 13
 
 
 def reduced_axes(node: Node, x: Value, axes: Value | None) -> list[int]:
     rank = len(x.shape)
-    listed = sorted({axis_of(axis, rank) for axis in listed_axes(node, axes)})
-    return listed if listed or node.get("noop_with_empty_axes") else list(range(rank))
+    given = sorted({axis_of(axis, rank) for axis in listed(node, "axes", axes)})
+    return given if given or node.get("noop_with_empty_axes") else list(range(rank))
 
 
 def reduction(formula: str) -> Importer:
@@ -34,8 +33,8 @@ def reduction(formula: str) -> Importer:
 def reduced(node: Node, formula: str, x: Value, axes: Sequence[int], keep: bool) -> Value:
     if not axes:
         return x
-    if formula in ("reduce_mean", "log_sum_exp") and not is_float(x):
-        raise Error(f"it takes floats, not {x.dtype}")
+    if formula in ("reduce_mean", "log_sum_exp"):
+        check_float(x)
     count = {"count": math.prod(x.shape[axis] for axis in axes)} if formula == "reduce_mean" else {}
     y = folded(node, formula, [x], axes, result_type(formula, x), **count)
     return y if keep else _without(node, y, axes)

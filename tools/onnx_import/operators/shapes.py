@@ -11,7 +11,7 @@ from weftcore.golden.spec.errors import Error
 from weftcore.graph.layers import Permute, Reshape
 from weftcore.onnx_import.builder import Node
 from weftcore.onnx_import.operators.lanes import plain
-from weftcore.onnx_import.operators.operands import axis_of, constant, listed_axes
+from weftcore.onnx_import.operators.operands import along, axis_of, constant, listed
 from weftcore.onnx_import.values import Array, Scaled, Shape, Tensor, Unrounded, Value
 
 
@@ -55,14 +55,14 @@ def flatten(node: Node, x: Value) -> Value:
 
 def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
     ones = {axis for axis, size in enumerate(x.shape) if size == 1}
-    dropped = {axis_of(axis, len(x.shape)) for axis in listed_axes(node, axes)} or ones
+    dropped = {axis_of(axis, len(x.shape)) for axis in listed(node, "axes", axes)} or ones
     if not dropped <= ones:
         raise Error(f"the axes {sorted(dropped)} of {list(x.shape)} are not all of size 1")
     return reshaped(node, x, tuple(n for axis, n in enumerate(x.shape) if axis not in dropped))
 
 
 def unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
-    added = listed_axes(node, axes)
+    added = listed(node, "axes", axes)
     sizes = list(x.shape)
     for axis in sorted(axis_of(axis, len(x.shape) + len(added)) for axis in added):
         sizes.insert(axis, 1)
@@ -92,7 +92,7 @@ def reshaped(node: Node, x: Value, target: Shape) -> Value:
         before = math.prod(x.shape[: np.argmax(per_channel.shape)])
         for axis, size in enumerate(target):
             if size == per_channel.size and math.prod(target[:axis]) == before:
-                return per_channel.reshape([-1 if i == axis else 1 for i in range(len(target))])
+                return along(per_channel, axis, len(target))
         return None
 
     return x if target == x.shape else moved(node, x, target, move, move_channels)

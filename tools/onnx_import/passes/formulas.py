@@ -90,6 +90,7 @@ def constant_divisor(matcher: Matcher, node: Node, layer: Layer) -> Tensor | Non
     matter to a layer that rounds to whole numbers.
     """
     divisor = matcher.graph.constants.get(layer.inputs[-1]) if layer.kind == "divide" else None
+    # Far from the ends of float32's range, the inverse is finite and keeps all its bits.
     if divisor is None or not ((abs(divisor) > 2.0**-100) & (abs(divisor) < 2.0**100)).all():
         return None
     if matcher.reaches(layer.output, _DISCONTINUOUS):

@@ -5,7 +5,6 @@ alternatives; or a tuple of a layer's kind and the patterns of its inputs. `Call
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,8 +32,7 @@ class Called:
 class Matcher:
     def __init__(self, builder: Builder) -> None:
         self.builder, self.graph = builder, builder.graph
-        inputs = (name for layer in self.graph.layers for name in layer.inputs)
-        self.uses = Counter([*self.graph.outputs, *inputs])
+        self.uses = self.graph.uses()
         self._layers = list(self.graph.layers)
 
     def matches(

@@ -1,6 +1,5 @@
 """Passes that change no bit of an output."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +22,7 @@ def drop_unused(graph: Graph) -> None:
 
 def fuse_clips(graph: Graph) -> None:
     """A layer that only clips becomes the bounds of the one before, if nothing else reads that."""
-    readers = Counter([*graph.outputs, *(name for layer in graph.layers for name in layer.inputs)])
+    readers = graph.uses()
     makers = {layer.output: index for index, layer in enumerate(graph.layers)}
     layers: list[Layer | None] = list(graph.layers)
     for index, clip in enumerate(graph.layers):
@@ -41,13 +40,11 @@ def fuse_clips(graph: Graph) -> None:
 
 
 def _clipped(layer: Layer | None, low: int, high: int) -> Layer | None:
-    def bounds(old: Requantization | ScaledAdd) -> list[int]:
-        return np.clip([old.low, old.high], low, high).tolist()
+    def bounds(old: Requantization | ScaledAdd) -> dict[str, int]:
+        return {"low": min(max(old.low, low), high), "high": min(max(old.high, low), high)}
 
     if isinstance(layer, Product | Requantize | AveragePool) and (step := layer.requantization):
-        narrower = Requantization(step.scale, step.zero_point, step.dtype, *bounds(step))
-        return replace(layer, requantization=narrower)
+        return replace(layer, requantization=replace(step, **bounds(step)))
     if isinstance(layer, Add) and (add := layer.scaled):
-        narrower = ScaledAdd(add.scales, add.zero_points, add.zero_point, add.dtype, *bounds(add))
-        return replace(layer, scaled=narrower)
+        return replace(layer, scaled=replace(add, **bounds(add)))
     return None
