@@ -53,6 +53,15 @@ def test_the_precision_rounds_both_operands_to_nearest(precision, bits, tmp_path
     assert y.item() == (1 + 2.0 ** (1 - bits)) ** 2
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "tf32"])
+def test_a_weight_stays_nan_when_its_low_bits_are_rounded_away(precision, tmp_path):
+    net, nan = Net(), np.uint32([[0x7F80_0001]]).view(f32)
+    model = net.save(tmp_path, net.MatMul(net.input(1, 1), nan, output="y"))
+    with pytest.warns(RuntimeWarning, match="infinite or NaN"):
+        y = wc.Device("hopper", "golden").run(*model, precision=precision)["y"]
+    assert np.isnan(y).all()
+
+
 def test_weights_beyond_fp16_need_another_precision(tmp_path):
     net = Net()
     model = net.save(tmp_path, net.MatMul(net.input(2, 3), net.floats(3, 4) * f32(1e7), name="big"))

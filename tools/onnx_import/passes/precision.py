@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from weftcore.golden.floats import from_fp32
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import BF16, FP16, TF32, Format
 from weftcore.graph.float_layers import Attention
 from weftcore.graph.layers import Layer, Product
 from weftcore.onnx_import.builder import Builder, Node
 from weftcore.onnx_import.operators.lanes import lanes
-from weftcore.onnx_import.values import Array, is_float
+from weftcore.onnx_import.values import is_float
 
 PRECISIONS = {format.name: format for format in (FP16, BF16, TF32)}
 
@@ -30,7 +31,7 @@ def narrow(builder: Builder, format: Format) -> list[tuple[Layer, str]]:
     def rounded(layer: Layer, name: str) -> str:
         if name in graph.constants:
             array = graph.constants[name]
-            weights = _rounded_constant(array, format)
+            weights = from_fp32(array, format)
             if (lost := np.isinf(weights) & np.isfinite(array)).any():
                 reason = (
                     f"{array[lost].flat[0]:g} is beyond {format.name}: use precision bf16 or tf32"
@@ -52,13 +53,3 @@ def narrow(builder: Builder, format: Format) -> list[tuple[Layer, str]]:
             layer = replace(layer, inputs=(*operands, *layer.inputs[count:]))
         builder.add(layer)
     return problems
-
-
-def _rounded_constant(array: Array, format: Format) -> Array:
-    """To nearest, ties to even."""
-    if format != TF32:
-        with np.errstate(over="ignore"):
-            return array.astype(format.dtype)
-    bits, dropped = array.view(np.uint32), format.ignored_bits
-    nearest = (bits + (1 << dropped - 1) - 1 + (bits >> dropped & 1)) >> dropped << dropped
-    return np.where(np.isnan(array), array, np.asarray(nearest).view(np.float32))
