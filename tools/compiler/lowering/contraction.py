@@ -1,6 +1,5 @@
 """The one problem that convolutions and matrix products both are."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -67,8 +66,10 @@ class Contraction:
     @cached_property
     def whole(self) -> Tile:
         """One image of one group, as a tile. The sum is in elements of x."""
-        terms = *self.window.kernel, self.x.shape[-1]
-        return Tile(*self.y.shape[2:], *((1, 1, math.prod(terms)) if self.is_flat else terms))
+        (height, width, outputs), (down, across) = self.y.shape[2:], self.window.kernel
+        if self.is_flat:
+            return Tile(height, width, outputs, 1, 1, down * across * self.x.shape[-1])
+        return Tile(height, width, outputs, down, across, self.x.shape[-1])
 
 
 def channel_group(engine: Engine) -> int:
