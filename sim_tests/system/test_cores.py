@@ -17,7 +17,7 @@ from weftcore.golden.spec.ecc import Word
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.registers import Control, Counter, Register, Status
 from weftcore.ip.folder import write_ip
-from weftcore.reports.terminal import _limit_facts
+from weftcore.reports.terminal import run_facts
 from weftcore.testbench import given
 from weftcore.testbench.strategies import seeds
 from weftcore.verification.cores import check_fault_in_one_core, check_shared_kernel
@@ -181,7 +181,7 @@ def test_where_the_bus_is_the_limit_the_report_says_so():
         device.linear(integers(1, 512), integers(192, 512))
         report = device.last_run.to_dict()
     assert (report["limit"], report["bus_utilization"] > 0.85) == ("bus", True)
-    assert dict(_limit_facts(report))["Limit"] == "the memory bus"
+    assert dict(run_facts(report))["Limit"] == "the memory bus"
 
 
 def test_work_on_one_core_alone_is_reported_as_such():
