@@ -107,8 +107,7 @@ class Config:
             )
 
     def _check_memories(self) -> None:
-        # Two tiles of weights, and rows and results to go with them.
-        least_kib = -(-8 * max(self.rows, self.cols) ** 2 // 1024)
+        least_kib = -(-least_scratchpad_bytes(self) // 1024)
         if self.scratchpad_kib < least_kib:
             raise Error(
                 f"scratchpad_kib = {self.scratchpad_kib} is too small for a "
@@ -295,3 +294,8 @@ def _spell(value: Any) -> str:
 
 def _next_power_of_two(value: int) -> int:
     return 1 << (value - 1).bit_length()
+
+
+def least_scratchpad_bytes(config: Config) -> int:
+    """Two tiles of weights, and rows and results to go with them."""
+    return max(1024 * _RANGES["scratchpad_kib"][0], 8 * max(config.rows, config.cols) ** 2)

@@ -119,8 +119,8 @@ def _product(m: Module, name: str, value: Any, multiplier: Any) -> Any:
         for own, piece in _pieces(value)
         for other, factor in _pieces(multiplier)
     ]
-    bits = len(value) + len(multiplier)
-    return sum(parts[1:], parts[0])[:bits].as_signed()
+    total: Any = sum(parts[1:], parts[0])
+    return total[: len(value) + len(multiplier)].as_signed()
 
 
 def _pieces(number: Any) -> list[tuple[int, Any]]:

@@ -65,6 +65,7 @@ def test_without_a_gpu_it_replays_the_bundled_captures_and_says_so(gpu_check, tm
     assert "No GPU: CuPy is not installed" in output
     assert "Replaying bundled captures from NVIDIA H100" in output
     report = json.loads((tmp_path / "report.json").read_text())
+    assert report["format_version"] == 1
     assert (report["replayed"], report["matches"], report["rtl_differ"]) == (True, True, 0)
     assert f"{report['rtl_checked']:,}" in output
     assert report["golden_checked"] > report["rtl_checked"] > 100_000

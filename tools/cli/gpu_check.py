@@ -121,7 +121,10 @@ def _print_table(comparison: "Comparison") -> None:
 
 
 def _report(capture: "Capture", comparison: "Comparison", is_live: bool) -> bytes:
+    from weftcore.reports.document import FORMAT_VERSION
+
     report = {
+        "format_version": FORMAT_VERSION,
         "device": capture.device,
         "gpu": capture.gpu.name,
         "seed": capture.seed,

@@ -12,7 +12,7 @@ import numpy as np
 
 from weftcore.compiler.fusion import Residual
 from weftcore.compiler.kernel.operands import Local, whole_words
-from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.config import Config, least_scratchpad_bytes
 from weftcore.golden.spec.window import NO_PADDING, Padding
 from weftcore.graph.graph import Graph
 from weftcore.graph.layers import Conv, Layer
@@ -56,7 +56,7 @@ def residents(config: Config, graph: Graph, steps: Steps) -> dict[str, Resident]
         alive = [other.padded.bounds for other in chosen.values() if number in other.steps]
         for low, high in sorted(alive, reverse=True):
             end = end if high <= end - size else min(end, low)
-        if end - size >= max(config.scratchpad_bytes // 2, _least_room(config)):
+        if end - size >= max(config.scratchpad_bytes // 2, least_scratchpad_bytes(config)):
             chosen[name] = replace(candidate, padded=replace(candidate.padded, address=end - size))
     return chosen
 
@@ -65,11 +65,6 @@ def room(config: Config, chosen: dict[str, Resident], step: int) -> int:
     """The bytes, from address 0, that are left for a step's own buffers."""
     alive = (resident.padded.address for resident in chosen.values() if step in resident.steps)
     return min(alive, default=config.scratchpad_bytes)
-
-
-def _least_room(config: Config) -> int:
-    """For the smallest tiles, as `Config` demands of the whole scratchpad."""
-    return max(2048, 8 * max(config.rows, config.cols) ** 2)
 
 
 def _candidate(

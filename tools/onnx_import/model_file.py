@@ -84,5 +84,12 @@ def read_tensor(tensor: ir.TensorProtocol) -> Array:
         raise Error(f"{what} is damaged or cut short ({error})") from error
 
 
+def read_external_weights(model: ir.Model) -> None:
+    """So that the model stands alone, wherever it is saved."""
+    for value in model.graph.initializers.values():
+        if isinstance(value.const_value, ir.ExternalTensor):
+            value.const_value = ir.tensor(read_tensor(value.const_value), name=value.name)
+
+
 def _is_beside_model(tensor: ir.ExternalTensor) -> bool:
     return Path(tensor.path).resolve().is_relative_to(Path(tensor.base_dir).resolve())

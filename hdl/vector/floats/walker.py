@@ -78,7 +78,8 @@ class FloatWalker(wiring.Component):
         """The loops and the groups each go round and round, and either carries into the other."""
         config, names = self._config, (*OPERANDS, "target")
         is_walked = Signal()
-        loops = LoopNest(2, tag=0, counts_lead=False, **dict.fromkeys(names, _LOCAL))
+        address_bits: Any = dict.fromkeys(names, _LOCAL)
+        loops = LoopNest(2, tag=0, **address_bits)
         m.submodules.loops = ResetInserter(is_walked)(loops)
         m.d.comb += loops.nests.valid.eq(self.commands.valid)
         m.d.comb += loops.describe(
