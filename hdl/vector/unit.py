@@ -66,21 +66,27 @@ class VectorUnit(wiring.Component):
         m.submodules.integer_path = integer_path = IntegerPath(config)
         m.submodules.transposer = transposer = Transposer(config)
         m.submodules.buffers = buffers = BlockBuffers(config)
-        self._share(m, buffers, transposer, integer_path, opcode == Vector.opcode)
+        runs = {
+            kind: registered(m, f"runs_{kind.__name__.lower()}", opcode == kind.opcode)
+            for kind in (Setup, Vector, Transpose, *[Float] * config.has_floats)
+        }
+        self._share(m, buffers, transposer, integer_path, runs[Vector])
         wiring.connect(m, integer_path.drain, wiring.flipped(self.drain))
 
         is_float_busy = Signal()
         is_due = named(m, "is_due", commands.valid & ~is_float_busy)
         setup = Signal(command_layout(Setup))
-        is_setup = named(m, "is_setup", is_due & (opcode == Setup.opcode))
+        is_setup = named(m, "is_setup", is_due & runs[Setup])
         with m.If(is_setup):
             m.d.sync += setup.eq(view_as(Setup, commands.payload))
-        m.d.comb += assign(integer_path, setup=setup, enable=is_due & (opcode == Vector.opcode))
+        # It reaches every register of the lanes, which get no data in a command's first clock.
+        enable = registered(m, "enable", is_due & runs[Vector], reset=True)
+        m.d.comb += assign(integer_path, setup=setup, enable=enable)
 
         is_handed_over = Signal()
         paths: dict[type[Command], Any] = {Vector: integer_path, Transpose: transposer}
         for kind, path in paths.items():
-            m.d.comb += path.commands.valid.eq(is_due & (opcode == kind.opcode) & ~is_handed_over)
+            m.d.comb += path.commands.valid.eq(is_due & runs[kind] & ~is_handed_over)
             with m.If(fires(path.commands)):
                 m.d.sync += is_handed_over.eq(1)
         with m.If(fires(commands)):
@@ -89,7 +95,7 @@ class VectorUnit(wiring.Component):
         is_last_write = Signal()
         m.d.comb += commands.ready.eq(is_setup | is_last_write & ~is_float_busy)
         if config.has_floats:
-            paths[Float] = self._add_float_path(m, opcode == Float.opcode, is_last_write)
+            paths[Float] = self._add_float_path(m, runs[Float], is_last_write)
             m.d.comb += is_float_busy.eq(paths[Float].is_busy)
 
         requests, result = self.reads.requests, Signal(result_layout(config))
@@ -101,8 +107,7 @@ class VectorUnit(wiring.Component):
                 path.reads.requests.ready.eq(requests.ready & ~self.halt),
                 path.reads.data.eq(self.reads.data),
             ]
-            # A clock late, for the arbiter's sake. No path reads in a command's first clock.
-            with m.If(registered(m, f"runs_{kind.__name__.lower()}", opcode == kind.opcode)):
+            with m.If(runs[kind]):
                 m.d.comb += [
                     requests.valid.eq(path.reads.requests.valid & ~self.halt),
                     requests.payload.eq(path.reads.requests.payload),
@@ -134,6 +139,8 @@ class VectorUnit(wiring.Component):
             wiring.connect(m, lanes.lines, buffers.lines)
         with m.Else():
             wiring.connect(m, transposer.lines, buffers.lines)
+        # Whichever is chosen: this leads to the scratchpad's arbiter, on the longest path.
+        m.d.comb += [own.lines.has_room.eq(buffers.lines.has_room) for own in (lanes, transposer)]
 
     def _add_float_path(self, m: Module, is_float: Any, is_last_write: Signal) -> FloatPath:
         m.submodules.float_path = path = FloatPath(self._config)
