@@ -25,6 +25,11 @@ def shell(*command, text=None):
     assert result.returncode == 0, f"{text}\n{result.stdout}{result.stderr}"
 
 
+def is_example_on_an_earlier_page(page, text):
+    earlier = [snippet.text for other in PAGES[: PAGES.index(page)] for snippet in snippets(other)]
+    return text.startswith("python docs/examples/") and text in earlier
+
+
 @pytest.mark.thorough
 @every_page
 def test_snippets_run(page, tmp_path, monkeypatch):
@@ -41,6 +46,8 @@ def test_snippets_run(page, tmp_path, monkeypatch):
                 for name in set(names) - before:
                     if name.startswith("test_"):
                         names[name]()
+            case "sh" if is_example_on_an_earlier_page(page, text):
+                pass
             case "sh":
                 shell("bash", "-eo", "pipefail", "-c", text)
             case "c":

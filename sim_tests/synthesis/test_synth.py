@@ -141,6 +141,15 @@ def test_ecp5(synth):
     assert re.fullmatch(r"pe_\d_\d\.(product|south)\[\d+\]", report["critical_path"]["to"])
 
 
+@pytest.mark.thorough
+def test_tiny_routes_on_the_smallest_ecp5_at_75_mhz(synth):
+    report = synth("--target ecp5 --config tiny --device 25k")
+    assert (report["stage"], report["clock_mhz"] >= 75) == ("routing", True)
+    assert report["blocks"]["array"]["multipliers"] == 16
+    for memory in ("scratchpad", "accumulators"):
+        assert report["blocks"][memory]["block_rams"] > 0
+
+
 def test_paths_from_delays():
     delays = r"""
         (INTERCONNECT a\$1/Q gate/A (1:2:100) (1:2:100))

@@ -180,9 +180,9 @@ def on_the_lanes(dev, format, operands, **steps):
     return bits(output.numpy())
 
 
-@pytest.mark.parametrize("count", [1 << 13, 1 << 17])
-def test_many_elements(count):
-    rng, fp32 = np.random.default_rng(0), Element.FP32.format
+def test_many_elements():
+    """As many as a 16-bit format has values."""
+    rng, fp32, count = np.random.default_rng(0), Element.FP32.format, 1 << 16
     with wc.Device(CONFIG) as dev:
         for operation in list(Operation)[1:]:
             operands = dict(zip("abc", triples(rng, count), strict=True))
@@ -198,7 +198,7 @@ def test_many_elements(count):
             assert np.array_equal(
                 on_the_lanes(dev, format, {"a": x}), bits(from_fp32(x, format))
             ), format
-            step = 0x9E3779B1 * np.arange(min(count, 1 << 16))
+            step = 0x9E3779B1 * np.arange(count)
             x = step.astype(format.pattern_dtype).view(format.dtype)
             assert np.array_equal(
                 on_the_lanes(dev, fp32, {"a": x}), bits(from_fp32(to_fp32(x), fp32))
