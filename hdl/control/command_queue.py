@@ -108,7 +108,8 @@ class CommandQueue(wiring.Component):
         beats = COMMAND_BYTES // self._config.bus_bytes
         entering, leaving = fifo(m, "beats", self._config.bus_bits, QUEUE_DEPTH * beats)
         wiring.connect(m, wiring.flipped(self.entry.beats), entering)
-        word, count = Signal(COMMAND_BITS, reset_less=True), Signal(range(beats + 1))
+        word = Signal(COMMAND_BITS, reset_less=True)
+        count = Signal(range(beats + 1))
         is_whole = named(m, "is_whole", count == beats)
         m.d.comb += leaving.ready.eq(~is_whole)
         next_word = Cat(word[self._config.bus_bits :], leaving.payload)

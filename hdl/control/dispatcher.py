@@ -47,7 +47,8 @@ class Dispatcher(wiring.Component):
         opcodes = [[code for code, kind in COMMANDS.items() if kind.queue == q] for q in Queue]
         named_queue = named(m, "named_queue", Cat(header.opcode.matches(*own) for own in opcodes))
         needs_more_cores = (header.core >= self._cores) | header.barrier & (self._cores == 1)
-        destination, checked_for = Signal(len(Queue)), Signal(len(Queue))
+        destination = Signal(len(Queue))
+        checked_for = Signal(len(Queue))
         m.d.sync += checked_for.eq(0)
 
         def for_named_queue(conditions: Any) -> Any:

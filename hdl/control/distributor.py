@@ -55,7 +55,9 @@ class Distributor(wiring.Component):
         beat, count = self.beats.payload, len(self.cores)
         layout = data.StructLayout({"beat": beat.shape(), "destination": count, "barrier": 1})
         entering, routed = new_stream("entering", layout), new_stream("routed", layout)
-        header, is_first, before = view_as(Command, beat.data), Signal(init=1), Signal(count)
+        header = view_as(Command, beat.data)
+        is_first = Signal(init=1)
+        before = Signal(count)
         others = named(m, "others", Cat(header.core == number for number in range(1, count)))
         m.d.comb += assign(
             entering.payload,

@@ -74,7 +74,8 @@ class EccMonitor(wiring.Component):
         memories = [own for core in self.cores for own in (core.scratchpad, core.accumulators)]
         failures = Cat(core.has_failed for core in self.cores)
         rows = wipe_clocks(self._config)
-        is_wiping, row = Signal(init=1), Signal(range(rows))
+        is_wiping = Signal(init=1)
+        row = Signal(range(rows))
         m.d.comb += registers.is_wiping.eq(is_wiping)
         with m.If(is_wiping):
             m.d.sync += [row.eq(row + 1), is_wiping.eq(row != rows - 1)]

@@ -76,7 +76,8 @@ class Registers(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         progress = self.progress
-        enabled, pending = Signal(len(Interrupt)), Signal(len(Interrupt))
+        enabled = Signal(len(Interrupt))
+        pending = Signal(len(Interrupt))
         is_wiping = self.ecc.is_wiping if self._config.ecc else Const(0)
         doorbell = Signal(32)
         m.d.comb += self.ring.doorbell.eq(Mux(is_wiping, 0, doorbell))
@@ -87,9 +88,11 @@ class Registers(wiring.Component):
             Status.FAULTED: is_faulted,
             Status.RESETTING: self.stop | is_wiping,
         }
-        was_cut_short, cut_position = Signal(), Signal(32)
+        was_cut_short = Signal()
+        cut_position = Signal(32)
         shows_cut = named(m, "shows_cut", was_cut_short & ~is_faulted)
-        base, limit = Signal(32), Signal(32, init=(1 << 32) - 1)
+        base = Signal(32)
+        limit = Signal(32, init=(1 << 32) - 1)
         first_page, last_page = base[PAGE_SHIFT:], limit[PAGE_SHIFT:]
         m.d.comb += assign(self.window, first_page=first_page, last_page=last_page)
         ecc_settings, ecc_reports = self._ecc_registers(m)

@@ -64,7 +64,8 @@ class RingReader(wiring.Component):
         skid_buffer(m, "beats", leaving, self.beats)
 
         addresses, requested = self.fetch.addresses, self.position
-        is_offered, address = Signal(), Signal(32, reset_less=True)
+        is_offered = Signal()
+        address = Signal(32, reset_less=True)
         leaves = fires(leaving) & leaving.p.last
         held = level(m, "held", room, up=fires(addresses), down=leaves)
         slot_bits = exact_log2(COMMAND_BYTES)

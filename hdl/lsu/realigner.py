@@ -47,7 +47,8 @@ class Realigner(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         burst, lanes = self.bursts.payload, self._together * self._config.bus_bytes
-        number, beat_bits = Signal(range(MOST_BEATS // self._together)), exact_log2(self._together)
+        number = Signal(range(MOST_BEATS // self._together))
+        beat_bits = exact_log2(self._together)
         is_last = named(m, "is_last", number == burst.last_beat[beat_bits:])
         tail = Cat(burst.tail, burst.last_beat[:beat_bits])
         skipped = Mux(number == 0, low_mask(burst.head, lanes), 0)

@@ -46,9 +46,13 @@ class Fp64Tile(wiring.Component):
         fma = m.submodules.fma = FusedMultiplyAdd()
         count = self._rows * self._columns
         sums = [Signal(64, name=f"sum_{number}", reset_less=True) for number in range(count)]
-        busy, issuing = Signal(), Signal()
-        row, column = Signal(range(self._rows)), Signal(range(self._columns))
-        issued, returned, k = Signal(range(count)), Signal(range(count)), Signal(range(self._terms))
+        busy = Signal()
+        issuing = Signal()
+        row = Signal(range(self._rows))
+        column = Signal(range(self._columns))
+        issued = Signal(range(count))
+        returned = Signal(range(count))
+        k = Signal(range(self._terms))
 
         m.d.comb += [
             self.d.eq(Cat(sums)),

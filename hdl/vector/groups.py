@@ -33,7 +33,8 @@ def cut_into_groups(
 
     A group ends at the last channel, and at the end of a row of the accumulators.
     """
-    channel, column = Signal(COUNT_BITS), Signal(range(config.cols))
+    channel = Signal(COUNT_BITS)
+    column = Signal(range(config.cols))
     rows = Signal(LOCAL_ADDRESS_BITS, name="block_offset")
 
     lanes = named(m, "lanes", Value.cast(lanes))

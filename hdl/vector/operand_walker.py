@@ -150,7 +150,8 @@ class OperandWalker(wiring.Component):
         config, point, group = self._config, points.payload, points.p.tag
         beat_bytes = table_beat_bytes(config)
         table_beats = config.byte_lanes * TABLE_ENTRY_BYTES // beat_bytes
-        table_beat, has_other = Signal(range(table_beats + 1)), Signal()
+        table_beat = Signal(range(table_beats + 1))
+        has_other = Signal()
 
         ends_window = point.last[3:].all()
         uses_other = (command.combine != Combine.NONE) & ends_window

@@ -181,3 +181,24 @@ def test_a_register_that_only_holds_its_value_keeps_a_driver():
         m.d.comb += self.y.eq(held)
 
     assert re.search(r"(\w+) <= \1;", to_verilog(Circuit({"y": Out(4)}, body), "top")["top.v"])
+
+
+def test_logic_of_one_bit_reads_as_an_expression_and_keeps_its_meaning(tmp_path):
+    def body(m, self):
+        m.d.comb += self.y.eq(self.a & (~self.b | (self.n == 2)) ^ ~self.n.any())
+
+    members = {"a": In(1), "b": In(1), "n": In(2), "y": Out(1)}
+    files = to_verilog(Circuit(members, body), "flags")
+    assert files["flags.v"].count("assign") == 1
+    bench = """
+        module bench;
+          reg [4:0] i;
+          flags flags(.clk(1'b0), .rst(1'b0), .a(i[0]), .b(i[1]), .n(i[3:2]), .y());
+          initial for (i = 0; i < 16; i = i + 1) #1 $display("%b", flags.y);
+        endmodule
+    """
+    truth = [
+        (a and (not b or n == 2)) != (n == 0) for n in range(4) for b in (0, 1) for a in (0, 1)
+    ]
+    printed = run_in_icarus(write_files(tmp_path, files), bench)
+    assert printed.split() == [str(int(bit)) for bit in truth]

@@ -20,7 +20,7 @@ def test_every_top_lints_and_compiles(top, tmp_path):
     assert written[0].name == f"weftcore_{top}.v"
     lint_and_compile(directory)
     for path in written:
-        assert not any(word in path.read_text() for word in (".py", "initial", "Yosys"))
+        assert not any(word in path.read_text() for word in (".py", "initial", "Yosys", "$signal"))
 
 
 def test_the_array_follows_the_configuration(tmp_path):

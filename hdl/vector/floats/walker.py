@@ -87,7 +87,9 @@ class FloatWalker(wiring.Component):
             **{name: (_base(command[name]), command[f"{name}_strides"]) for name in names},
         )
 
-        point, pairs, next_group = loops.points.payload, new_stream("pairs", 0), Signal()
+        point = loops.points.payload
+        pairs = new_stream("pairs", 0)
+        next_group = Signal()
         from_accumulators = command.a_source == Source.ACCUMULATORS
         group = cut_into_groups(
             m, config, command, config.fp32_lanes, from_accumulators, next_group
