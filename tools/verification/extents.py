@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.golden.spec.commands import COMMAND_BYTES, COUNT_BITS, Command, Load, Setup, Store
+from weftcore.golden.spec.commands import (
+    COMMAND_BYTES,
+    COUNT_BITS,
+    Command,
+    Load,
+    Setup,
+    Store,
+    Vector,
+    lanes_can_transpose,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.limits import ALL_MEMORY, Limits
@@ -50,6 +59,16 @@ class _LongLoop(MmaCommandSource):
         super()._check(command)
 
 
+class _TransposedGroups(MmaCommandSource):
+    """Vector commands that transpose more channels than there are lanes. Few do so by chance."""
+
+    def _check(self, command: Command) -> None:
+        lanes = self._config.byte_lanes
+        if isinstance(command, Vector) and not (command.transposed and command.channels > lanes):
+            raise Error("it is an ordinary one")
+        super()._check(command)
+
+
 def check_long_loops(target: Target, seed: int) -> None:
     """Each loop of each kind of command in turn: once very long, then a few times less so."""
     config, dice = target.config, random.Random(seed)
@@ -62,6 +81,8 @@ def check_long_loops(target: Target, seed: int) -> None:
             for most, count in ((clocks, 1), (256, 4)):
                 source = partial(_LongLoop, loop=loop, clocks=most)
                 body += run_of(config, arena, kind, dice.getrandbits(32), count, source)
+        if kind is Vector and lanes_can_transpose(config):
+            body += run_of(config, arena, kind, dice.getrandbits(32), 16, _TransposedGroups)
         check_stream(target, stream_of(config, arena, body))
 
 

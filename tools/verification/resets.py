@@ -13,6 +13,7 @@ from weftcore.simulators.memory_model import MemoryModel
 from weftcore.simulators.timeline import Timeline
 from weftcore.testbench import Timeout
 from weftcore.testbench.command_streams import command_kinds, run_of
+from weftcore.testbench.commands import in_order
 from weftcore.verification.execution import Target
 from weftcore.verification.host import NO_FAULT, Host, end_of, expect, words_of
 from weftcore.verification.samples import Sample
@@ -97,7 +98,11 @@ def check_timeouts(target: Target, seed: int) -> None:
             _check_command_timeout, endless, dice.randrange(100, 2100), dice.randrange(4)
         )
         if kind is not Vector:
-            prompt.attempt(_check_silence, endless, dice.randrange(30, 1100), dice.randrange(200))
+            prompt.attempt(_check_silence, [endless], dice.randrange(30, 1100), dice.randrange(200))
+        if kind is Load:
+            bursts = dice.randrange(100, 300)
+            stores = Store(counts=(1, 1, 1, bursts), core=endless.core)
+            prompt.attempt(_check_silence, in_order([stores, endless]), 50, 4 * bursts + 200)
     prompt.attempt(_check_halt, dice.randrange(200, 400))
     prompt.attempt(_check_hogs, dice.randrange(target.config.cores))
     latency = dice.randrange(20, 300)
@@ -147,17 +152,21 @@ def _check_hogs(target: Target, core: int) -> None:
             )
 
 
-def _check_silence(target: Target, endless: Command, limit: int, delay: int) -> None:
+def _check_silence(target: Target, commands: Sequence[Command], limit: int, delay: int) -> None:
+    """The last command is endless, and the others have ended after `delay`."""
     with Host(target) as host:
         host.set_up_ring()
         host.write(Register.BUS_TIMEOUT, limit)
-        host.start([endless])
+        host.start(commands)
         host.simulator.run(delay)
         host.simulator.silence_memory(True)
         _expect_interrupt(host, limit, "a silent memory")
         host.write(Register.CONTROL, Control.RESET)
         status = Status.FAULTED | Status.RESETTING
-        host.expect("of a silent memory", FAULT=Fault.BUS_TIMEOUT, FAULT_POSITION=0, STATUS=status)
+        last = len(commands) - 1
+        host.expect(
+            "of a silent memory", FAULT=Fault.BUS_TIMEOUT, FAULT_POSITION=last, STATUS=status
+        )
         host.simulator.silence_memory(False)
         host.await_reset()
         host.expect("once the memory is back", STATUS=Status.IDLE)
