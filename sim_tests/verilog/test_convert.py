@@ -1,9 +1,12 @@
+import itertools
+import operator
 import re
 
 import pytest
 from amaranth import Array, Cat, Mux, Signal, signed
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.sim import Simulator
 
 import weftcore as wc
 from support.circuits import Circuit
@@ -183,22 +186,55 @@ def test_a_register_that_only_holds_its_value_keeps_a_driver():
     assert re.search(r"(\w+) <= \1;", to_verilog(Circuit({"y": Out(4)}, body), "top")["top.v"])
 
 
-def test_logic_of_one_bit_reads_as_an_expression_and_keeps_its_meaning(tmp_path):
+def test_logic_of_one_bit_reads_as_an_expression():
     def body(m, self):
-        m.d.comb += self.y.eq(self.a & (~self.b | (self.n == 2)) ^ ~self.n.any())
+        m.d.comb += self.y.eq(self.a & (~self.b | (self.n == 2)))
 
     members = {"a": In(1), "b": In(1), "n": In(2), "y": Out(1)}
-    files = to_verilog(Circuit(members, body), "flags")
-    assert files["flags.v"].count("assign") == 1
-    bench = """
-        module bench;
-          reg [4:0] i;
-          flags flags(.clk(1'b0), .rst(1'b0), .a(i[0]), .b(i[1]), .n(i[3:2]), .y());
-          initial for (i = 0; i < 16; i = i + 1) #1 $display("%b", flags.y);
-        endmodule
-    """
-    truth = [
-        (a and (not b or n == 2)) != (n == 0) for n in range(4) for b in (0, 1) for a in (0, 1)
+    (assignment,) = re.findall("assign .*", to_verilog(Circuit(members, body), "flags")["flags.v"])
+    assert assignment == "assign y = a & (!b | (n == 2'h2));"
+
+
+def test_an_expression_keeps_its_meaning_in_every_place(tmp_path):
+    """Each operator inside each other, on either side, against Amaranth's own simulator."""
+    binary = [
+        getattr(operator, name)
+        for name in ["and_", "or_", "xor", "eq", "ne", "lt", "le", "ge", "add", "sub"]
     ]
-    printed = run_in_icarus(write_files(tmp_path, files), bench)
-    assert printed.split() == [str(int(bit)) for bit in truth]
+    inner = [*binary, lambda x, _: ~x, lambda x, y: Cat(x, y).any(), lambda x, y: Cat(x, y) == 0]
+    outer = [*binary, *(lambda x, y, op=op: op(y, x) for op in binary)]
+    outer += [lambda x, _: ~x, lambda x, y: Mux(x, y, 2), lambda x, y: Cat(x, y).all()]
+
+    def results(x):
+        pairs = itertools.product(outer, inner)
+        return [
+            around(within(x[2 * n], x[2 * n + 1]), x[-1])
+            for n, (around, within) in enumerate(pairs)
+        ]
+
+    count = len(outer) * len(inner)
+    names = [f"y{number}" for number in range(count)]
+
+    def body(m, self):
+        m.d.comb += [getattr(self, y).eq(x) for y, x in zip(names, results(self.x), strict=True)]
+
+    outputs = [Out(len(result)) for result in results(Signal(2 * count + 1))]
+    circuit = Circuit({"x": In(2 * count + 1), **dict(zip(names, outputs, strict=True))}, body)
+    cases = [int(f"{last}{f'{pair:02b}' * count}", 2) for last in (0, 1) for pair in range(4)]
+    expected = []
+
+    async def reference(context):
+        for case in cases:
+            context.set(circuit.x, case)
+            expected.extend(str(context.get(getattr(circuit, name))) for name in names)
+
+    simulator = Simulator(circuit)
+    simulator.add_testbench(reference)
+    simulator.run()
+    show = "".join(f'$display("%0d", flags.{name});' for name in names)
+    steps = "".join(f"x = {2 * count + 1}'h{case:x}; #1 {show}\n" for case in cases)
+    bench = f"""module bench;
+        reg [{2 * count}:0] x; flags flags(.x(x)); initial begin {steps} end
+    endmodule"""
+    printed = run_in_icarus(write_files(tmp_path, to_verilog(circuit, "flags")), bench)
+    assert printed.split() == expected

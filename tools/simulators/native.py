@@ -19,6 +19,8 @@ from weftcore.verilog.convert import to_verilog
 
 _LIBRARY = "simulator.so"
 _MOST_JOBS = 8
+# No key of the cache holds these, so no build may depend on them.
+_MAKE_READS = ("MAKEFLAGS", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS")
 _MEMORY_WRITES = re.compile(r"(?:    if \(write_enable\[\d+\]\) words\[.* <= .*\n)+(?=  end\n)")
 
 
@@ -61,7 +63,7 @@ class Recipe:
 
         def run(step: str, command: list[str]) -> None:
             waiting = partial(progress.update, step)
-            toolchain.run_tool(step, command, folder, waiting, {"MAKEFLAGS": ""})
+            toolchain.run_tool(step, command, folder, waiting, dict.fromkeys(_MAKE_READS, ""))
 
         run("running Verilator", self._verilate)
         jobs = min(toolchain.usable_cores(), _MOST_JOBS)

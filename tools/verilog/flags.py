@@ -17,7 +17,7 @@ _REDUCTION = re.compile(rf"([!&|^]) ({OPERAND})")
 _NUMBER = rf"(?:\$signed\({OPERAND}\)|{OPERAND})"
 _COMPARISON = re.compile(rf"{_NUMBER} (?:[=!]=|[<>]=?) {_NUMBER}")
 # A wire by itself, whose value needs no parentheses; or any other mention that has no index.
-_USE = re.compile(rf"(?<== )({TEMPORARY})(?=;)|(?<=if \()({TEMPORARY})(?=\))|({TEMPORARY})(?!\[)")
+_USE = re.compile(rf"(?<= = )({TEMPORARY})(?=;)|(?<=if \()({TEMPORARY})(?=\))|({TEMPORARY})(?!\[)")
 _BEFORE_OPERAND = re.compile(r"(?:^|[=?:,{] |[\w\] ] [&|^] )$")
 _LONGEST = 100
 
