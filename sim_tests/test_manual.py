@@ -15,7 +15,7 @@ import pytest
 
 import weftcore as wc
 from support.manual import PAGES, ROOT, furnish, snippets
-from weftcore.cli import _parser
+from weftcore.cli import _parser, main
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
 
@@ -59,6 +59,13 @@ def test_snippets_run(page, tmp_path, monkeypatch):
                 assert page.name == "contributing.md", "test_contributing.py applies only that one"
             case _:
                 assert language == "sh long", f"nothing runs the {language} at line {line}"
+
+
+def test_the_readme_shows_the_real_output(capsys):
+    shown = re.search(r"^```\n(Layer.*?)^```", PAGES[0].read_text(), re.MULTILINE | re.DOTALL)[1]
+    assert main(["run"]) == 0
+    printed = [line.rstrip() for line in capsys.readouterr().out.splitlines()]
+    assert [line for line in shown.splitlines() if line not in printed] == ["…"]
 
 
 @every_page

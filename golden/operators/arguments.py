@@ -46,9 +46,12 @@ def operand_type(name: str, operand: Operand, allowed: tuple[str, ...]) -> np.dt
         raise Error(f"{name} is a masked array, and operators have no masks: pass {name}.filled(0)")
     if dtype.name in allowed:
         return dtype.newbyteorder("=") if not dtype.isnative else dtype
+    # A float should stay one: the first type may be an integer.
+    is_float = "float" in dtype.name
+    nearest = next((each for each in allowed if ("float" in each) == is_float), allowed[0])
     raise Error(
         f"{name} must be {_either(allowed)}, not {dtype.name}: "
-        f"if its values fit, pass {name}.astype(np.{allowed[0]})"
+        f"if its values fit, pass {name}.astype(np.{nearest})"
     )
 
 

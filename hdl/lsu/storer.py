@@ -156,5 +156,5 @@ class Storer(wiring.Component):
                 m.d.comb += self.outcome.fault.eq(Fault.SCRATCHPAD_RANGE)
             with m.Elif(is_error(self.b.p.resp)):
                 m.d.comb += self.outcome.fault.eq(Fault.BUS_WRITE)
-        most = BURSTS_IN_FLIGHT + 1
+        most = BURSTS_IN_FLIGHT + 1  # The queue's SRAM, and its output register.
         return level(m, "awaited", most, up=ends, down=fires(self.b)) != most

@@ -1,4 +1,6 @@
+import itertools
 import json
+import math
 import re
 import shlex
 import subprocess
@@ -9,7 +11,7 @@ import pytest
 from support.circuits import Circuit
 from weftcore.cli import main
 from weftcore.hdl import SystolicArray
-from weftcore.synthesis import liberty, sdf
+from weftcore.synthesis import floorplan, liberty, sdf
 from weftcore.synthesis.activity import Activity, switching
 from weftcore.synthesis.hierarchy import Hierarchy
 from weftcore.verilog.convert import to_verilog
@@ -148,6 +150,19 @@ def test_tiny_routes_on_the_smallest_ecp5_at_75_mhz(synth):
     assert report["blocks"]["array"]["multipliers"] == 16
     for memory in ("scratchpad", "accumulators"):
         assert report["blocks"][memory]["block_rams"] > 0
+
+
+@pytest.mark.parametrize("count", [72, 73, 156])
+def test_crowded_multipliers_get_sites_of_their_own_in_the_order_of_their_names(count):
+    cells = {f"pe_{n}": {"type": "MULT18X18D", "attributes": {}} for n in reversed(range(count))}
+    floorplan.pin_multipliers(cells)
+    sites = [cells[f"pe_{n}"]["attributes"].get("BEL") for n in range(count)]
+    if count == 72:
+        assert set(sites) == {None}
+    else:
+        assert len(set(sites) - {None}) == count
+        places = [tuple(map(int, re.findall(r"[XY](\d+)", site))) for site in sites]
+        assert max(math.dist(*pair) for pair in itertools.pairwise(places)) < 25
 
 
 def test_paths_from_delays():

@@ -51,9 +51,9 @@ def command_lines(engine: Engine, command: Product) -> Iterator[str]:
     blocks, k2, k1, k0, m1, m0 = command.counts
     last_terms = command.depth // command.mode.b.dtype.itemsize
     over_tiles = [
-        ("block", blocks, f"{engine.columns} columns, the last {command.width}"),
+        ("block", blocks, _sizes(blocks, engine.columns, command.width, "columns")),
         *((name, count, "") for name, count in (("k2", k2), ("k1", k1)) if count > 1),
-        ("k0", k0, f"{engine.row_elements} terms, the last {last_terms}"),
+        ("k0", k0, _sizes(k0, engine.row_elements, last_terms, "terms")),
     ]
     over_rows = [("m1", m1, "")] * (m1 > 1) + [("m0", m0, "")]
     for depth, (name, count, comment) in enumerate([*over_tiles, *over_rows]):
@@ -72,3 +72,9 @@ def _loop(name: str, size: int, step: int) -> tuple[str, str]:
 def _line(depth: int, code: str, comment: str) -> str:
     line = _INDENT * depth + code
     return f"{line:{_COMMENT_COLUMN - 1}} # {comment}" if comment else line
+
+
+def _sizes(turns: int, whole: int, last: int, unit: str) -> str:
+    if turns == 1 or last == whole:
+        return f"{last} {unit} a turn"
+    return f"{whole} {unit} a turn, {last} in the last"

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from weftcore.reports.accuracy import accuracy_facts
 from weftcore.reports.document import Report
+from weftcore.reports.losses import CAUSES
 from weftcore.reports.text import counted, printable
 
 WIDTH = 80
@@ -17,7 +18,7 @@ _LEAST_STALL_SHOWN = 0.0005
 _LIMITS = {
     "host": "the host's pace",
     "bus": "the memory bus",
-    "engine": "the compute engine",
+    "engine": "the matrix or the vector unit",
     "barrier": "cores that wait for other cores",
 }
 
@@ -106,7 +107,7 @@ def _limit_facts(report: Report) -> Iterator[tuple[str, str]]:
 def _stalls(stalls: dict[str, int], cycles: int) -> str:
     causes = [cause for cause in stalls if stalls[cause] > cycles * _LEAST_STALL_SHOWN]
     causes.sort(key=lambda cause: -stalls[cause])
-    shares = (f"{cause.replace('_', ' ')} {stalls[cause] / cycles:.1%}" for cause in causes)
+    shares = (f"{CAUSES[cause].label} {stalls[cause] / cycles:.1%}" for cause in causes)
     return ", ".join(shares) or "hardly ever"
 
 
