@@ -58,6 +58,17 @@ def test_ports_have_flat_standard_names(tmp_path):
     lint_and_compile(write_files(tmp_path, files))
 
 
+@pytest.mark.parametrize("count", [2, 60])
+def test_each_port_has_a_line_in_the_heading(count):
+    members = {f"input_{number}": In(1) for number in range(count)}
+    heading = re.findall(
+        r"^module top\((.*?)\);", to_verilog(Circuit(members), "top")["top.v"], re.M | re.S
+    )
+    assert sorted(heading[0].replace(",", "").split("\n")[1:-1]) == sorted(
+        f"  {name}" for name in [*members, "clk", "rst"]
+    )
+
+
 def test_each_kind_of_cell_is_one_module():
     def body(m, self):
         m.submodules.wide = SystolicArray(3, 4)

@@ -9,6 +9,7 @@ import math
 import re
 from typing import Any
 
+DEVICE = "85k"
 # As nextpnr names the sites: each row has a group of four at each of these columns.
 _ROWS = (10, 34, 58)
 _COLUMNS = (4, 13, 22, 31, 40, 49, 58, 69, 78, 87, 96, 105, 114)

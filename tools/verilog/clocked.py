@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-TEMPORARY = r"(?<![\w$.\\])_\d+_(?![\w$])"
+from weftcore.verilog.syntax import DECLARATION, OPERAND, TEMPORARY
+
 _REGISTER = re.compile(r"^  always @\(posedge clk\)\n    (\S+ ?) <= (.*);\n", re.M)
 _ASSIGNMENT = re.compile(r"^  assign (_\d+_)(\[[\d:]+\])? = (.*);\n", re.M)
-DECLARATION = re.compile(r"^  wire(?: \[(\d+):0\])? (_\d+_);\n", re.M)
-OPERAND = r"(?:\{[^}]*\}|\\\S+ (?:\[[\d:]+\])?|[\w']+(?:\[[\d:]+\])?)"
 _CHOICE = re.compile(rf"({OPERAND}) \? ({OPERAND}) : ({OPERAND})")
 
 

@@ -7,7 +7,7 @@ the operands of a longer one to suit its surroundings.
 import re
 from collections import Counter
 
-from weftcore.verilog.clocked import DECLARATION, OPERAND, TEMPORARY
+from weftcore.verilog.syntax import DECLARATION, OPERAND, TEMPORARY
 
 _ASSIGNMENT = re.compile(r"^  assign (_\d+_) = (.*);\n", re.M)
 _SCALAR = re.compile(r"^  (?:wire|reg) (\\\S+ |\w+);", re.M)

@@ -5,7 +5,7 @@ import re
 from weftcore.verilog.clocked import with_plain_registers
 from weftcore.verilog.flags import with_joined_flags
 
-_HEADING = re.compile(r"^(module \w+\()(.+)\);$", re.M)
+_HEADING = re.compile(r"^(module \w+\()([^;]+)\);$", re.M)
 
 
 def made_readable(module: str) -> str:
@@ -13,4 +13,5 @@ def made_readable(module: str) -> str:
 
 
 def _with_a_port_a_line(heading: re.Match[str]) -> str:
-    return heading[1] + ",".join(f"\n  {port}" for port in heading[2].split(", ")) + "\n);"
+    ports = re.split(r"\n?, ", heading[2])  # Yosys wraps a long list before a comma.
+    return heading[1] + ",".join(f"\n  {port}" for port in ports) + "\n);"
