@@ -66,7 +66,7 @@ class VectorUnit(wiring.Component):
         m.submodules.integer_path = integer_path = IntegerPath(config)
         m.submodules.transposer = transposer = Transposer(config)
         m.submodules.buffers = buffers = BlockBuffers(config)
-        runs = {
+        runs: dict[type[Command], Any] = {
             kind: registered(m, f"runs_{kind.__name__.lower()}", opcode == kind.opcode)
             for kind in (Setup, Vector, Transpose, *[Float] * config.has_floats)
         }
