@@ -30,3 +30,9 @@ def test_a_slow_memory_or_fewer_optimisations_cost_cycles(tmp_path):
 def test_options_of_a_simulation_are_refused(tmp_path, capsys):
     assert main(["run", "--estimate", "-o", str(tmp_path / "out.npz")]) == 2
     assert "takes no --output" in capsys.readouterr().err
+
+
+def test_the_estimate_of_a_stack_says_how_many_runs_it_takes(tmp_path):
+    assert "stack" not in estimated(tmp_path)
+    stack = estimated(tmp_path, "--batch", "2")["stack"]
+    assert stack == {"samples": 3, "batch": 2, "runs": 2, "padding": 1}

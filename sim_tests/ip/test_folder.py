@@ -49,6 +49,16 @@ def test_the_accelerator_passes_its_testbench(tiny):
 
 
 @pytest.mark.thorough
+def test_fusesoc_lints_and_simulates_the_core(tmp_path):
+    write_ip("array", TINY, tmp_path / "ip")
+    fusesoc = [sys.executable, "-m", "fusesoc.main", "--cores-root", "ip", "run", "--target"]
+    for target, sign in [("lint", "verilator -f"), ("sim", "PASS")]:
+        command = [*fusesoc, target, "weftcore:ip:weftcore_array"]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0 and sign in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.thorough
 def test_yosys_finds_no_fault(tiny):
     check_with_yosys(tiny)
 

@@ -10,7 +10,7 @@ from onnx import helper
 from support.onnx_models import Net
 from support.onnx_oracle import assert_agrees, run_onnxruntime
 from weftcore.graph.reference import evaluate
-from weftcore.onnx_import.importer import import_model, input_names
+from weftcore.onnx_import.importer import declared_inputs, import_model
 
 f32, i8, u8 = np.float32, np.int8, np.uint8
 MICROSOFT = {"domain": "com.microsoft"}
@@ -238,7 +238,7 @@ def test_functions_unsorted_nodes_and_weights_among_the_inputs(tmp_path):
         helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in model.graph.initializer
     )
     onnx.save(model, tmp_path / "model.onnx")
-    assert input_names(tmp_path / "model.onnx") == ["x"]
+    assert list(declared_inputs(tmp_path / "model.onnx")) == ["x"]
     assert_agrees(tmp_path / "model.onnx", net.inputs)
 
 

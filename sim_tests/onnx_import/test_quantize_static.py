@@ -8,7 +8,7 @@ from support.onnx_models import FORMS, NETWORKS, quantized
 from support.onnx_oracle import assert_agrees
 from weftcore.graph.layers import Conv
 from weftcore.graph.reference import evaluate
-from weftcore.onnx_import.importer import import_model, input_names
+from weftcore.onnx_import.importer import declared_inputs, import_model
 
 
 def operators(path, inputs):
@@ -106,7 +106,7 @@ def test_symbolic_dimensions_come_from_the_inputs(tmp_path):
 
 def test_names_survive_and_the_host_lists_its_work(tmp_path):
     path, inputs = quantized(NETWORKS["two_inputs"], tmp_path)
-    assert input_names(path) == ["tokens:0", "a/b c"]
+    assert list(declared_inputs(path)) == ["tokens:0", "a/b c"]
     assert import_model(path, inputs).host_work == [
         "quantized the input 'tokens:0' to int8",
         "quantized the input 'a/b c' to int8",

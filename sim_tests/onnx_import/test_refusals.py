@@ -12,7 +12,7 @@ import weftcore as wc
 from support.onnx_models import FORMS, NETWORKS, Net, quantized
 from weftcore.example import digits
 from weftcore.graph.reference import evaluate
-from weftcore.onnx_import.importer import import_model, input_names
+from weftcore.onnx_import.importer import declared_inputs, import_model
 
 f32, i8 = np.float32, np.int8
 IMAGE = digits.held_out(2)[0]["image"]
@@ -165,7 +165,7 @@ def test_files_that_are_not_models(tmp_path):
     for name in ("photo.npy", "pointer.onnx"):
         assert "not an ONNX model" in refusal(tmp_path / name, {})
         with pytest.raises(wc.Error, match=name):
-            input_names(tmp_path / name)
+            declared_inputs(tmp_path / name)
 
 
 def test_a_truncated_file(tmp_path):

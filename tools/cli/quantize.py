@@ -73,13 +73,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     from weftcore.cli.model_inputs import parse_inputs, read_inputs
     from weftcore.cli.output_files import check_outputs, write_json, write_whole
-    from weftcore.onnx_import.importer import input_names
+    from weftcore.onnx_import.importer import declared_inputs
     from weftcore.onnx_import.model_file import model_files
     from weftcore.quantizer.quantize import Recipe, quantize
     from weftcore.reports.document import make_report
     from weftcore.reports.quantization import print_quantization
 
-    names = input_names(arguments.model)
+    names = list(declared_inputs(arguments.model))
     groups = _file_groups(parse_inputs(arguments.calibration, names, _OPTION))
     read = [*model_files(arguments.model), *(file.path for group in groups for file in group)]
     check_outputs({"-o": arguments.output, "--json": arguments.json}, read)

@@ -75,14 +75,15 @@ class Simulation:
 
     def finish_estimate(self, estimate: EstimatedRun, subject: Subject, **results: Any) -> int:
         config = self._device.config
-        report = make_report(backend="estimate", config=config.to_dict(), **estimate.to_dict())
-        self._save(report, subject, **results)
+        results |= estimate.to_dict()
+        report = make_report(backend="estimate", config=config.to_dict(), **results)
+        self._save(report, subject)
         print_tables(layer_table(report), Text(f"An estimate for {config}: nothing was simulated."))
         return 0
 
-    def _save(self, report: Report, subject: Subject, **results: Any) -> None:
+    def _save(self, report: Report, subject: Subject) -> None:
         if self.arguments.program:
             write_whole(self.arguments.program, bytes(subject.schedule.program))
         write_json(self.arguments.json, report)
         setup = setup_of(self.arguments, self._device.config, self._device.backend)
-        write_pages(self.arguments, setup, report | results, subject)
+        write_pages(self.arguments, setup, report, subject)

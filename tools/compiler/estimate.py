@@ -42,8 +42,10 @@ from weftcore.golden.spec.sizes import (
 )
 
 # Pipeline stages around the memory's own latency, and around the work of each unit.
-_BUS_CLOCKS = 10
+_BUS_CLOCKS, _STORE_CLOCKS = 10, 4
+_QUEUE_CLOCKS = 3
 _SEQUENCER_CLOCKS = 8
+_SEED_LEAD_CLOCKS, _SEED_TAIL_CLOCKS = 16, 6
 _LANE_CLOCKS, _SCALED_ADD_CLOCKS = 17, 6
 _TRANSPOSER_CLOCKS, _BUFFER_CLOCKS = 11, 4
 _FLOAT_CLOCKS, _FUNCTION_CLOCKS = 20, 8
@@ -102,7 +104,7 @@ def estimate(program: Program, latency: int, sharers: Sharers = Sharers()) -> Es
         dispatched = max(dispatched, under_way[queue][0] if is_full else 0) + per_command
         waits = (tokens[other, queue] for other in Queue if command.wait >> other & 1)
         given = [signals.popleft() for signals in waits if signals]
-        start = max(dispatched + 3, taken[queue] + beats + 1, *given)
+        start = max(dispatched + _QUEUE_CLOCKS, taken[queue] + beats + 1, *given)
 
         # Commands reach the device over the loads' own channel.
         channel_free += beats * sharers.commands
@@ -132,7 +134,8 @@ def _work(config: Config, command: Command, latency: int, sharers: Sharers) -> _
         case Product():
             return _product(config, command)
         case Seed():
-            return _Work(_SEQUENCER_CLOCKS + 16, math.prod(command.counts), 6)
+            lead = _SEQUENCER_CLOCKS + _SEED_LEAD_CLOCKS
+            return _Work(lead, math.prod(command.counts), _SEED_TAIL_CLOCKS)
         case Vector():
             return _Work(0, _vector_clocks(config, command), 1)
         case Float():
@@ -163,7 +166,8 @@ def _transfer(config: Config, command: Transfer, latency: int, sharers: Sharers)
     wait = max(round_trip / BURSTS_IN_FLIGHT - burst, 0)
     busy, head_start = bursts * (burst + wait), min(bursts, BURSTS_IN_FLIGHT) * wait
     if isinstance(command, Store):
-        return _Work(_BUS_CLOCKS - head_start, busy, latency + 4, _BUS_CLOCKS + 4 * burst, runs)
+        tail = latency + _STORE_CLOCKS
+        return _Work(_BUS_CLOCKS - head_start, busy, tail, _BUS_CLOCKS + 4 * burst, runs)
     slack = _BUS_CLOCKS + latency + BURSTS_IN_FLIGHT * burst
     return _Work(round_trip - head_start, busy, 0, slack, runs)
 

@@ -40,17 +40,12 @@ from weftcore.onnx_import.values import (
 )
 from weftcore.onnx_import.walk import Unknown, Walk
 
-__all__ = ["ImportedModel", "declared_inputs", "import_model", "input_names"]
+__all__ = ["ImportedModel", "declared_inputs", "import_model"]
 
 
 def declared_inputs(path: str | PathLike[str]) -> dict[str, Expected]:
     with naming(path):
         return _expected(load(path))
-
-
-def input_names(path: str | PathLike[str]) -> list[str]:
-    with naming(path):
-        return [str(value.name) for value in fed_inputs(load(path))]
 
 
 def import_model(
