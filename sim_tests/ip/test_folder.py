@@ -55,7 +55,8 @@ def test_fusesoc_lints_and_simulates_the_core(tmp_path):
     for target, sign in [("lint", "verilator -f"), ("sim", "PASS")]:
         command = [*fusesoc, target, "weftcore:ip:weftcore_array"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert result.returncode == 0 and sign in result.stdout, result.stdout + result.stderr
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert sign in result.stdout
 
 
 @pytest.mark.thorough
