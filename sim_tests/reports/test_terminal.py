@@ -28,7 +28,7 @@ def test_names_stay_text_and_lines_fit_80_columns(capsys):
     text = capsys.readouterr().out
     assert max(map(len, text.splitlines())) <= 80
     assert "\x1b" not in text
-    for shown in ("[bold]x[/] :smile:", r"\x1b[2J\n", "'[/red]'", "load 50.6%", "memory bus"):
+    for shown in ("[bold]x[/] :smile:", r"\x1b[2J\n", "'[/red]'", "loads 50.6%", "memory bus"):
         assert shown in text
     assert "60.7%, 38.0%" in text
     assert text.count("q") >= 150
