@@ -36,3 +36,7 @@ def pytest_configure(config):
     # An elaboration makes millions of objects, and keeps nearly all.
     gc.set_threshold(100_000, 50, 50)
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("longest") is None)

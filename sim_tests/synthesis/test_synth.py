@@ -124,6 +124,7 @@ def test_a_library_of_the_user(synth, tmp_path):
 
 
 @pytest.mark.thorough
+@pytest.mark.longest
 def test_the_netlist_of_tiny_passes_the_testbench(synth, tmp_path):
     report = synth("--target asic --config tiny -o run")
     assert report["power"]["macs"] / report["power"]["clocks"] > 0.8 * 16
@@ -144,6 +145,7 @@ def test_ecp5(synth):
 
 
 @pytest.mark.thorough
+@pytest.mark.longest
 def test_tiny_routes_on_the_smallest_ecp5_at_75_mhz(synth):
     report = synth("--target ecp5 --config tiny --device 25k")
     assert (report["stage"], report["clock_mhz"] >= 75) == ("routing", True)
