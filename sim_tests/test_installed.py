@@ -29,12 +29,15 @@ def copy_of_the_sources(folder):
     return folder
 
 
-def check_the_example(tmp_path):
-    bare = {"PATH": str(tmp_path / "plain/bin"), "WEFTCORE_CACHE": str(tmp_path / "cache")}
-    for backend, environment in (("compiled", {}), ("python", bare)):
-        said = run("plain/bin/weftcore", "run", **environment)
-        assert f"backend {backend}" in said
-        assert "equal in every bit" in said
+def check_the_example(backend, **environment):
+    said = run("plain/bin/weftcore", "run", **environment)
+    assert f"backend {backend}" in said
+    assert "equal in every bit" in said
+
+
+def installed_files(tmp_path):
+    paths = tmp_path.glob("plain/lib/*/site-packages/weftcore/**/*.*")
+    return {path: path.read_bytes() for path in paths if path.suffix != ".pyc"}
 
 
 def test_from_a_wheel_and_from_a_git_url(tmp_path, monkeypatch):
@@ -48,7 +51,11 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, monkeypatch):
     install = ["plain/bin/pip", "install", "--no-compile"]
 
     run(*install, *tmp_path.glob("dist/*.whl"))
-    check_the_example(tmp_path)
+    from_the_wheel = installed_files(tmp_path)
+    assert any(path.name == "digits.onnx" for path in from_the_wheel)
+    check_the_example("compiled")
+    bare = {"PATH": str(tmp_path / "plain/bin"), "WEFTCORE_CACHE": str(tmp_path / "cache")}
+    check_the_example("python", **bare)
     # Each of these needs files of the package that are not Python.
     run("plain/bin/weftcore", "verify", "--config", "tiny", "--only", "commands", "--jobs", "1")
     run("plain/bin/weftcore", "verilog", "--config", "tiny", "--top", "array", "-o", "rtl")
@@ -59,4 +66,5 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, monkeypatch):
 
     run("plain/bin/pip", "uninstall", "--yes", "weftcore")
     run(*install, f"git+{sources.as_uri()}")
-    check_the_example(tmp_path)
+    assert installed_files(tmp_path) == from_the_wheel
+    check_the_example("compiled")
