@@ -1,6 +1,7 @@
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -91,22 +92,43 @@ def test_a_killed_build_leaves_neither_a_lock_nor_rubbish(tmp_path, monkeypatch)
         assert not abandoned.exists()
 
 
-def test_ctrl_c_ends_a_tool_and_its_children(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    pipe = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+SLEEPER = ["sh", "-c", "(echo; sleep 300) > pipe & wait"]
 
+
+@pytest.fixture
+def pipe(tmp_path):
+    """It gives a line once `SLEEPER` runs, and ends when its last writer is dead."""
+    os.mkfifo(tmp_path / "pipe")
+    descriptor = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    yield descriptor
+    os.close(descriptor)
+
+
+def next_in(pipe, seconds):
+    return os.read(pipe, 9) if select.select([pipe], [], [], seconds)[0] else None
+
+
+def test_ctrl_c_ends_a_tool_and_its_children(tmp_path, pipe):
     def interrupt_once_started():
-        if select.select([pipe], [], [], 0)[0]:
-            assert os.read(pipe, 9) == b"\n"
+        if next_in(pipe, 0) == b"\n":
             raise KeyboardInterrupt
 
-    command = ["sh", "-c", "(echo; sleep 300) > pipe & wait"]
     with pytest.raises(KeyboardInterrupt):
-        toolchain.run_tool("sleeping", command, tmp_path, interrupt_once_started)
-    # The pipe ends when its last writer is dead.
-    assert select.select([pipe], [], [], 60)[0]
-    assert os.read(pipe, 9) == b""
-    os.close(pipe)
+        toolchain.run_tool("sleeping", SLEEPER, tmp_path, interrupt_once_started)
+    assert next_in(pipe, 60) == b""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_tool_and_its_children_do_not_outlive_the_process(tmp_path, pipe, ending):
+    script = (
+        "from pathlib import Path; from weftcore.simulators.toolchain import run_tool\n"
+        f"run_tool('sleeping', {SLEEPER}, Path(), bool)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as process:
+        started = next_in(pipe, 60)
+        process.send_signal(ending)
+    assert started == b"\n"
+    assert next_in(pipe, 60) == b""
 
 
 def test_a_failed_tool_shows_its_words(tmp_path):

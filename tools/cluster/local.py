@@ -51,7 +51,7 @@ class LocalWorkers:
 
 
 class _Terminated(BaseException):
-    """Unwinds a task, so that it ends the compilers that it has started."""
+    """Unwinds a task, so that it removes its temporary folders."""
 
 
 def _start_worker() -> None:

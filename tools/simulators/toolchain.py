@@ -15,6 +15,8 @@ from weftcore.simulators.requirements import banner, how_to_install, missing, ve
 _PROGRAMS = ("verilator", "g++", "make")
 _OLDEST_VERILATOR = (5, 6)
 _LOG_LINES_SHOWN = 15
+# Leads a tool's process group. Its input ends when this process dies, by whatever signal.
+_GUARD = ("/bin/sh", "-c", "read line; kill -s KILL 0")
 
 
 def missing_tools() -> str | None:
@@ -53,27 +55,28 @@ def run_tool(
     job: str = "building the simulator",
     log_name: str = "build.log",
 ) -> None:
-    """Run one step of a build. Any exception, Ctrl-C too, ends the tool and all its children."""
+    """Run one step of a build. The tool and its children end with this call or this process."""
     log = folder / log_name
-    with log.open("wb") as output:
-        process = subprocess.Popen(
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0) as guard,
+        subprocess.Popen(
             command,
             cwd=folder,
             env={**os.environ, **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            process_group=0,
-        )
-    try:
-        while process.poll() is None:
-            while_waiting()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(timeout=0.2)
-    finally:
-        if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            process_group=guard.pid,
+        ) as process,
+    ):
+        try:
+            while process.poll() is None:
+                while_waiting()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(timeout=0.2)
+        finally:
+            os.killpg(guard.pid, signal.SIGKILL)
     if process.returncode:
         tail = log.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:]
         heading = f"{job} failed while {step} (exit status {process.returncode}):"
