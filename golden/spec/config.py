@@ -254,7 +254,8 @@ class Config:
     @property
     def scratchpad_banks(self) -> int:
         """The banks of the scratchpad, which work at once."""
-        return 4 if self.word_bytes <= 4 else 8
+        # Beside a small array, the crossbar of eight would be several times its size.
+        return 4 if self.gpu is None and max(self.rows, self.cols) <= 8 else 8
 
     @property
     def accumulator_rows(self) -> int:

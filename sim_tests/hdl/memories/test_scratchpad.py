@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from amaranth import Module
 
-from support.configs import ODD, TINY
+from support.configs import INT8, ODD, TINY
 from support.units import Probe, as_array, as_number
 from weftcore.hdl.memories.access import READ_LATENCY
 from weftcore.hdl.memories.scratchpad import Scratchpad
@@ -20,7 +20,11 @@ def probed(config):
     return Bench(m), probes
 
 
-@pytest.mark.parametrize("config", [TINY, ODD.replace(scratchpad_kib=3)], ids=["tiny", "3 KiB"])
+@pytest.mark.parametrize(
+    "config",
+    [TINY, ODD.replace(scratchpad_kib=3), ODD.replace(cols=9, scratchpad_kib=3)],
+    ids=["tiny", "3 KiB", "eight banks"],
+)
 def test_two_ports_read_and_write_any_bytes_as_one_flat_memory(config):
     (bench, probes), dice, width = probed(config), random.Random(0), config.word_bytes
     size, waits = config.scratchpad_bytes, [0, 0]
@@ -72,3 +76,9 @@ def test_an_access_is_outside_only_if_one_of_its_own_bytes_is():
                 assert bench.get(probe.writes.p.access.is_outside) == is_outside
 
     bench.run(test)
+
+
+@pytest.mark.parametrize(("rows", "cols", "banks"), [(8, 8, 4), (8, 9, 8), (9, 8, 8)])
+def test_the_array_and_not_the_bus_sets_the_number_of_banks(rows, cols, banks):
+    for bus_bits in (32, 128, 512):
+        assert INT8.replace(rows=rows, cols=cols, bus_bits=bus_bits).scratchpad_banks == banks
