@@ -1,12 +1,16 @@
 """One case of each property that makes many runs. `weftcore verify` on `tiny` has more."""
 
+import math
+
 import pytest
 
-from support.configs import INT8, ODD, SMALL_FULL, TINY_ECC
+from support.configs import INT8, ODD, SMALL_FULL, TINY, TINY_ECC
+from weftcore.golden.spec.commands import Matrix
 from weftcore.simulators.memory_model import MemoryModel
 from weftcore.verification.coverage_plan import CoveragePlan
 from weftcore.verification.execution import Target
 from weftcore.verification.properties import long_runs
+from weftcore.verification.rates import check_rates
 
 CONFIGS = {"odd": ODD, "tiny_ecc": TINY_ECC, "int8": INT8, "small_full": SMALL_FULL}
 SLOW = ("int8", "small_full")
@@ -26,3 +30,17 @@ def test_the_property_holds(config, name):
     long_runs(config)[name].check(target, 1)
     if name == "arithmetic.mma":
         assert all(plan.coverage.hits["mma.mode"].values())
+
+
+@pytest.mark.thorough
+def test_the_rates_hold_on_an_array_of_eight_rows():
+    check_rates(Target(TINY.replace(rows=8, cols=2), "compiled"), 1)
+
+
+def test_the_rates_ask_for_no_more_accumulators_than_there_are(monkeypatch):
+    config, attempts = TINY.replace(cols=64, accumulator_kib=1), []
+    monkeypatch.setattr(Target, "attempt", lambda _, *arguments: attempts.extend(arguments))
+    check_rates(Target(config, "compiled"), 1)
+    programs = [each if isinstance(each, list) else [each] for each in attempts]
+    products = [each for program in programs for each in program if isinstance(each, Matrix)]
+    assert 0 < max(math.prod(each.counts[4:]) for each in products) <= config.accumulator_rows

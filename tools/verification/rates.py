@@ -49,8 +49,10 @@ def check_rates(target: Target, seed: int) -> None:
             growth = {counter: clocks * (many - few) for counter, clocks in step.items()}
             slack = _TURN_CLOCKS * config.cores**2 * (work is _on_one_bus)
             steady.attempt(_check_growth, short, long, growth, slack)
-    if config.has_array:
-        product = replace(_products(config)[0], counts=(1, 1, 1, few, 1, 8))
+    # With as many rows as lines, a tile is at times late anyway, and a conflict hides in that wait.
+    rows = 9 if config.rows == 8 else 8
+    if config.has_array and rows <= config.accumulator_rows:
+        product = replace(_products(config)[0], counts=(1, 1, 1, few, 1, rows))
         steady.attempt(_check_conflicts, product)
 
 
