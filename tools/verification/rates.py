@@ -49,11 +49,14 @@ def check_rates(target: Target, seed: int) -> None:
             growth = {counter: clocks * (many - few) for counter, clocks in step.items()}
             slack = _TURN_CLOCKS * config.cores**2 * (work is _on_one_bus)
             steady.attempt(_check_growth, short, long, growth, slack)
-    # With as many rows as lines, a tile is at times late anyway, and a conflict hides in that wait.
-    rows = 9 if config.rows == 8 else 8
-    if config.has_array and rows <= config.accumulator_rows:
+    if config.has_array and (rows := _steady_rows(config)) <= config.accumulator_rows:
         product = replace(_products(config)[0], counts=(1, 1, 1, few, 1, rows))
         steady.attempt(_check_conflicts, product)
+
+
+def _steady_rows(config: Config) -> int:
+    """Enough to hide the next tile, the next command and the way back to the accumulators."""
+    return max(config.rows, config.cols, 24) + 8
 
 
 def _alone(config: Config, n: int) -> Iterator[_Work]:
@@ -68,8 +71,7 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
         yield work([kind(length=16 * beat, counts=(1, n, 1, 1))], stall, 16)
     yield work([Load(fill=1, length=beat, counts=(n, 1, 1, 1))], Counter.STALL_LOAD)
 
-    # Enough to hide the next tile, the next command and the way back to the accumulators.
-    rows = max(config.rows, config.cols, 24) + 8
+    rows = _steady_rows(config)
     for product in _products(config) if rows <= config.accumulator_rows else ():
         yield work([replace(product, counts=(1, 1, n, 1, 1, rows))], Counter.ACTIVE, rows)
         yield work([replace(product, counts=(1, 1, 2, 1, 1, rows))] * n, Counter.ACTIVE, 2 * rows)
