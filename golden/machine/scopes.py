@@ -1,6 +1,7 @@
 """What a Scope does to the commands after it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from weftcore.golden.spec.commands import Command, Scope, Transfer
@@ -25,3 +26,13 @@ class Scopes:
         if isinstance(command, Transfer) and (base := arguments.bases[scope.base]):
             return replace(command, memory=(command.memory + base) % ALL_MEMORY.stop)
         return command
+
+
+def skipped_commands(commands: Iterable[Command], count: int) -> frozenset[int]:
+    """The positions of those that only pass tokens on at this dynamic count, Scopes included."""
+    scopes, arguments = Scopes(), LaunchArguments(count=count)
+    return frozenset(
+        position
+        for position, command in enumerate(commands)
+        if scopes.resolve(command, arguments) is None
+    )

@@ -11,7 +11,7 @@ from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.program import Program
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.collector import collector_paused
-from weftcore.compiler.ir import Graph, Layer
+from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.needs import check_lanes
 from weftcore.compiler.optimisations import ALL, Optimisation
 from weftcore.compiler.passes import layout, on_chip, optimise, sharding
@@ -31,12 +31,14 @@ def compile_graph(
     *,
     shares_memory: bool = False,
     memory: MemoryTiming = MemoryTiming(),  # noqa: B008 (it is frozen)
+    share: Callable[[Array], int] | None = None,
 ) -> CompiledGraph:
     """`inputs` says where the graph's inputs lie, and `allocate` gives device memory.
 
     An output is in C order, unless it is only a view of a tensor that must lie otherwise. With
     `shares_memory`, results take the memory of those that no later layer reads. Tiles are
-    chosen to be quickest on `memory`, and are correct on any.
+    chosen to be quickest on `memory`, and are correct on any. `share` places the constants, if
+    other programs use them too.
     """
     for layer in graph.layers:
         with naming(layer.name):
@@ -44,7 +46,7 @@ def compile_graph(
     graph = optimise(graph, may_fuse=Optimisation.FUSED_ADD in optimisations)
     program, spans = Program(config), []
     planner = MemoryPlanner(program, allocate) if shares_memory else None
-    placement = Placement(graph, inputs, allocate, planner, layout.wanted_orders(graph))
+    placement = Placement(graph, inputs, allocate, planner, layout.wanted_orders(graph), share)
     workspaces = [
         Workspace(program, memory, optimisations, placement.temporary) for _ in range(config.cores)
     ]
@@ -72,12 +74,21 @@ def compile_graph(
 
     commands = program.commands
     layers = [_describe(graph, config, commands, *span) for span in spans]
-    packed = sum(array.nbytes for _, array in placement.constants)
+    packed, lookups = placement.constant_bytes, list(placement.lookups.values())
     host_work = [f"packed {packed:,} bytes of constants"] if packed else []
-    lookups = placement.lookups
-    host_work += [f"turned the indices {lookup.indices!r} into addresses" for lookup in lookups]
-    tilings = [tiling for workspace in workspaces for tiling in workspace.tilings]
-    return CompiledGraph(program, placement.constants, views, layers, host_work, lookups, tilings)
+    host_work += [f"turned the indices {x.index.name!r} into addresses" for x in lookups]
+    host_work += [f"turned the index {x.name!r} into a base register" for x in placement.bases]
+    return CompiledGraph(
+        program=program,
+        constants=placement.constants,
+        views=views,
+        layers=layers,
+        host_work=list(dict.fromkeys(host_work)),
+        lookups=lookups,
+        tilings=[tiling for workspace in workspaces for tiling in workspace.tilings],
+        bases=placement.bases,
+        graph=graph,
+    )
 
 
 def _describe(

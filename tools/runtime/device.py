@@ -366,8 +366,10 @@ class Device(MemoryCalls, Operators):
         compiled = executable.compiled
         program = compiled.program_for(executable.read)
         self._prepare(program)
-        self._note_launch(program, LaunchArguments(), compiled.layers)
-        self._run(program, LaunchArguments(), compiled.layers, [*host_work, *compiled.host_work])
+        arguments = compiled.arguments_for(executable.read)
+        layers = compiled.layers_at(arguments.count)
+        self._note_launch(program, arguments, layers)
+        self._run(program, arguments, layers, [*host_work, *compiled.host_work])
 
     def _prepare(self, program: Program) -> None:
         if not self._shut_down.alive:

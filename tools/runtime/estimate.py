@@ -8,6 +8,7 @@ import numpy as np
 from weftcore.compiler.backend.compiled import CompiledGraph
 from weftcore.compiler.backend.estimate import Estimate, estimate_program
 from weftcore.compiler.backend.estimate.units import bank_conflicts
+from weftcore.golden.machine.scopes import skipped_commands
 from weftcore.golden.spec.commands import Product
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.run import (
@@ -51,28 +52,34 @@ class EstimatedRun(DisplayedRun):
         return fields | {"layers": [asdict(layer) for layer in self.layers]}
 
 
-def estimate_run(compiled: CompiledGraph, memory: MemoryModel, ring: Ring) -> EstimatedRun:
+def estimate_run(
+    compiled: CompiledGraph, memory: MemoryModel, ring: Ring, count: int = 0
+) -> EstimatedRun:
+    """`count` is the dynamic count."""
     # Junk changes no cycle.
     if unmodelled := [name for name in memory.options if name != "junk"]:
         raise Error(f"the estimate does not model a memory with {unmodelled[0]}: run the model")
-    program = compiled.program
-    timeline = estimate_program(program, memory.timing, ring_slots=ring.slots, host_pace=ring.pace)
-    schedule = Schedule(program, compiled.layers, timeline.started, timeline.retired)
+    program, layers = compiled.program, compiled.layers_at(count)
+    skipped = skipped_commands(program.commands, count)
+    timeline = estimate_program(
+        program, memory.timing, ring_slots=ring.slots, host_pace=ring.pace, count=count
+    )
+    schedule = Schedule(program, layers, timeline.started, timeline.retired, skipped)
     cores = _core_counters(schedule, timeline)
-    traffic = bus_traffic(program.commands, program.config.bus_bytes)
+    traffic = bus_traffic(program.commands, program.config.bus_bytes, skipped)
     totals = {
         "cycles": timeline.cycles,
         "bytes_read": traffic.read,
         "bytes_written": traffic.written,
     }
-    work = [(layer.macs, layer.peak_macs) for layer in compiled.layers]
+    work = [(layer.macs, layer.peak_macs) for layer in layers]
     host_cycles = (len(program) - 1) * ring.pace
     return EstimatedRun(
         **counted_figures(program.config, summed(cores) | totals, timeline.doorbells, host_cycles),
         macs=sum(macs for macs, _ in work),
         utilization=utilization_of(work, timeline.cycles),
         core_counters=cores,
-        layers=layer_runs(compiled.layers, timeline, timeline.cycles),
+        layers=layer_runs(layers, timeline, timeline.cycles),
         schedule=schedule,
     )
 
@@ -80,7 +87,11 @@ def estimate_run(compiled: CompiledGraph, memory: MemoryModel, ring: Ring) -> Es
 def _core_counters(schedule: Schedule, timeline: Estimate) -> list[dict[str, int]]:
     """Each core's cycles by their use, under the names of the RTL's counters."""
     config, cores = schedule.program.config, []
-    products = [command for command in schedule.program.commands if isinstance(command, Product)]
+    products = [
+        command
+        for position, command in enumerate(schedule.program.commands)
+        if isinstance(command, Product) and position not in schedule.skipped
+    ]
     for core, activity in enumerate(
         core_activities(schedule, timeline.cycles, timeline.dispatched)
     ):

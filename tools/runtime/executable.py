@@ -1,6 +1,6 @@
 """A graph that has been compiled into one device's memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ class Executable:
     """Owns the memory of the graph's constants and results. The caller owns that of its inputs.
 
     Each result has memory of its own, so that all can be read after a run. If they do not fit
-    like that, or with `shares_memory`, they share it.
+    like that, or with `shares_memory`, they share it. `share` places the constants instead.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Executable:
         inputs: Mapping[str, View],
         optimisations: frozenset[Optimisation],
         shares_memory: bool = False,
+        share: Callable[[NDArray[Any]], int] | None = None,
     ) -> None:
         self.blocks: list[Allocation] = []
         self._memory, self._may_fit_shared = memory, False
@@ -37,7 +38,9 @@ class Executable:
         def compiled(shares_memory: bool) -> CompiledGraph:
             self.blocks, job = [], (graph, config, inputs, self._allocate, optimisations)
             try:
-                return compile_graph(*job, shares_memory=shares_memory, memory=memory.timing)
+                return compile_graph(
+                    *job, shares_memory=shares_memory, memory=memory.timing, share=share
+                )
             except BaseException:
                 # The traceback would keep the blocks for as long as it lives.
                 self.release()

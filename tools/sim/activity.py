@@ -132,7 +132,7 @@ def _engine_turns(
             since = max(free, queued[position])
             load_waits.append((since, max(since, tokens.popleft())))
         count, start = 0, max(started, free)
-        if isinstance(command, Product):
+        if isinstance(command, Product) and position not in schedule.skipped:
             count = math.prod(command.counts)
             retired -= product_timing(schedule.program.config, command).drain
         free = max(start, retired)

@@ -15,13 +15,14 @@ from weftcore.sim.simulator import TraceEvent
 class Schedule:
     """A program with its layers, and the cycles at which each command started and finished.
 
-    The golden backend has no clock, and leaves those empty.
+    The golden backend has no clock, and leaves those empty. An estimate names the `skipped`.
     """
 
     program: Program
     layers: Sequence[CompiledLayer]
     started: Sequence[int] = ()
     retired: Sequence[int] = ()
+    skipped: frozenset[int] = frozenset()
 
 
 class Timeline:

@@ -1,7 +1,7 @@
 """The bytes that commands move over the bus, from their addresses."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -29,10 +29,14 @@ class BusTraffic:
         return (self.useful_read + self.useful_written) / max(self.read + self.written, 1)
 
 
-def bus_traffic(commands: Iterable[Command], bus_bytes: int) -> BusTraffic:
+def bus_traffic(
+    commands: Iterable[Command], bus_bytes: int, skipped: Container[int] = ()
+) -> BusTraffic:
     traffic = BusTraffic()
-    for command in commands:
+    for position, command in enumerate(commands):
         traffic.read += COMMAND_BYTES
+        if position in skipped:
+            continue
         if isinstance(command, Store):
             traffic.written += _beats(command, bus_bytes) * bus_bytes
             traffic.useful_written += command.length * math.prod(command.counts)

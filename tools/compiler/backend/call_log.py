@@ -56,12 +56,16 @@ class _Entry(NamedTuple):
 
 
 class CallLog:
-    """`commands` counts the commands so far. No operand may lie beyond `memory_bytes`."""
+    """`commands` counts the commands so far. No operand may lie beyond `memory_bytes`.
+
+    The base registers in `index_bases` only choose among the bytes that each call declares.
+    """
 
     def __init__(self, cores: int) -> None:
         self.commands = 0
         self.memory_bytes = 1 << MEMORY_ADDRESS_BITS
         self.scope = Scope()
+        self.index_bases: set[int] = set()
         self._scopes = [self.scope] * cores
         self._entries: list[_Entry | Mark] = []
         self._setups: list[Setup | None] = [None] * cores
@@ -106,11 +110,12 @@ class CallLog:
     @property
     def ring(self) -> CommandList:
         if self._ring is None:
-            self._ring = CommandList(in_ring_order(len(self._setups), _linked(self._entries)))
+            calls = _linked(self._entries, self.index_bases)
+            self._ring = CommandList(in_ring_order(len(self._setups), calls))
         return self._ring
 
 
-def _linked(entries: Iterable[_Entry | Mark]) -> Iterator[LinkedCall | Mark]:
+def _linked(entries: Iterable[_Entry | Mark], index_bases: set[int]) -> Iterator[LinkedCall | Mark]:
     """Each call's commands with their own addresses, and all its accesses."""
     for entry in entries:
         if isinstance(entry, Mark):
@@ -128,7 +133,7 @@ def _linked(entries: Iterable[_Entry | Mark]) -> Iterator[LinkedCall | Mark]:
             else command
             for command in commands
         ]
-        if entry.scope.base:
+        if entry.scope.base and entry.scope.base not in index_bases:
             # Only the host knows how far apart two bases are.
             size = 1 << MEMORY_ADDRESS_BITS
             memory = memory._replace(low=0, high=size, pattern=((size,), (1,), 1))

@@ -9,7 +9,11 @@ from numpy.typing import NDArray
 from weftcore.compiler.backend.program import Program
 from weftcore.compiler.backend.tiling import Tiling
 from weftcore.compiler.backend.view import View
+from weftcore.compiler.ir.graph import Graph
 from weftcore.golden.operators.moves import checked_indices
+from weftcore.golden.spec.commands import Transfer
+from weftcore.golden.spec.launch import LaunchArguments
+from weftcore.golden.spec.limits import ALL_MEMORY
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,32 @@ class CompiledLayer:
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """Loads that were compiled for entry 0 of a table of `entries`, which lie `stride` apart.
+class Index:
+    """How the graph's input `name` chooses among the `entries` of a table in memory.
 
-    The load at `positions[i]` is for element `places[i]` of the graph's input `indices`.
+    They lie `stride` apart. Or groups of `group` do, and those of a group lie `inner_stride` apart.
     """
 
-    indices: str
+    name: str
     entries: int
     stride: int
+    group: int = 1
+    inner_stride: int = 0
+
+    def offsets(self, indices: NDArray[Any]) -> list[int]:
+        """From entry 0, in bytes."""
+        outer, inner = divmod(checked_indices(self.name, indices, self.entries).ravel(), self.group)
+        return (outer * self.stride + inner * self.inner_stride).tolist()
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Loads and stores that were compiled for entry 0, and whose addresses the host changes.
+
+    The command at `positions[i]` is for element `places[i]` of the indices.
+    """
+
+    index: Index
     positions: list[int]
     places: list[int]
 
@@ -49,6 +70,8 @@ class CompiledGraph:
 
     `views` holds the inputs, the outputs and every other tensor that reaches memory. `layers`
     leaves out those that need no command. `host_work` says what the compiler did to constants.
+    `bases` has what each base register holds, from the second on, and `graph` the layers as they
+    were lowered.
     """
 
     program: Program
@@ -58,6 +81,22 @@ class CompiledGraph:
     host_work: list[str]
     lookups: list[Lookup]
     tilings: list[Tiling]
+    bases: list[Index]
+    graph: Graph
+
+    def arguments_for(self, read: Callable[[str], NDArray[Any]]) -> LaunchArguments:
+        """The registers for a run on the inputs that `read` gives by name."""
+        bases = [index.offsets(read(index.name))[0] % ALL_MEMORY.stop for index in self.bases]
+        position = self.graph.position
+        count = 0 if position is None else int(read(position)) + 1
+        return LaunchArguments(bases=[0, *bases], count=count)
+
+    def layers_at(self, count: int) -> list[CompiledLayer]:
+        """With the MACs of a run with this dynamic count."""
+        if self.graph.position is None:
+            return self.layers
+        macs = {layer.output: layer.macs_at(self.graph, count) for layer in self.graph.layers}
+        return [replace(layer, macs=macs[layer.output]) for layer in self.layers]
 
     def program_for(self, read: Callable[[str], NDArray[Any]]) -> Program:
         """The program to run, with the addresses of the indices that `read` gives by name."""
@@ -65,9 +104,8 @@ class CompiledGraph:
             return self.program
         commands: list[Any] = self.program.commands
         for lookup in self.lookups:
-            indices = checked_indices(lookup.indices, read(lookup.indices), lookup.entries)
-            offsets = (indices.ravel()[lookup.places] * lookup.stride).tolist()
-            for position, offset in zip(lookup.positions, offsets, strict=True):
-                load = commands[position]
-                commands[position] = replace(load, memory=load.memory + offset)
+            offsets = lookup.index.offsets(read(lookup.index.name))
+            for position, place in zip(lookup.positions, lookup.places, strict=True):
+                if isinstance(command := commands[position], Transfer):
+                    commands[position] = replace(command, memory=command.memory + offsets[place])
         return Program.from_commands(self.program.config, commands)

@@ -1,18 +1,21 @@
 """Where each tensor of a graph lies in device memory."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from weftcore.compiler.backend.compiled import Lookup
+from weftcore.compiler.backend.compiled import Index, Lookup
 from weftcore.compiler.backend.kernel.operands import Local
 from weftcore.compiler.backend.memory_planning import MemoryPlanner
+from weftcore.compiler.backend.program import Program
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir.graph import Graph
+from weftcore.golden.spec.registers import MEMORY_BASES
 from weftcore.golden.spec.window import NO_PADDING, Padding
 
 Order = tuple[int, ...]
@@ -48,7 +51,8 @@ class Placement:
     """`views` holds the inputs and results so far, and `constants` the bytes to put in memory.
 
     With a `planner`, results lie at its virtual addresses until `finish`. `wanted` has the order
-    of the axes for those whose users need one.
+    of the axes for those whose users need one. `share` puts a constant where other programs find
+    it too, and gives its address.
     """
 
     def __init__(
@@ -58,14 +62,17 @@ class Placement:
         allocate: Callable[[int], int],
         planner: MemoryPlanner | None = None,
         wanted: Mapping[str, Order] | None = None,
+        share: Callable[[NDArray[Any]], int] | None = None,
     ) -> None:
         self.graph = graph
         self.views = dict(inputs)
         self.constants: list[tuple[int, NDArray[Any]]] = []
-        self.lookups: list[Lookup] = []
+        self.constant_bytes = 0
+        self.lookups: dict[Index, Lookup] = {}
+        self.bases: list[Index] = []
         self.on_chip: dict[str, OnChipImage] = {}
         self.allocate = allocate if planner is None else planner.reserve
-        self._allocate_constant, self._planner = allocate, planner
+        self._allocate_constant, self._planner, self._share = allocate, planner, share
         self._placed_constants: dict[str, View] = {}
         self._wanted = wanted or {}
 
@@ -83,8 +90,12 @@ class Placement:
         """Put an array in memory, with its axes in `order` from outermost to innermost."""
         order = tuple(range(array.ndim) if order is None else order)
         packed = np.ascontiguousarray(array.transpose(order), array.dtype.newbyteorder("<"))
-        address = self._allocate_constant(packed.nbytes)
-        self.constants.append((address, packed))
+        self.constant_bytes += packed.nbytes
+        if self._share is not None:
+            address = self._share(packed)
+        else:
+            address = self._allocate_constant(packed.nbytes)
+            self.constants.append((address, packed))
         return View.dense(address, array.shape, array.dtype.newbyteorder("="), order)
 
     def result(self, name: str, preferred: Order | None = None) -> View:
@@ -98,6 +109,33 @@ class Placement:
 
     def temporary(self, shape: Sequence[int], dtype: np.dtype[Any], order: Any = None) -> View:
         return View.dense(self.allocate(math.prod(shape) * dtype.itemsize), shape, dtype, order)
+
+    @contextlib.contextmanager
+    def indexed(self, program: Program, index: Index, place: int = 0) -> Iterator[None]:
+        """The block's loads and stores are for entry 0, and the host moves them to the entry that
+        element `place` of the indices names. Each must declare all the bytes that it may touch, as
+        `Program.look_up` does.
+
+        A decoder's step uses the base registers while they last, so that its commands never change.
+        """
+        if (base := self._base_register(index)) is not None:
+            program._log.index_bases.add(base)
+            with program.scope(base=base):
+                yield
+            return
+        start = len(program)
+        yield
+        lookup = self.lookups.setdefault(index, Lookup(index, [], []))
+        lookup.positions.extend(range(start, len(program)))
+        lookup.places.extend([place] * (len(program) - start))
+
+    def _base_register(self, index: Index) -> int | None:
+        """The first stays 0, for all other commands."""
+        if self.graph.position is None or math.prod(self.graph.shape(index.name)) != 1:
+            return None
+        if index not in self.bases and len(self.bases) < MEMORY_BASES - 1:
+            self.bases.append(index)
+        return self.bases.index(index) + 1 if index in self.bases else None
 
     def finish(self) -> dict[str, View]:
         """Where the tensors lie that are whole after a run, once all layers are lowered."""

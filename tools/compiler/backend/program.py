@@ -202,6 +202,11 @@ class Program:
         checks.alike(target, checks.local(self.config, "the source", source))
         self._emit(transfers.transfers(Store, target, source), reads=[source], writes=[target])
 
+    def _store_within(self, target: View, source: Local, reach: View) -> None:
+        """Store, with the tokens for all of `reach`, as the host may move the target within it."""
+        commands = transfers.transfers(Store, target, source, reach)
+        self._emit(commands, reads=[source], writes=[reach])
+
     @_memoized
     def transpose(self, target: Local, source: Local) -> None:
         """Copy within the scratchpad, a bus word per cycle, between views of one shape whose

@@ -79,6 +79,9 @@ class Fused(Layer):
     def macs(self, graph: Graph) -> int:
         return self.head.macs(graph)
 
+    def macs_at(self, graph: Graph, count: int) -> int:
+        return self.head.macs_at(graph, count)
+
     def partition(self, config: Config, graph: Graph) -> Partition:
         return self.head.partition(config, graph, self)
 

@@ -6,6 +6,7 @@ the compiler's choice.
 
 import math
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
@@ -35,6 +36,9 @@ class Graph:
 
     `float_types` has the type in which a model declares the arithmetic that makes a float32 tensor,
     or that reads a constant. `labels` has what messages call a view: its source, as users know it.
+
+    In a decoder's step, `position` names the input that holds its token's place in the cache. The
+    program then runs with a dynamic count of one more, which is the number of keys that exist.
     """
 
     inputs: list[str] = field(default_factory=list)
@@ -45,6 +49,7 @@ class Graph:
     watched: list[str] = field(default_factory=list)
     float_types: dict[str, np.dtype[Any]] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    position: str | None = None
     _namesakes: Counter[str] = field(default_factory=Counter, repr=False)
 
     @property
@@ -82,7 +87,7 @@ class Graph:
 
     def copy(self) -> Self:
         """One that passes may change. It shares the layers and the arrays, which none changes."""
-        return type(self)(**{name: part.copy() for name, part in vars(self).items()})
+        return type(self)(**{name: copy(part) for name, part in vars(self).items()})
 
     def drop_unused(self) -> None:
         """Remove the layers and the tensors on which no kept tensor depends."""

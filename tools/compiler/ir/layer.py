@@ -99,6 +99,10 @@ class Layer(_Fields):
         """As the operator's definition counts them."""
         return 0
 
+    def macs_at(self, graph: Graph, count: int) -> int:
+        """In a run with this dynamic count."""
+        return self.macs(graph)
+
     def partition(self, config: Config, graph: Graph) -> "Partition | None":
         """How its output can be cut, so that each core makes a part. None keeps it on one."""
         return None

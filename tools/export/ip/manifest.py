@@ -163,9 +163,9 @@ def _output_scale(value: object) -> dict[str, Any]:
 def _lookups(compiled: CompiledGraph) -> list[dict[str, Any]]:
     lookups = []
     for lookup in compiled.lookups:
-        view = compiled.views[lookup.indices]
+        view = compiled.views[lookup.index.name]
         for position, place in zip(lookup.positions, lookup.places, strict=True):
             offset = view.address + int(np.dot(np.unravel_index(place, view.shape), view.strides))
             index = {"position": position, "offset": offset, "dtype": view.dtype.name}
-            lookups.append(index | {"entries": lookup.entries, "stride": lookup.stride})
+            lookups.append(index | {"entries": lookup.index.entries, "stride": lookup.index.stride})
     return lookups

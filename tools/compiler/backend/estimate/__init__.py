@@ -12,6 +12,7 @@ from weftcore.compiler.backend.estimate.events import EventLoop, Events, Process
 from weftcore.compiler.backend.estimate.host import HostModel
 from weftcore.compiler.backend.estimate.units import ComputeUnit
 from weftcore.compiler.backend.program import Program
+from weftcore.golden.machine.scopes import skipped_commands
 from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import COMMAND_BYTES, Queue, Transfer
 from weftcore.golden.spec.registers import MOST_RING_SLOTS
@@ -38,9 +39,10 @@ def estimate_program(
     *,
     ring_slots: int = MOST_RING_SLOTS,
     host_pace: int = 0,
+    count: int = 0,
 ) -> Estimate:
-    """`ring_slots` and `host_pace` are those of `Device`."""
-    return _Accelerator(program, memory).run(HostModel(ring_slots, host_pace))
+    """`ring_slots` and `host_pace` are those of `Device`, and `count` is the dynamic count."""
+    return _Accelerator(program, memory, count).run(HostModel(ring_slots, host_pace))
 
 
 @dataclass
@@ -53,8 +55,9 @@ class _CommandQueue:
 class _Accelerator:
     """A process for the host, the ring reader, the dispatcher and each queue of each core."""
 
-    def __init__(self, program: Program, memory: timing.MemoryTiming) -> None:
+    def __init__(self, program: Program, memory: timing.MemoryTiming, count: int) -> None:
         config, self._commands = program.config, program.commands
+        self._skipped = skipped_commands(self._commands, count)
         self._beats = COMMAND_BYTES // config.bus_bytes
         self._prefetched = timing.PREFETCHED_COMMANDS * config.cores
         self._loop = loop = EventLoop()
@@ -72,8 +75,8 @@ class _Accelerator:
         for position, command in enumerate(self._commands):
             self._queues[command.core, command.queue].positions.append(position)
         self._givers = self._match_tokens()
-        count = len(self._commands)
-        self._result = Estimate([own.queue for own in self._commands], [], [0] * count, [0] * count)
+        size = len(self._commands)
+        self._result = Estimate([own.queue for own in self._commands], [], [0] * size, [0] * size)
 
     def run(self, host: HostModel) -> Estimate:
         jitter = self._reads.jitter(self._beats)
@@ -127,14 +130,18 @@ class _Accelerator:
             self._result.dispatched.append(round(time))
 
     def _serve(self, queue: _CommandQueue) -> Process[None]:
-        taken = 0.0
+        taken = finished = 0.0
         for position in queue.positions:
             dispatched = yield from self._dispatched.time_of(position)
             start = max(dispatched + timing.COMMAND_QUEUE, taken + self._beats + 1)
             for retired, number in self._givers[position]:
                 start = max(start, (yield from retired.time_of(number)) + 1)
             command, unit = self._commands[position], queue.unit
-            if isinstance(unit, TransferUnit):
+            if position in self._skipped:
+                # It keeps its turn, so it waits until its unit has finished all before it.
+                taken = max(start, finished)
+                finished = taken + 1
+            elif isinstance(unit, TransferUnit):
                 assert isinstance(command, Transfer)
                 taken, finished = yield from unit.execute(command, start)
             else:

@@ -1,5 +1,6 @@
 """Concatenation, padding, resizing and look-ups: loads and stores, with no arithmetic."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weftcore.compiler.backend.compiled import Lookup
+from weftcore.compiler.backend.compiled import Index
 from weftcore.compiler.backend.kernel.operands import Local
 from weftcore.compiler.backend.kernel.transfers import split_padding
 from weftcore.compiler.backend.lowering.dma import without_repeats
@@ -63,7 +64,7 @@ def resize(workspace: Workspace, x: View, target: View, picks: Sequence[Any]) ->
 def gather(
     workspace: Workspace, placement: Placement, table: View, name: str, y: View, axis: int
 ) -> None:
-    """A load for each index. Those of a graph's input are compiled for index 0, as `Lookup`s."""
+    """A load for each index. Those of a graph's input are compiled for index 0, and moved."""
     graph, program = placement.graph, workspace.program
     count, size = math.prod(graph.types[name].shape), table.shape[axis]
     if name in graph.constants:
@@ -81,20 +82,37 @@ def gather(
     target = (flat or placement.temporary(shape, y.dtype)).transpose(*order)
     tile = _tile(workspace, target, range(target.ndim))
     workspace.divide({"rows": Need(math.prod(tile) * y.dtype.itemsize, _SLOTS)}, first=("rows",))
-    positions, places = [], []
+    index, is_fixed = Index(name, size, rows.strides[0]), name in graph.constants
     for chosen, *rest in workspace.tile_places(target.shape, tile):
         part = target[chosen, *rest]
         local = workspace.buffer("rows", part.shape, y.dtype)
         for row, place in enumerate(range(count)[chosen]):
-            start = len(program)
-            program.look_up(local[row], rows[:, *rest], int(indices[place]))
-            positions += range(start, len(program))
-            places += [place] * (len(program) - start)
+            with contextlib.nullcontext() if is_fixed else placement.indexed(program, index, place):
+                program.look_up(local[row], rows[:, *rest], int(indices[place]))
         program.store(part, local)
-    if name not in graph.constants:
-        placement.lookups.append(Lookup(name, size, rows.strides[0], positions, places))
     if flat is None:
         copy(workspace, View.dense(target.address, y.shape, y.dtype), y)
+
+
+def scatter(
+    workspace: Workspace, placement: Placement, x: View, target: View, index: Index
+) -> None:
+    """Copy to `target`, which the host moves by the index unless that is a constant."""
+    program = workspace.program
+    if index.name in placement.graph.constants:
+        copy(workspace, x, target)
+        return
+    tile = _tile(workspace, target, target.order)
+    workspace.divide({"rows": Need(math.prod(tile) * x.dtype.itemsize, _SLOTS)}, first=("rows",))
+    for place in workspace.tile_places(target.shape, tile):
+        part = target[place]
+        local = workspace.buffer("rows", part.shape, x.dtype)
+        program.load(local, x[place])
+        reach = View(
+            part.address, (index.entries, *part.shape), (index.stride, *part.strides), x.dtype
+        )
+        with placement.indexed(program, index):
+            program._store_within(part, local, reach)
 
 
 def _tile_bytes(workspace: Workspace) -> int:
