@@ -5,44 +5,91 @@ converting to an integer drops the bits that the aligner drops.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from weftcore.golden.spec.formats import FP16, FP32, Format, Mode
+from weftcore.golden.spec.formats import FP16, FP32, FP64, Format, Mode
 from weftcore.golden.spec.gpus import Gpu
 
-# The exponent of a zero: so low that no product with it is ever the largest.
-_ABSENT = -1000
 # That of a product of two subnormals, in the formats with the widest range.
 _LOWEST_PRODUCT = 2 * FP32.lowest_exponent
+# The exponent of a zero. With any finite factor it stays below all products, and with an infinity
+# or a NaN, whose exponent is 1024, above them.
+_ABSENT = -500
+# With a block's largest exponent in this range, float32 holds every product that counts, and a
+# sum is zero or at least 2^_LOWEST_SUM, as a term keeps at most 40 bits.
+_LOWEST_BLOCK, _HIGHEST_BLOCK, _LOWEST_SUM = -40, 100, -80
+# Products worked on together, which stay in the cache.
+_SLAB = 1 << 16
+_EXPONENT_FIELD = np.int64(0x7FF << 52)
+
+
+class _Factors(NamedTuple):
+    """[block, term, ...]"""
+
+    values: np.ndarray
+    exponents: np.ndarray
 
 
 def chain(gpu: Gpu, mode: Mode, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """c + Σ a[k]·b[k], for patterns a[k] and b[k] that broadcast to the float64 values c."""
-    out, length = mode.accumulator, gpu.block_length(mode.a)
-    bits, floor = gpu.alignment_bits(mode.a), gpu.floor(out) or _LOWEST_PRODUCT
-    sum_type = np.int32 if length * 4 << bits <= 2**31 else np.int64
-    (a_values, a_exponents), (b_values, b_exponents) = _decode(mode.a, a), _decode(mode.b, b)
-    ordinary = np.isfinite(a_values).all() and np.isfinite(b_values).all()
+    length = gpu.block_length(mode.a)
+    step = length * max(1, _SLAB // max(length * c.size, 1))
+    for k in range(0, len(a), step):
+        x, y = _decode(mode.a, a[k : k + step], length), _decode(mode.b, b[k : k + step], length)
+        largest = (x.exponents + y.exponents).max(axis=1)
+        is_normal = mode.accumulator == FP32 and _stays_normal(largest, c)
+        c = (_add_normal_blocks if is_normal else _add_blocks)(gpu, mode, x, y, largest, c)
+    return c
 
-    for k in range(0, len(a), length):
-        block = slice(k, k + length)
-        products = a_values[block] * b_values[block]
-        special = c if ordinary else c + products.sum(axis=0)
 
-        largest = (a_exponents[block] + b_exponents[block]).max(axis=0)
+def _add_blocks(
+    gpu: Gpu, mode: Mode, a: _Factors, b: _Factors, largest: np.ndarray, c: np.ndarray
+) -> np.ndarray:
+    out, bits = mode.accumulator, gpu.alignment_bits(mode.a)
+    floor, sum_type = gpu.floor(out) or _LOWEST_PRODUCT, _sum_type(gpu, mode)
+    for products, exponent in zip(a.values.astype(np.float64) * b.values, largest, strict=True):
+        special = c + products.sum(axis=0)
         c_exponent = np.where(c == 0, floor, np.maximum(_exponent(c), out.lowest_exponent))
-        scale = bits - np.maximum(largest, c_exponent).clip(floor, -_LOWEST_PRODUCT + 2)
-
-        # float32 products lie between 2^-48 and 2^32, so a scale beyond these changes no term.
-        product_scale = scale.clip(-40, 80) if products.dtype == np.float32 else scale
-        products *= _power_of_two(product_scale).astype(products.dtype)
+        scale = bits - np.maximum(exponent, c_exponent).clip(floor, -_LOWEST_PRODUCT + 2)
+        products *= _power_of_two(scale)
         total = products.astype(sum_type).sum(axis=0, dtype=sum_type)
         total = (total + np.trunc(c * _power_of_two(scale))) * _power_of_two(-scale)
         c = np.where(
             np.isfinite(special), _round(total, out, gpu.result_bits(mode.a, out)), special
         )
     return c
+
+
+def _stays_normal(largest: np.ndarray, c: np.ndarray) -> bool:
+    size = np.abs(c)
+    return bool(
+        largest.max(initial=0) <= _HIGHEST_BLOCK
+        and size.max(initial=0) <= 2.0**_HIGHEST_BLOCK
+        and not ((largest >= _LOWEST_PRODUCT) & (largest < _LOWEST_BLOCK)).any()
+        and not ((size > 0) & (size < 2.0**_LOWEST_SUM)).any()
+    )
+
+
+def _add_normal_blocks(
+    gpu: Gpu, mode: Mode, a: _Factors, b: _Factors, largest: np.ndarray, c: np.ndarray
+) -> np.ndarray:
+    """As `_add_blocks` and much sooner, for FP32 sums with no subnormal, overflow or NaN."""
+    unit, sum_type = 2.0 ** gpu.alignment_bits(mode.a), _sum_type(gpu, mode)
+    kept_bits = np.int64(-1 << FP64.fraction_bits - gpu.result_bits(mode.a, FP32))
+    powers = _power_of_two(np.maximum(largest, _LOWEST_SUM, dtype=np.int64))
+    for products, power in zip(a.values * b.values, powers, strict=True):
+        scale = unit / np.maximum((c.view(np.int64) & _EXPONENT_FIELD).view(np.float64), power)
+        products *= scale.astype(np.float32)
+        total = np.add.reduce(products.astype(sum_type), dtype=sum_type) + np.trunc(c * scale)
+        c = ((total / scale).view(np.int64) & kept_bits).view(np.float64)
+    return c
+
+
+def _sum_type(gpu: Gpu, mode: Mode) -> type[np.integer]:
+    most = gpu.block_length(mode.a) * 4 << gpu.alignment_bits(mode.a)
+    return np.int32 if most <= 2**31 else np.int64
 
 
 def _round(total: np.ndarray, format: Format, kept_bits: int) -> np.ndarray:
@@ -61,18 +108,21 @@ def _power_of_two(exponent: np.ndarray) -> np.ndarray:
     return (exponent + 1023 << 52).view(np.float64)
 
 
-def _decode(format: Format, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values, exponents = _tables(format)
-    index = (patterns >> format.ignored_bits).astype(np.intp, order="C")
-    return values[index], exponents[index]
+def _decode(format: Format, patterns: np.ndarray, length: int) -> _Factors:
+    """Zeros fill the last block."""
+    terms, *shape = patterns.shape
+    index = np.empty((terms + -terms % length, *shape), np.intp)
+    index[:terms] = patterns >> format.ignored_bits if format.ignored_bits else patterns
+    index[terms:] = 0
+    index = index.reshape(len(index) // length, length, *shape)
+    return _Factors(*(table.take(index, mode="wrap") for table in _tables(format)))
 
 
 @cache
 def _tables(format: Format) -> tuple[np.ndarray, np.ndarray]:
-    """Every value, in a type that holds products exactly, and its exponent."""
+    """Every value, and its exponent."""
     count = 1 << format.bits - format.ignored_bits
     patterns = np.arange(count).astype(format.pattern_dtype) << format.ignored_bits
     values = patterns.view(format.dtype).astype(np.float64)
     exponents = np.where(values == 0, _ABSENT, _exponent(values).clip(format.lowest_exponent))
-    exact_type = np.float32 if format.exponent_bits <= 5 else np.float64
-    return values.astype(exact_type), exponents.astype(np.int16)
+    return values.astype(np.float32), exponents.astype(np.int16)

@@ -103,7 +103,7 @@ def _in_chunks(dot: Dot, operands: Operands) -> np.ndarray:
     a, b = to_patterns(operands.a, mode.a), to_patterns(operands.b, mode.b)
     c = operands.c.astype(mode.accumulator.dtype)
     batch, m, n = c.shape
-    columns = max(1, min(n, 256))
+    columns = max(1, min(n, max(256, _CHUNK // max(m, 1))))
     rows = max(1, min(m, _CHUNK // columns))
     tiles = max(1, _CHUNK // (rows * columns))
     # numpy is quick along the last axis only, so that is the longest of the three.
