@@ -9,7 +9,7 @@ from PIL import Image
 from support.command_line import runner
 from support.onnx_models import Net
 from weftcore.cli.images import ImageOptions, read_image
-from weftcore.frontend.onnx.boundary import Expected
+from weftcore.frontend.boundary import Expected
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 GREY, CHW = np.asarray(Image.fromarray(RGB).convert("L")), RGB.transpose(2, 0, 1)

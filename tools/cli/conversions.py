@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.ir import Array
-from weftcore.frontend.onnx.boundary import Expected
+from weftcore.frontend.boundary import Expected
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import FORMATS, OPERAND_FORMATS, can_multiply, operand_format

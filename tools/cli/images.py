@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from weftcore.cli.options import flag
 from weftcore.compiler.ir import Array
 from weftcore.errors import naming
-from weftcore.frontend.onnx.boundary import Expected
+from weftcore.frontend.boundary import Expected
 from weftcore.golden.spec.errors import Error
 from weftcore.text import printable
 

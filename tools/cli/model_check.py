@@ -6,8 +6,9 @@ from weftcore.cli.model_inputs import given_inputs, placeholders
 from weftcore.cli.network_jobs import import_as_asked
 from weftcore.cli.options import RUN_FILES, chosen_config, chosen_memory, refuse_options
 from weftcore.compiler.ir.needs import fitting_config
+from weftcore.frontend.boundary import ImportedModel
 from weftcore.frontend.host.host_nodes import host_node_facts
-from weftcore.frontend.onnx.importer import ImportedModel, declared_inputs
+from weftcore.frontend.onnx.importer import declared_inputs
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.studies.data_set.stack import Stack, holds_a_stack

@@ -11,7 +11,7 @@ import numpy as np
 from weftcore.cli.conversions import as_inputs
 from weftcore.cli.images import ImageOptions, is_image, read_image
 from weftcore.compiler.ir import Array
-from weftcore.frontend.onnx.boundary import Expected
+from weftcore.frontend.boundary import Expected
 from weftcore.golden.spec.errors import Error
 from weftcore.studies.data_set.arrays import only_array, read_arrays
 from weftcore.studies.data_set.stack import Arrays

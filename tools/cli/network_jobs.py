@@ -12,7 +12,8 @@ from weftcore.cli.options import chosen_config, chosen_memory, refuse_options
 from weftcore.cli.simulation import Simulation
 from weftcore.compiler.backend.program import Program
 from weftcore.example import digits
-from weftcore.frontend.onnx.importer import ImportedModel, declared_inputs, import_model
+from weftcore.frontend.boundary import ImportedModel
+from weftcore.frontend.onnx.importer import declared_inputs, import_model
 from weftcore.frontend.onnx.model_file import model_files
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.errors import LayerErrors

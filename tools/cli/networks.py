@@ -13,7 +13,7 @@ from weftcore.cli.workers import backend_of, workers_of
 from weftcore.compiler.ir.needs import fitting_config
 from weftcore.errors import naming
 from weftcore.example import digits
-from weftcore.frontend.onnx.importer import ImportedModel
+from weftcore.frontend.boundary import ImportedModel
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import describe_outputs

@@ -1,1 +1,1 @@
-"""From the files that users have to a graph."""
+"""From the files and modules that users have to a graph."""

@@ -43,8 +43,8 @@ from weftcore.sim.requirements import require
 from weftcore.sim.ring import place_ring
 
 if TYPE_CHECKING:
+    from weftcore.frontend.boundary import ImportedModel
     from weftcore.frontend.host.plan import Plan
-    from weftcore.frontend.onnx.importer import ImportedModel
     from weftcore.frontend.onnx.model_file import Source
 
 

@@ -21,7 +21,7 @@ from weftcore.runtime.memory import Allocation, DeviceMemory
 from weftcore.runtime.summary import layer_table
 
 if TYPE_CHECKING:
-    from weftcore.frontend.onnx.importer import ImportedModel
+    from weftcore.frontend.boundary import ImportedModel
 
 
 class CompiledModel(Displayed):

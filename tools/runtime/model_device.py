@@ -20,8 +20,8 @@ from weftcore.runtime.split_model import SplitModel
 from weftcore.sim.analyser import Launch
 
 if TYPE_CHECKING:
+    from weftcore.frontend.boundary import ImportedModel
     from weftcore.frontend.host.plan import Plan
-    from weftcore.frontend.onnx.boundary import ImportedModel
 
 _Arrays = dict[str, NDArray[Any]]
 
@@ -47,7 +47,7 @@ class ModelDevice(Device):
     def place(self, imported: "ImportedModel | Plan") -> CompiledModel | SplitModel:
         """As `compile`, for a model that has been imported or split."""
         # ONNX is slow to load, and `weftcore matmul` does not need it.
-        from weftcore.frontend.onnx.boundary import ImportedModel
+        from weftcore.frontend.boundary import ImportedModel
 
         if isinstance(imported, ImportedModel):
             return self._place_model(imported)

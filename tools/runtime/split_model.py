@@ -20,8 +20,8 @@ from weftcore.runtime.model import CompiledModel, host_inputs, uncounted_layer_t
 from weftcore.runtime.run import Run
 
 if TYPE_CHECKING:
+    from weftcore.frontend.boundary import ImportedModel
     from weftcore.frontend.host.plan import Plan
-    from weftcore.frontend.onnx.importer import ImportedModel
 
 _Arrays = dict[str, NDArray[Any]]
 RunPart = Callable[[CompiledModel, _Arrays], _Arrays]

@@ -10,7 +10,7 @@ import weftcore as wc
 from support.onnx_models import Net
 from support.small_models import error_of, fed, result
 from weftcore.compiler.backend.lowering import workspace
-from weftcore.frontend.onnx import node
+from weftcore.frontend import node
 
 f32, i64 = np.float32, np.int64
 IT = {"name": "it"}

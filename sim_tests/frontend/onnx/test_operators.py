@@ -245,8 +245,6 @@ def test_functions_unsorted_nodes_and_weights_among_the_inputs(tmp_path):
 def test_the_comparison_notices_a_wrong_layer(tmp_path, monkeypatch):
     net = Net()
     model = net.save(tmp_path, rounded(net, net.Relu(activation(net, 4, 9))))
-    monkeypatch.setattr(
-        "weftcore.frontend.onnx.values.QuantParams.after_clip", lambda grid, *_: grid
-    )
+    monkeypatch.setattr("weftcore.frontend.values.QuantParams.after_clip", lambda grid, *_: grid)
     with pytest.raises(AssertionError):
         assert_agrees(*model)

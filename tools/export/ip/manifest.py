@@ -14,8 +14,8 @@ from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Copy
 from weftcore.compiler.passes.guards import FP16_LEAST_NORMAL, FP16_ROUNDS_FINITE, Fp16Guard, Guard
 from weftcore.export.ip.layout import Layout
-from weftcore.frontend.onnx.boundary import Feed, ImportedModel
-from weftcore.frontend.onnx.values import Scaled, stored
+from weftcore.frontend.boundary import Feed, ImportedModel
+from weftcore.frontend.values import Scaled, stored
 from weftcore.golden.spec.commands import COMMAND_BYTES, COMMAND_SET_VERSION, MEMORY_ADDRESS_BITS
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error

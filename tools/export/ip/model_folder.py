@@ -9,7 +9,7 @@ from typing import Any
 
 from weftcore.export.ip.c_header import HEADER, c_header
 from weftcore.export.ip.manifest import COMMANDS_FILE, WEIGHTS_FILE, package
-from weftcore.frontend.onnx.boundary import ImportedModel
+from weftcore.frontend.boundary import ImportedModel
 from weftcore.golden.spec.config import Config
 from weftcore.verilog.folders import MARK, write_folder
 

@@ -11,10 +11,10 @@ from onnx_ir.passes.common import ShapeInferencePass
 from weftcore.compiler.ir import Array, Graph, TensorType
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.errors import naming
+from weftcore.frontend.boundary import Expected, ImportedModel, Refusal, checked_inputs
 from weftcore.frontend.host.host_nodes import HostNode
 from weftcore.frontend.host.splitter import Splitter
 from weftcore.frontend.host.steps import DevicePart, Folding, HostStep, PlanStep
-from weftcore.frontend.onnx.boundary import Expected, ImportedModel, Refusal, checked_inputs
 from weftcore.frontend.onnx.importer import expected_inputs
 from weftcore.frontend.onnx.model_file import Source, opened
 from weftcore.frontend.onnx.subgraphs import Values, name_nodes

@@ -12,11 +12,11 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from weftcore.frontend.boundary import Refusal
 from weftcore.frontend.host.host_nodes import HostNode
 from weftcore.frontend.host.pending import Pending
 from weftcore.frontend.host.sessions import HostSession
 from weftcore.frontend.host.steps import DevicePart, Folding, HostStep, PlanStep, signatures
-from weftcore.frontend.onnx.boundary import Refusal
 from weftcore.frontend.onnx.importer import import_loaded
 from weftcore.frontend.onnx.model_file import read_tensor
 from weftcore.frontend.onnx.subgraphs import (
@@ -27,8 +27,8 @@ from weftcore.frontend.onnx.subgraphs import (
     needed,
     operands,
 )
-from weftcore.frontend.onnx.values import as_constant
 from weftcore.frontend.onnx.walk import operator_name
+from weftcore.frontend.values import as_constant
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from weftcore.frontend.boundary import ImportedModel, held_type
 from weftcore.frontend.host.host_nodes import HostNode
 from weftcore.frontend.host.sessions import HostSession
-from weftcore.frontend.onnx.boundary import ImportedModel, held_type
 from weftcore.frontend.onnx.subgraphs import Values
 from weftcore.golden.spec.errors import Error
 

@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from weftcore.compiler.ir import Array, Tensor
 from weftcore.compiler.ir.reference import evaluate
+from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import read_tensor
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operators.arithmetic import Importer
 from weftcore.frontend.onnx.subgraphs import bodies
-from weftcore.frontend.onnx.values import Value, as_constant, is_float
+from weftcore.frontend.operators.arithmetic import Importer
+from weftcore.frontend.values import Value, as_constant, is_float
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 

@@ -17,7 +17,7 @@ from weftcore.compiler.ir.patterns import Rule
 from weftcore.compiler.ops.move import Copy, Reshape
 from weftcore.compiler.passes import prepare_model
 from weftcore.compiler.passes.patterns import REWRITES
-from weftcore.frontend.onnx.boundary import (
+from weftcore.frontend.boundary import (
     Expected,
     Feed,
     ImportedModel,
@@ -25,10 +25,12 @@ from weftcore.frontend.onnx.boundary import (
     Result,
     checked_inputs,
 )
+from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import Source, fed_inputs, opened
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operators.quantization import clipped
-from weftcore.frontend.onnx.values import (
+from weftcore.frontend.onnx.walk import Unknown, Walk
+from weftcore.frontend.onnx.weight_sizes import check_weights_fit
+from weftcore.frontend.operators.quantization import clipped
+from weftcore.frontend.values import (
     FLOAT_TYPES,
     QUANTIZED_TYPES,
     QuantParams,
@@ -39,8 +41,6 @@ from weftcore.frontend.onnx.values import (
     settled,
     stored,
 )
-from weftcore.frontend.onnx.walk import Unknown, Walk
-from weftcore.frontend.onnx.weight_sizes import check_weights_fit
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES
@@ -150,7 +150,20 @@ def _floats(walk: Walk, graph: Graph, reshaped: Mapping[str, str]) -> dict[str, 
 
 
 def expected_inputs(model: ir.Model) -> dict[str, Expected]:
-    return {str(value.name): Expected.declared(value) for value in fed_inputs(model)}
+    return {str(value.name): _declared(value) for value in fed_inputs(model)}
+
+
+def _declared(value: ir.Value) -> Expected:
+    if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.UNDEFINED:
+        raise Error(f"the input {value.name!r} is not a tensor of a known type")
+    shape = None if value.shape is None else tuple(map(_dimension, value.shape))
+    return Expected(value.type.dtype.numpy(), shape)
+
+
+def _dimension(size: int | ir.SymbolicDim) -> int | str:
+    if isinstance(size, int):
+        return size if size >= 0 else "?"
+    return "?" if size.value in (None, "", "None") else str(size.value)
 
 
 def _input(builder: Node, source: ir.Value, array: Array) -> Value:

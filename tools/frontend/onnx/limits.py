@@ -6,20 +6,15 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from weftcore.compiler.ir import TensorType
-from weftcore.golden.spec.errors import Error
+from weftcore.frontend.node import TooLarge
 
 MOST_NODES = 100_000
-MOST_LAYERS = 200_000
 MOST_ELEMENTS = 1 << 28
 # For operators that have the host list a source for each place along an axis.
 MOST_PLACES = 1 << 22
 PLACED_BY_THE_HOST = ("OneHot", "Pad", "Resize", "Tile", "Upsample")
 # Folding may make this many bytes, and so many more for each byte of the model's own constants.
 _FOLDED_BYTES, _FOLDED_PER_BYTE = 512 << 20, 16
-
-
-class TooLarge(Error):
-    """Ends the import at once, as going on would take the time that a limit is to save."""
 
 
 class FoldingBudget:

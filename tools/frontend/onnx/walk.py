@@ -9,15 +9,15 @@ import onnx_ir as ir
 
 from weftcore.compiler.ir import Array, TensorType
 from weftcore.compiler.ir.graph import FLOAT32
+from weftcore.frontend.node import Node, TooLarge
 from weftcore.frontend.onnx import limits
 from weftcore.frontend.onnx.attributes import Attributes
 from weftcore.frontend.onnx.folding import can_fold, fold
 from weftcore.frontend.onnx.model_file import MALFORMED, read_tensor
-from weftcore.frontend.onnx.node import Node
 from weftcore.frontend.onnx.operators.table import EXPANDED, KEEP_SCALES, NEVER_FOLDED, OPERATORS
 from weftcore.frontend.onnx.schemas import check_schema, function_body, inferred_outputs
 from weftcore.frontend.onnx.subgraphs import needed
-from weftcore.frontend.onnx.values import (
+from weftcore.frontend.values import (
     EIGHT_BIT,
     FLOAT_TYPES,
     VALUE_TYPES,
@@ -89,8 +89,8 @@ class Walk:
         self.operators[name] = operator_name(node)
         try:
             self._assign(node, name, opset)
-        except limits.TooLarge as error:
-            raise limits.TooLarge(f"node {name!r} ({operator_name(node)}): {error}") from error
+        except TooLarge as error:
+            raise TooLarge(f"node {name!r} ({operator_name(node)}): {error}") from error
         except (Error, *MALFORMED) as error:
             reason = str(error) if isinstance(error, Error) else f"malformed ({error})"
             self.problems.append((name, operator_name(node), " ".join(reason.split())))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from weftcore.compiler.ir import Array
-from weftcore.frontend.onnx.boundary import Expected, checked_inputs
-from weftcore.frontend.onnx.values import FLOAT_TYPES
+from weftcore.frontend.boundary import Expected, checked_inputs
+from weftcore.frontend.values import FLOAT_TYPES
 from weftcore.golden.spec.errors import Error
 
 _BATCH = 8

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from weftcore.compiler.ir import Array, TensorType
-from weftcore.frontend.onnx.importer import ImportedModel, declared_inputs
+from weftcore.frontend.boundary import ImportedModel
+from weftcore.frontend.onnx.importer import declared_inputs
 from weftcore.golden.spec.errors import Error
 from weftcore.studies.data_set.baseline import Baseline, counterpart, why_no_baseline
 from weftcore.studies.data_set.stack import Arrays, Stack

@@ -6,7 +6,7 @@ from weftcore.compiler.ir import Array, Tensor
 from weftcore.compiler.ops.move import Permute, Reshape
 from weftcore.frontend.onnx.importer import declared_inputs
 from weftcore.frontend.onnx.model_file import load
-from weftcore.frontend.onnx.values import Scaled, stored
+from weftcore.frontend.values import Scaled, stored
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.errors import LayerErrors, relative_error
 from weftcore.runtime.model import CompiledModel

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from weftcore.frontend.onnx.importer import ImportedModel
+from weftcore.frontend.boundary import ImportedModel
 from weftcore.golden.spec.config import Config
 from weftcore.runtime.comparison import Comparison
 from weftcore.runtime.model_device import ModelDevice

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from weftcore.compiler.ir import Array, Shape
-from weftcore.frontend.onnx.boundary import Expected, checked_inputs
+from weftcore.frontend.boundary import Expected, checked_inputs
 from weftcore.golden.spec.errors import Error
 
 Arrays = dict[str, Array]

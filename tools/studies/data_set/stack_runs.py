@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from weftcore.errors import naming
-from weftcore.frontend.onnx.importer import ImportedModel
+from weftcore.frontend.boundary import ImportedModel
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.backends import LONGEST_UNASKED_PYTHON_SECONDS, choose_backend
 from weftcore.runtime.model import CompiledModel

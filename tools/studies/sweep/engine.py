@@ -10,7 +10,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from weftcore.compiler.ir.needs import fitting_config, unmet_need
-from weftcore.frontend.onnx.importer import ImportedModel, import_model
+from weftcore.frontend.boundary import ImportedModel
+from weftcore.frontend.onnx.importer import import_model
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report, json_bytes
 from weftcore.runtime.device import Device

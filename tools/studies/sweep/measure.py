@@ -10,7 +10,7 @@ from typing import Any
 from weftcore.compiler.ir.needs import unmet_need
 from weftcore.export.synthesis import asic, ecp5, flow
 from weftcore.export.synthesis.liberty import Liberty
-from weftcore.frontend.onnx.importer import ImportedModel
+from weftcore.frontend.boundary import ImportedModel
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.backends import choose_backend

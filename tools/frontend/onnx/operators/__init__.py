@@ -1,1 +1,1 @@
-"""One function per ONNX operator: it takes the node and its inputs, and gives its output."""
+"""The table of ONNX's operators, and those that no other importer needs."""

@@ -7,11 +7,11 @@ import numpy as np
 
 from weftcore.compiler.ir import Tensor
 from weftcore.compiler.ops.elementwise.integers import Add
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import broadcast, constant, per_tensor
-from weftcore.frontend.onnx.operators.arithmetic import arithmetic
-from weftcore.frontend.onnx.operators.quantization import clipped, plus_constant, rounded
-from weftcore.frontend.onnx.values import (
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import broadcast, constant, per_tensor
+from weftcore.frontend.operators.arithmetic import arithmetic
+from weftcore.frontend.operators.quantization import clipped, plus_constant, rounded
+from weftcore.frontend.values import (
     QUANTIZED_TYPES,
     QuantParams,
     Scaled,

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import constant
-from weftcore.frontend.onnx.operators.arithmetic import Importer
-from weftcore.frontend.onnx.operators.gemms import matmul
-from weftcore.frontend.onnx.operators.normalization import normalized
-from weftcore.frontend.onnx.operators.quantization import dynamic_quantize_linear
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import constant
+from weftcore.frontend.operators.arithmetic import Importer
+from weftcore.frontend.operators.gemms import matmul
+from weftcore.frontend.operators.normalization import normalized
+from weftcore.frontend.operators.quantization import dynamic_quantize_linear
+from weftcore.frontend.values import Value
 from weftcore.golden.mma.packing import unpack
 from weftcore.golden.spec.errors import Error
 

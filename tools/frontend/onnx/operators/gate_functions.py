@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from weftcore.compiler.ops.elementwise.composites import softplus
-from weftcore.frontend.onnx.node import Node
+from weftcore.frontend.node import Node
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formulas import Step, Term
 from weftcore.golden.spec.formulas import table as f

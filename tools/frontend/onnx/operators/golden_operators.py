@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.ops.calls import build_call
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operators.arithmetic import check_float
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.node import Node
+from weftcore.frontend.operators.arithmetic import check_float
+from weftcore.frontend.values import Value
 from weftcore.golden.operators import lane_operators
 from weftcore.golden.operators.definition import GoldenOperator
 

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from weftcore.compiler.ir import Array, Shape
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import finite
-from weftcore.frontend.onnx.operators import gemms, joining, reductions, volumes
-from weftcore.frontend.onnx.operators.arithmetic import Importer, arithmetic
-from weftcore.frontend.onnx.operators.quantization import dequantize, quantize
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import finite
+from weftcore.frontend.operators import gemms, joining, reductions, volumes
+from weftcore.frontend.operators.arithmetic import Importer, arithmetic
+from weftcore.frontend.operators.quantization import dequantize, quantize
+from weftcore.frontend.values import Value
 
 Inputs = tuple[Value | None, ...]
 

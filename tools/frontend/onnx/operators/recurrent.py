@@ -8,14 +8,14 @@ import numpy as np
 
 from weftcore.compiler.ir import Shape
 from weftcore.compiler.ops.move import Permute
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operators.arithmetic import check_float
+from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.operators.gate_functions import Activation, activations, clipping
-from weftcore.frontend.onnx.operators.gemms import matmul
-from weftcore.frontend.onnx.operators.joining import joined, stacked
-from weftcore.frontend.onnx.operators.look_ups import gather
-from weftcore.frontend.onnx.operators.selection import parts_along, where
-from weftcore.frontend.onnx.values import Value, as_constant, scalar
+from weftcore.frontend.operators.arithmetic import check_float
+from weftcore.frontend.operators.gemms import matmul
+from weftcore.frontend.operators.joining import joined, stacked
+from weftcore.frontend.operators.look_ups import gather
+from weftcore.frontend.operators.selection import parts_along, where
+from weftcore.frontend.values import Value, as_constant, scalar
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formulas import Formula, Step, Term
 from weftcore.golden.spec.formulas import table as f

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import axis_of, constant
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import axis_of, constant
+from weftcore.frontend.values import Value
 from weftcore.golden.spec.errors import Error
 
 

@@ -5,33 +5,35 @@ from typing import Any
 
 from weftcore.frontend.onnx.folding import folding
 from weftcore.frontend.onnx.operators import (
-    arithmetic,
-    contractions,
     elementwise,
     fused,
+    qlinear,
+    recurrent,
+    shapes,
+    transformers,
+)
+from weftcore.frontend.onnx.operators.golden_operators import GOLDEN_OPERATORS
+from weftcore.frontend.operators import (
+    arithmetic,
+    contractions,
     gemms,
     joining,
     look_ups,
     normalization,
     pooling,
-    qlinear,
     quantization,
-    recurrent,
     reductions,
     resizing,
     selection,
-    shapes,
-    transformers,
     volumes,
 )
-from weftcore.frontend.onnx.operators.arithmetic import (
+from weftcore.frontend.operators.arithmetic import (
     Importer,
     chained,
     exact,
     function,
     predicate,
 )
-from weftcore.frontend.onnx.operators.golden_operators import GOLDEN_OPERATORS
 
 _MICROSOFT = "com.microsoft."
 _AVERAGE_POOL = partial(volumes.pool, pooling.average_pool)

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from weftcore.compiler.ir import Shape
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import broadcast
-from weftcore.frontend.onnx.operators.arithmetic import chained
+from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.operators.fused import last_axis_norm, matmul_to_float
-from weftcore.frontend.onnx.operators.gemms import matmul
-from weftcore.frontend.onnx.operators.joining import joined, stacked
-from weftcore.frontend.onnx.operators.look_ups import gather
-from weftcore.frontend.onnx.operators.reductions import reduced
-from weftcore.frontend.onnx.operators.selection import parts_along, where
-from weftcore.frontend.onnx.values import Value, scalar
+from weftcore.frontend.operands import broadcast
+from weftcore.frontend.operators.arithmetic import chained
+from weftcore.frontend.operators.gemms import matmul
+from weftcore.frontend.operators.joining import joined, stacked
+from weftcore.frontend.operators.look_ups import gather
+from weftcore.frontend.operators.reductions import reduced
+from weftcore.frontend.operators.selection import parts_along, where
+from weftcore.frontend.values import Value, scalar
 from weftcore.golden.spec.errors import Error
 
 # What ONNX Runtime adds to the score of a later key, whatever `mask_filter_value` is.

@@ -9,13 +9,13 @@ from weftcore.compiler.ir import Array, Shape, Tensor
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.dynamic_gemm import DynamicGemm
 from weftcore.compiler.ops.matmul import MatMul
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import broadcast, eight_bit, finite, per_tensor
-from weftcore.frontend.onnx.operators.arithmetic import Importer
-from weftcore.frontend.onnx.operators.quantization import with_positive_scales
-from weftcore.frontend.onnx.operators.quantized_gemm import GemmLayer, QuantizedGemm
-from weftcore.frontend.onnx.operators.windows import check_filters, sliding
-from weftcore.frontend.onnx.values import EIGHT_BIT, Scaled, Value, as_constant, is_float, scalar
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import broadcast, eight_bit, finite, per_tensor
+from weftcore.frontend.operators.arithmetic import Importer
+from weftcore.frontend.operators.quantization import with_positive_scales
+from weftcore.frontend.operators.quantized_gemm import GemmLayer, QuantizedGemm
+from weftcore.frontend.operators.windows import check_filters, sliding
+from weftcore.frontend.values import EIGHT_BIT, Scaled, Value, as_constant, is_float, scalar
 from weftcore.golden.spec.errors import Error
 
 # Those of the input and the weights, for the operators that multiply plain integers into int32.

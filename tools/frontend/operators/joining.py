@@ -7,11 +7,11 @@ import numpy as np
 from weftcore.compiler.ir import Array, Tensor
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ops.move import Concat, Pad
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import axis_of, per_tensor
-from weftcore.frontend.onnx.operators.arithmetic import arithmetic, converted
-from weftcore.frontend.onnx.operators.quantization import rounded
-from weftcore.frontend.onnx.values import (
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import axis_of, per_tensor
+from weftcore.frontend.operators.arithmetic import arithmetic, converted
+from weftcore.frontend.operators.quantization import rounded
+from weftcore.frontend.values import (
     QuantParams,
     Scaled,
     Unrounded,

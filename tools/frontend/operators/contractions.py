@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operators.gemms import matmul
-from weftcore.frontend.onnx.operators.joining import padded
-from weftcore.frontend.onnx.operators.reductions import reduced
-from weftcore.frontend.onnx.operators.volumes import conv
-from weftcore.frontend.onnx.operators.windows import auto_pad, check_kernel_shape
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.node import Node
+from weftcore.frontend.operators.gemms import matmul
+from weftcore.frontend.operators.joining import padded
+from weftcore.frontend.operators.reductions import reduced
+from weftcore.frontend.operators.volumes import conv
+from weftcore.frontend.operators.windows import auto_pad, check_kernel_shape
+from weftcore.frontend.values import Value
 from weftcore.golden.spec.errors import Error
 
 Labelled = tuple[Value, str]

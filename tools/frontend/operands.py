@@ -3,7 +3,7 @@
 import numpy as np
 
 from weftcore.compiler.ir import Array
-from weftcore.frontend.onnx.values import EIGHT_BIT, Scaled, Value, as_constant, settled
+from weftcore.frontend.values import EIGHT_BIT, Scaled, Value, as_constant, settled
 from weftcore.golden.spec.errors import Error
 
 

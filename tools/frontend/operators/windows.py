@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from weftcore.compiler.ir import Shape
-from weftcore.frontend.onnx.node import Node
+from weftcore.frontend.node import Node
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.window import Padding, Pair, Window
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import along, axis_of, constant
-from weftcore.frontend.onnx.operators.arithmetic import (
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import along, axis_of, constant
+from weftcore.frontend.operators.arithmetic import (
     arithmetic,
     check_float,
     like_its_operand,
     result_type,
 )
-from weftcore.frontend.onnx.operators.joining import padded
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.operators.joining import padded
+from weftcore.frontend.values import Value
 
 _SINGLE_AXIS_SOFTMAX_OPSET = 13
 

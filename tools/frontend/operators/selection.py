@@ -5,10 +5,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import axis_of, broadcast, constant
-from weftcore.frontend.onnx.operators.arithmetic import arithmetic
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import axis_of, broadcast, constant
+from weftcore.frontend.operators.arithmetic import arithmetic
+from weftcore.frontend.values import Value
 from weftcore.golden.spec.errors import Error
 
 

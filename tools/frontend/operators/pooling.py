@@ -8,12 +8,12 @@ import numpy as np
 
 from weftcore.compiler.ir import Array, Shape, Tensor
 from weftcore.compiler.ops.pool import AveragePool, MaxPool
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import eight_bit, per_tensor
-from weftcore.frontend.onnx.operators import reductions
-from weftcore.frontend.onnx.operators.arithmetic import Importer
-from weftcore.frontend.onnx.operators.windows import pool_sliding
-from weftcore.frontend.onnx.values import (
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import eight_bit, per_tensor
+from weftcore.frontend.operators import reductions
+from weftcore.frontend.operators.arithmetic import Importer
+from weftcore.frontend.operators.windows import pool_sliding
+from weftcore.frontend.values import (
     EIGHT_BIT,
     QuantParams,
     Scaled,

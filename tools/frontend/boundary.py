@@ -6,13 +6,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from weftcore.compiler.ir import Array, Graph, Tensor, TensorType
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.compiler.passes.guards import Guard, first_violation
 from weftcore.errors import naming
-from weftcore.frontend.onnx.values import FLOAT_TYPES, QUANTIZED_TYPES, QuantParams, Scaled, stored
+from weftcore.frontend.values import FLOAT_TYPES, QUANTIZED_TYPES, QuantParams, Scaled, stored
 from weftcore.golden.spec.errors import Error
 
 Dimensions = tuple[int | str, ...]
@@ -51,13 +50,6 @@ class Expected:
     dtype: np.dtype[Any]
     shape: Dimensions | None
 
-    @classmethod
-    def declared(cls, value: ir.Value) -> "Expected":
-        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.UNDEFINED:
-            raise Error(f"the input {value.name!r} is not a tensor of a known type")
-        shape = None if value.shape is None else tuple(map(_dimension, value.shape))
-        return cls(value.type.dtype.numpy(), shape)
-
     def fits(self, array: Array) -> bool:
         shape = array.shape if self.shape is None else self.shape
         if array.dtype.name != self.dtype.name or array.ndim != len(shape):
@@ -67,12 +59,6 @@ class Expected:
     def __str__(self) -> str:
         shape = "of any shape" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
         return f"{self.dtype.name} {shape}"
-
-
-def _dimension(size: int | ir.SymbolicDim) -> int | str:
-    if isinstance(size, int):
-        return size if size >= 0 else "?"
-    return "?" if size.value in (None, "", "None") else str(size.value)
 
 
 def checked_inputs(expected: Mapping[str, Expected], given: Mapping[str, Any]) -> dict[str, Array]:
@@ -153,7 +139,7 @@ class Result:
 class ImportedModel:
     """A graph for inputs of one shape, and the conversions on either side of it.
 
-    `tensors` maps each quantized tensor of the ONNX model to the graph's tensor that holds it.
+    `tensors` maps each quantized tensor of the model to the graph's tensor that holds it.
     `floats` does so for its float tensors, where the graph has them or their integers in any shape.
     `operators` has each node's operator by its name, and `folded` counts those with no layer.
     """

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from weftcore.compiler.ir import Array
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import along, axis_of
-from weftcore.frontend.onnx.values import Value, is_float
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import along, axis_of
+from weftcore.frontend.values import Value, is_float
 from weftcore.golden.spec.errors import Error
 
 _FIRST_OPSET_WITH_MODES = 11

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from weftcore.compiler.ir import Tensor
 from weftcore.compiler.ir.graph import FLOAT32
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import broadcast
-from weftcore.frontend.onnx.values import EIGHT_BIT, FLOAT_TYPES, Value, as_constant, is_float
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import broadcast
+from weftcore.frontend.values import EIGHT_BIT, FLOAT_TYPES, Value, as_constant, is_float
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formulas.table import MOST_POWER
 

@@ -13,17 +13,22 @@ from numpy.typing import DTypeLike
 from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Broadcast, building
-from weftcore.frontend.onnx.boundary import held_type
-from weftcore.frontend.onnx.limits import MOST_LAYERS, TooLarge
-from weftcore.frontend.onnx.operands import along, axis_of, broadcast, constant
-from weftcore.frontend.onnx.values import Scaled, Unrounded, Value, as_constant, scalar, settled
+from weftcore.frontend.boundary import held_type
+from weftcore.frontend.operands import along, axis_of, broadcast, constant
+from weftcore.frontend.values import Scaled, Unrounded, Value, as_constant, scalar, settled
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formulas import Formula
+
+MOST_LAYERS = 200_000
+
+
+class TooLarge(Error):
+    """Ends the import at once, as going on would take the time that a limit is to save."""
 
 
 @dataclass(frozen=True)
 class Node(Builder):
-    """An ONNX node. Its layers take its name, and their tensors that of its first output.
+    """A node of a model. Its layers take its name, and their tensors that of its first output.
 
     Reading an attribute is a promise to obey it. Any other must have its default. All nodes of a
     model share `dequantized`, so that no integers become floats twice.

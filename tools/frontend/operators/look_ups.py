@@ -7,11 +7,11 @@ import numpy as np
 
 from weftcore.compiler.ir import Array, Tensor
 from weftcore.compiler.ops.move import Broadcast, Gather, Permute, Reshape, Resize, Slice
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import axis_of, broadcast, constant
-from weftcore.frontend.onnx.operators.arithmetic import arithmetic, result_type
-from weftcore.frontend.onnx.operators.joining import joined
-from weftcore.frontend.onnx.values import Value, as_constant
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import axis_of, broadcast, constant
+from weftcore.frontend.operators.arithmetic import arithmetic, result_type
+from weftcore.frontend.operators.joining import joined
+from weftcore.frontend.values import Value, as_constant
 from weftcore.golden.spec.errors import Error
 
 _MOVES = (Reshape, Permute, Slice, Broadcast, Resize)

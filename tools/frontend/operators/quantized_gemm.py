@@ -8,10 +8,10 @@ import numpy as np
 from weftcore.compiler.ir import Array, Shape, Tensor
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.matmul import MatMul
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import along
-from weftcore.frontend.onnx.operators.quantization import plus_constant, rounded
-from weftcore.frontend.onnx.values import QuantParams, Scaled, Unrounded
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import along
+from weftcore.frontend.operators.quantization import plus_constant, rounded
+from weftcore.frontend.values import QuantParams, Scaled, Unrounded
 
 _INT32 = np.iinfo(np.int32)
 # A bias is accumulated if that moves it by less than this part of the output's step, or of itself.

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operators import gemms
-from weftcore.frontend.onnx.operators.arithmetic import Importer
-from weftcore.frontend.onnx.operators.gemms import ZeroPoints
-from weftcore.frontend.onnx.operators.joining import bordered
-from weftcore.frontend.onnx.operators.windows import check_filters, sliding, split_depth
-from weftcore.frontend.onnx.values import Value
+from weftcore.frontend.node import Node
+from weftcore.frontend.operators import gemms
+from weftcore.frontend.operators.arithmetic import Importer
+from weftcore.frontend.operators.gemms import ZeroPoints
+from weftcore.frontend.operators.joining import bordered
+from weftcore.frontend.operators.windows import check_filters, sliding, split_depth
+from weftcore.frontend.values import Value
 
 _IMAGE_RANK = 4
 

@@ -12,10 +12,10 @@ from numpy.typing import DTypeLike
 from weftcore.compiler.ir import Array, Shape, Tensor
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ops.elementwise.integers import Add, Requantize
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import axis_of, finite
-from weftcore.frontend.onnx.operators.arithmetic import converted
-from weftcore.frontend.onnx.values import (
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import axis_of, finite
+from weftcore.frontend.operators.arithmetic import converted
+from weftcore.frontend.values import (
     EIGHT_BIT,
     FLOAT_TYPES,
     QUANTIZED_TYPES,

@@ -7,12 +7,12 @@ import onnx_ir as ir
 
 from weftcore.compiler.ir import Array, Shape, Tensor
 from weftcore.compiler.ops.conv import Conv
-from weftcore.frontend.onnx.node import Node
-from weftcore.frontend.onnx.operands import broadcast, finite, per_tensor
-from weftcore.frontend.onnx.operators.arithmetic import chained, power
-from weftcore.frontend.onnx.operators.joining import padded
-from weftcore.frontend.onnx.operators.quantized_gemm import GemmLayer, QuantizedGemm
-from weftcore.frontend.onnx.values import Scaled, Unrounded, Value, as_constant, scalar
+from weftcore.frontend.node import Node
+from weftcore.frontend.operands import broadcast, finite, per_tensor
+from weftcore.frontend.operators.arithmetic import chained, power
+from weftcore.frontend.operators.joining import padded
+from weftcore.frontend.operators.quantized_gemm import GemmLayer, QuantizedGemm
+from weftcore.frontend.values import Scaled, Unrounded, Value, as_constant, scalar
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.window import Window
 
