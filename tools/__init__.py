@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from weftcore import golden, hdl, testbench
+    from weftcore.compiler.backend.kernel.packed import PackedLayout
     from weftcore.compiler.backend.program import Program
     from weftcore.golden.mma.sparse import Sparse24
     from weftcore.golden.spec.config import Config
@@ -28,6 +29,7 @@ __all__ = [
     "Gpu",
     "Limits",
     "MemoryModel",
+    "PackedLayout",
     "Program",
     "Requantization",
     "ScaledAdd",
@@ -47,6 +49,7 @@ _HOMES = {
     "Gpu": "golden.spec.gpus",
     "Limits": "golden.spec.limits",
     "MemoryModel": "sim.memory_model",
+    "PackedLayout": "compiler.backend.kernel.packed",
     "Program": "compiler.backend.program",
     "Requantization": "golden.spec.quantization",
     "ScaledAdd": "golden.spec.quantization",

@@ -6,7 +6,16 @@ import numpy as np
 
 from weftcore.golden.machine.region import accumulator_blocks
 from weftcore.golden.machine.tokens import Tokens
-from weftcore.golden.spec.commands import COMMAND_BYTES, Element, Mma, Product, Seed, Setup, decode
+from weftcore.golden.spec.commands import (
+    COMMAND_BYTES,
+    Element,
+    Mma,
+    Product,
+    Scales,
+    Seed,
+    Setup,
+    decode,
+)
 from weftcore.golden.spec.config import Config
 
 
@@ -27,6 +36,7 @@ class Core:
 
     def reset(self) -> None:
         self.tokens = Tokens()
+        self.scales = Scales()
         self.setup = cast(Setup, decode(bytes([Setup.opcode]).ljust(COMMAND_BYTES, b"\0")))
 
     def mark_undefined(self, command: Product | Seed) -> None:

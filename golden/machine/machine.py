@@ -16,6 +16,7 @@ from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.floats import compute_floats
 from weftcore.golden.machine.limits import check_window, is_too_long
 from weftcore.golden.machine.matrix import multiply
+from weftcore.golden.machine.packed import multiply_packed
 from weftcore.golden.machine.races import Moment, RaceDetector
 from weftcore.golden.machine.region import Space
 from weftcore.golden.machine.scopes import Scopes
@@ -31,6 +32,7 @@ from weftcore.golden.spec.commands import (
     Matrix,
     Mma,
     Product,
+    Scales,
     Seed,
     Setup,
     Store,
@@ -83,7 +85,7 @@ class Machine:
         self.reset()
 
     def reset(self) -> None:
-        """Drop the tokens, the scopes and the Setup constants. The memories keep their contents."""
+        """Drop the tokens, the scopes and the set-up commands. The memories keep their contents."""
         self.not_finite = False
         self._scopes = Scopes()
         for core in self.cores:
@@ -155,10 +157,14 @@ class Machine:
                 traffic.bytes_written += store(command, storage)
             case Matrix():
                 multiply(command, self.config, storage)
+            case Mma() if command.expands:
+                multiply_packed(command, core.scales, self.config, storage)
             case Mma():
                 mma.multiply(command, self.config, storage)
             case Seed():
                 mma.seed(command, self.config, storage)
+            case Scales():
+                core.scales = command
             case Setup():
                 core.setup = command
             case Vector():

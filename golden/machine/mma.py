@@ -35,10 +35,10 @@ def multiply(command: Mma, config: Config, storage: Storage) -> None:
     if not command.accumulate:
         words[...] = 0
     for block, width, rows, tiles in parts:
-        b = _joined([storage[region] for region in rows], dense_bytes << mode.sparse, mode.b)
-        b = _values(b, mode.b).reshape(len(b), m1 * m0, -1)
-        weights = _joined([storage[region] for region in tiles], weight_bytes, mode.a)
-        sums = _sums(words[block.start : block.stop], mode.accumulator)[..., :width]
+        b = joined([storage[region] for region in rows], dense_bytes << mode.sparse, mode.b)
+        b = values_in(b, mode.b).reshape(len(b), m1 * m0, -1)
+        weights = joined([storage[region] for region in tiles], weight_bytes, mode.a)
+        sums = sums_in(words[block.start : block.stop], mode.accumulator)[..., :width]
         sums[...] = _product(command, config, weights, b, sums)
         if mode.accumulator == FP16:
             words[block.start : block.stop] &= 0xFFFF
@@ -70,7 +70,7 @@ def _tiles(command: Mma, blocks: range, width: int, steps: range, length: int) -
     )
 
 
-def _joined(parts: list[NDArray[np.uint8]], length: int, format: Format) -> NDArray[np.uint8]:
+def joined(parts: list[NDArray[np.uint8]], length: int, format: Format) -> NDArray[np.uint8]:
     """[..., k0, byte] in parts, as [..., byte]. A short last step is padded, but not in FP64."""
     runs = []
     for part in parts:
@@ -80,11 +80,11 @@ def _joined(parts: list[NDArray[np.uint8]], length: int, format: Format) -> NDAr
     return np.concatenate(runs, axis=-1)
 
 
-def _values(data: NDArray[np.uint8], format: Format) -> NDArray[Any]:
+def values_in(data: NDArray[np.uint8], format: Format) -> NDArray[Any]:
     return unpack(data, format.bits).astype(format.pattern_dtype).view(format.dtype)
 
 
-def _sums(words: NDArray[np.int32], format: Format) -> NDArray[Any]:
+def sums_in(words: NDArray[np.int32], format: Format) -> NDArray[Any]:
     sums = words.view(format.dtype)
     return sums[..., ::2] if format == FP16 else sums
 
@@ -97,12 +97,12 @@ def _product(
     mode, dense_bytes, (blocks, width) = command.mode, config.mma_line_bytes, weights.shape[:2]
     options: dict[str, Any] = {"gpu": config.mma, "saturate": mode.saturate}
     if not mode.sparse:
-        tiles = _values(weights, mode.a).reshape(blocks, width, -1)
+        tiles = values_in(weights, mode.a).reshape(blocks, width, -1)
         return mma.matmul(tiles, rows.swapaxes(1, 2), sums.swapaxes(1, 2), **options).swapaxes(1, 2)
 
     # Nothing keeps two kept values of a group from having one place, so select the rows here.
     weights = weights.reshape(blocks, width, -1, sparse_line_bytes(config, mode.a))
-    kept = _values(weights[..., :dense_bytes], mode.a)
+    kept = values_in(weights[..., :dense_bytes], mode.a)
     index = unpack(weights[..., dense_bytes:], 2)[..., : kept.shape[-1]].reshape(blocks, width, -1)
     selected_k = np.arange(index.shape[-1]) // 2 * 4 + index
     rows = np.broadcast_to(rows, (blocks, *rows.shape[1:]))

@@ -18,14 +18,17 @@ from weftcore.golden.spec.config_values import (
     profile,
     read_table,
     suggestion,
+    weight_formats,
 )
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import FORMATS, FP64
+from weftcore.golden.spec.formats import EXPANDED_FORMATS, FORMATS, FP64
 from weftcore.golden.spec.gpus import GPUS, Gpu
 from weftcore.golden.spec.presets import PRESETS
 
 CONFIG_VERSION = 1
 MOST_CORES = 8
+# Packed weight vectors in one read of the scratchpad.
+PACKED_VECTORS_PER_READ = 4
 
 _RANGES = {
     "rows": (2, 64),
@@ -64,6 +67,7 @@ class Config:
     sparsity: bool = False
     ecc: bool = False
     cores: int = 1
+    weight_formats: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for key, (low, high) in _RANGES.items():
@@ -78,6 +82,7 @@ class Config:
             self._check_array()
         else:
             self._check_mma(profile(self.gpu))
+        self._check_weight_formats()
         self._check_memories()
 
     def _check_array(self) -> None:
@@ -104,6 +109,21 @@ class Config:
             raise Error(
                 f"scratchpad_kib = {self.scratchpad_kib} is too small for an MMA unit: "
                 f"it needs at least {_LEAST_MMA_SCRATCHPAD_KIB}"
+            )
+
+    def _check_weight_formats(self) -> None:
+        vars(self).update(weight_formats=weight_formats(self.weight_formats))
+        if not self.weight_formats:
+            return
+        if not any(format.name in self.formats for format in EXPANDED_FORMATS):
+            raise Error(
+                "weight_formats needs an MMA unit with fp16 or bf16: "
+                "set gpu and formats, or take the preset 'llm'"
+            )
+        if self.rows % 2 or self.cols % PACKED_VECTORS_PER_READ:
+            raise Error(
+                "weight_formats needs rows to be a multiple of 2, "
+                f"and cols of {PACKED_VECTORS_PER_READ}"
             )
 
     def _check_memories(self) -> None:
@@ -239,6 +259,10 @@ class Config:
         widths = [self.rows, self.cols, self.bus_bytes]
         if self.gpu is not None:
             widths += [self.mma_line_bytes << self.sparsity, 4 * self.cols]
+        widths += [
+            PACKED_VECTORS_PER_READ * FORMATS[name].packed_bytes(self.rows)
+            for name in self.weight_formats
+        ]
         return _next_power_of_two(max(widths))
 
     @property
@@ -290,7 +314,7 @@ def _keys() -> list[str]:
 
 
 def _spell(value: Any) -> str:
-    return "+".join(value) if isinstance(value, tuple) else str(value)
+    return "+".join(value) or "none" if isinstance(value, tuple) else str(value)
 
 
 def _next_power_of_two(value: int) -> int:

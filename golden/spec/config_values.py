@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formats import WEIGHT_FORMATS
 from weftcore.golden.spec.gpus import Datapath, Gpu
 
 ARRAY_FORMATS = ("int8", "int4")
@@ -50,12 +51,25 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]!r}?" if close else f"; choose from {', '.join(known)}"
 
 
+def _names(key: str, names: Any) -> list[str]:
+    if isinstance(names, str):
+        names = [names]
+    if not isinstance(names, Iterable):
+        raise Error(f"{key} must be a list of names, not {names!r}")
+    return [str(name).lower() for name in names]
+
+
+def weight_formats(formats: Any) -> tuple[str, ...]:
+    families = {format.name: format.family for format in WEIGHT_FORMATS}
+    names = _names("weight_formats", formats)
+    for name in names:
+        if name not in families:
+            raise Error(f"weight_formats: unknown format {name!r}{suggestion(name, families)}")
+    return tuple(sorted({families[name] for name in names}))
+
+
 def array_formats(formats: Any) -> tuple[str, ...]:
-    if isinstance(formats, str):
-        formats = [formats]
-    if not isinstance(formats, Iterable):
-        raise Error(f"formats must be a list of names, not {formats!r}")
-    names = [str(name).lower() for name in formats]
+    names = _names("formats", formats)
     for name in names:
         if name not in ARRAY_FORMATS:
             raise Error(f"formats: the array has only int8 and int4; {name!r} needs a gpu")

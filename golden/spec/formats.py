@@ -70,6 +70,10 @@ class Format:
     def is_packed(self) -> bool:
         return self.packing is not Packing.WHOLE_BYTES
 
+    def packed_bytes(self, count: int) -> int:
+        """What so many elements take in device memory."""
+        return -(-count // 2) if self.packing is Packing.NIBBLES else count * self.dtype.itemsize
+
     @property
     def family(self) -> str:
         """The name in a list of `formats`: `int8` and `int4` bring their unsigned forms."""
@@ -130,6 +134,10 @@ INT32 = Format("int32", 11, np.int32, 32, specials=Specials.NONE)
 
 OPERAND_FORMATS = (FP16, BF16, TF32, FP64, E4M3, E5M2, INT8, UINT8, INT4, UINT4)
 FORMATS = {format.name: format for format in (*OPERAND_FORMATS, FP32, INT32)}
+# Packed weights, their scales, and what the two are expanded to.
+WEIGHT_FORMATS = (INT4, UINT4, INT8, UINT8)
+SCALE_FORMATS = (FP16, BF16, FP32)
+EXPANDED_FORMATS = (FP16, BF16)
 
 # A saturating sum is clamped once per instruction, which takes this many bits of a row of A.
 INSTRUCTION_BITS = 256

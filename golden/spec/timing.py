@@ -4,11 +4,12 @@ The RTL takes its depths from here, or checks that it has them. The planners, th
 the estimate and the watchdog read the same figures.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from weftcore.golden.spec.commands import Element, Matrix, Product
-from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.gpus import Gpu
 
 # Capacities. The longest burst is at most 1 KiB, and divides a 4 KiB page.
@@ -21,6 +22,8 @@ PREFETCHED_COMMANDS = 16
 QUEUE_DEPTH = 32
 # Blocks in the transposer. One fills while one empties; the others cover the cycles between.
 TRANSPOSER_BUFFERS = 4
+# Packed weight vectors that become floats in a cycle.
+EXPANDED_VECTORS = 2
 
 # Latencies of the datapaths, which are parameters of the RTL.
 SCRATCHPAD_READ = 3
@@ -44,6 +47,8 @@ BARRIER = 6
 # From a command's start until its first read.
 MATRIX_START, PRELOAD_START, VECTOR_START = 8, 24, 7
 PRELOAD_DRAIN = 6
+# What packed weights add to a matmul's start: their scales, a buffer and two stages.
+EXPANDER_START = 8
 # Through the transposer's buffers.
 TRANSPOSER = 4
 # The stages of the load/store controller around the memory's own latency.
@@ -96,14 +101,20 @@ class EngineTiming:
     recurrence: int
     drain: int
 
-    def tile(self, vectors: int) -> int:
-        """For so many activation vectors. A tile lasts at least while the next one loads."""
-        return max(vectors * self.interval, self.weight_vectors, self.recurrence)
+    def tile(self, vectors: int, blocks: int = 1) -> int:
+        """For so many activation vectors. A tile lasts at least while the next one loads. Packed
+        tiles of several `blocks` take turns, and so share the wait for their accumulators.
+        """
+        return max(vectors * self.interval, self.weight_vectors, -(-self.recurrence // blocks))
 
 
 @cache
 def engine_timing(
-    config: Config, on_mma: bool, is_fp64: bool = False, transposed: bool | None = None
+    config: Config,
+    on_mma: bool,
+    is_fp64: bool = False,
+    transposed: bool | None = None,
+    packed: bool = False,
 ) -> EngineTiming:
     """The array's weights lie along k if `transposed`. None stands for the slower way."""
     rows, cols, recurrence = config.rows, config.cols, accumulator_hazard(config) + 1
@@ -111,6 +122,10 @@ def engine_timing(
         weight_vectors = {False: rows, True: cols, None: max(rows, cols)}[transposed]
         return EngineTiming(weight_vectors, 1, recurrence, array_latency(rows, cols) + 2)
     interval, drain = 1, mma_latency(config.mma, rows) + 2
+    if packed:
+        # Scales and zero points take a read each.
+        loading = max(cols // EXPANDED_VECTORS, cols // PACKED_VECTORS_PER_READ + 2)
+        return EngineTiming(loading, interval, recurrence, drain)
     if is_fp64:
         # It has one multiplier, each term waits for the one before, and vectors do not overlap.
         terms = config.mma_line_bytes // 8
@@ -122,7 +137,13 @@ def product_timing(config: Config, command: Product) -> EngineTiming:
     """Of the engine that runs this command."""
     if isinstance(command, Matrix):
         return engine_timing(config, False, transposed=bool(command.transposed))
-    return engine_timing(config, True, command.input_type == Element.FP64)
+    return engine_timing(config, True, command.input_type == Element.FP64, packed=command.expands)
+
+
+def tile_cycles(config: Config, command: Product) -> int:
+    """What each tile of this command takes."""
+    blocks = command.counts[0] if command.expands else 1
+    return product_timing(config, command).tile(math.prod(command.counts[4:]), blocks)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from weftcore.golden.spec.commands import (
     Command,
     Float,
     Product,
+    Scales,
     Scope,
     Seed,
     Setup,
@@ -21,7 +22,7 @@ from weftcore.golden.spec.commands import (
     decode,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.timing import product_timing
+from weftcore.golden.spec.timing import tile_cycles
 from weftcore.sim.memory_model import MemoryModel
 
 
@@ -69,8 +70,7 @@ def _steps(command: Command, config: Config) -> tuple[int, int]:
         case Transfer():
             return math.prod(command.counts), -(-command.length // config.bus_bytes)
         case Product():
-            vectors = math.prod(command.counts[4:])
-            return math.prod(command.counts[:4]), product_timing(config, command).tile(vectors)
+            return math.prod(command.counts[:4]), tile_cycles(config, command)
         case Seed():
             return 1, math.prod(command.counts)
         case Vector():
@@ -79,7 +79,7 @@ def _steps(command: Command, config: Config) -> tuple[int, int]:
             return math.prod(command.counts), max(command.height, command.width)
         case Float():
             return math.prod(command.counts), -(-command.channels // max(config.fp32_lanes, 1))
-        case Setup() | Scope():
+        case Setup() | Scales() | Scope():
             return 1, 1
         case _:
             raise NotImplementedError(f"the work of a {type(command).__name__} command")

@@ -15,6 +15,7 @@ from weftcore.golden.spec.commands import (
     Float,
     Matrix,
     Mma,
+    Scales,
     Scope,
     Seed,
     Setup,
@@ -58,6 +59,7 @@ def command_kinds(config: Config) -> list[type[Command]]:
     """Those that a unit of the configuration runs. No unit runs a Scope."""
     has_mma = config.mma is not None
     has = {Matrix: config.has_array, Mma: has_mma, Seed: has_mma, Float: config.has_floats}
+    has[Scales] = bool(config.weight_formats)
     return [kind for kind in COMMANDS.values() if has.get(kind, kind is not Scope)]
 
 

@@ -23,8 +23,11 @@ from weftcore.golden.spec.commands.matrix import (
     Matrix,
     Mma,
     Product,
+    Scales,
     Seed,
     mma_modes,
+    packed_elements,
+    packed_vector_bytes,
     sparse_line_bytes,
 )
 from weftcore.golden.spec.commands.scope import Scope
@@ -70,6 +73,7 @@ __all__ = [
     "Product",
     "Queue",
     "Reduction",
+    "Scales",
     "Scope",
     "Seed",
     "Setup",
@@ -84,12 +88,14 @@ __all__ = [
     "float_elements",
     "lanes_can_transpose",
     "mma_modes",
+    "packed_elements",
+    "packed_vector_bytes",
     "sparse_line_bytes",
 ]
 
 COMMANDS: dict[int, type[Command]] = {
     kind.opcode: kind
-    for kind in (Load, Store, Matrix, Setup, Vector, Transpose, Mma, Seed, Float, Scope)
+    for kind in (Load, Store, Matrix, Setup, Vector, Transpose, Mma, Seed, Float, Scope, Scales)
 }
 
 

@@ -16,9 +16,22 @@ from weftcore.golden.spec.commands.base import (
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import choice, count, flag, number
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import FP16, INSTRUCTION_BITS, Format, Mode, accumulator_formats
+from weftcore.golden.spec.formats import (
+    EXPANDED_FORMATS,
+    FP16,
+    INSTRUCTION_BITS,
+    SCALE_FORMATS,
+    WEIGHT_FORMATS,
+    Format,
+    Mode,
+    accumulator_formats,
+)
 
 _LOCAL = LOCAL_ADDRESS_BITS
+_WEIGHT_TYPES, _SCALE_TYPES, _EXPANDED_TYPES = (
+    {format.code for format in formats}
+    for formats in (WEIGHT_FORMATS, SCALE_FORMATS, EXPANDED_FORMATS)
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +61,11 @@ class Product(Command):
     input_type: Element = choice(4, Element.INT8, "type of the activations")
     weight_type: Element = choice(4, Element.INT8, "type of the tiles")
     accumulate: int = flag("continue the sums that are there")
+
+    @property
+    def expands(self) -> bool:
+        """Whether the tiles are packed weights, which become floats on their way to the engine."""
+        return self.weight_type in _WEIGHT_TYPES and self.input_type in _EXPANDED_TYPES
 
     @property
     def mode(self) -> Mode:
@@ -108,6 +126,12 @@ class Mma(Product):
     With `sparse`, an activation vector has twice the bytes. A weight vector is always whole: its
     kept values, and then their sparsity metadata, which is each one's index in its group of four,
     in two bits.
+
+    With `weight_formats`, tiles of an integer type may meet activations of FP16 or BF16. Such a
+    tile is packed: it is always whole, and its `cols` weight vectors of `rows` values lie side by
+    side, whatever `pitch` is. The latest Scales command expands them to the activations' type. Only
+    the first ceil(`depth` / 2) weights count on the last k0, and `sparse` is illegal. The loop
+    over blocks runs inside k0, so that a row of sums need not wait for itself.
     """
 
     opcode = 7
@@ -119,6 +143,7 @@ class Mma(Product):
     @property
     def mode(self) -> Mode:
         a, b = self.weight_type.format, self.input_type.format
+        a = b if self.expands else a
         sums = FP16 if self.half_sums else accumulator_formats(a)[0]
         return Mode(a, b, sums, bool(self.saturate), bool(self.sparse))
 
@@ -127,6 +152,8 @@ class Mma(Product):
         try:
             mode = self.mode if is_known else None
         except Error:
+            mode = None
+        if self.expands and (self.sparse or self.weight_type not in packed_elements(config)):
             mode = None
         is_fp64 = self.weight_type == Element.FP64
         return first_illegal(
@@ -158,6 +185,46 @@ class Seed(Command):
 
     def illegal_field(self, config: Config) -> str | None:
         return first_illegal(opcode=config.mma is not None, width=self.width <= config.cols)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scales(Command):
+    """Say where the packed tiles of later Mma commands have their scales and zero points. After a
+    reset all fields are 0.
+
+    A tile has `cols` scales side by side, one for each column. They are at the Mma's `weights` plus
+    `scales` plus the `strides`, so one Scales command serves every buffer of the same layout. With
+    `column_zeros`, its `cols` zero points lie `zeros` bytes after its scales. Zero points have the
+    type and the packing of the weights.
+
+    A weight is (value - zero point) * scale, rounded to FP32 and then to the activations' type,
+    both times to nearest with ties to even. Subnormals are kept, and an overflow is infinite.
+    """
+
+    opcode = 11
+    queue = Queue.MATRIX
+
+    scales: int = number(_LOCAL, "from the first tile to its scales", signed=True)
+    strides: tuple[int, ...] = number(_LOCAL, "block, k2, k1, k0", signed=True, repeat=4)
+    zeros: int = number(_LOCAL, "from a tile's scales to its zero points", signed=True)
+    scale_type: Element = choice(4, Element.FP16, "FP16, BF16 or FP32")
+    zero: int = number(8, "zero point of all weights; of 4-bit ones, in its low half")
+    column_zeros: int = flag("use `zeros` in place of `zero`")
+
+    def illegal_field(self, config: Config) -> str | None:
+        return first_illegal(
+            opcode=bool(config.weight_formats), scale_type=self.scale_type in _SCALE_TYPES
+        )
+
+
+@cache
+def packed_elements(config: Config) -> tuple[Element, ...]:
+    """The types of weights that the configuration expands."""
+    return tuple(Element(x.code) for x in WEIGHT_FORMATS if x.family in config.weight_formats)
+
+
+def packed_vector_bytes(config: Config, format: Format) -> int:
+    return format.packed_bytes(config.rows)
 
 
 @cache

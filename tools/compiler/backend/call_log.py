@@ -11,7 +11,6 @@ from weftcore.golden.spec.commands import (
     MEMORY_ADDRESS_BITS,
     Command,
     Scope,
-    Setup,
     Transfer,
     encode,
 )
@@ -26,7 +25,7 @@ class CommandGroup(NamedTuple):
     commands: tuple[Command, ...]
     on_chip: tuple[Access, ...]
     memory: Access | None = None
-    setup: Setup | None = None
+    setup: Command | None = None
 
     def moved(self, distance_at: Callable[[int], int]) -> "CommandGroup":
         """With its operand in memory moved by the distance for that address."""
@@ -68,7 +67,7 @@ class CallLog:
         self.index_bases: set[int] = set()
         self._scopes = [self.scope] * cores
         self._entries: list[_Entry | Mark] = []
-        self._setups: list[Setup | None] = [None] * cores
+        self._setups: list[dict[type[Command], Command]] = [{} for _ in range(cores)]
         self._ring: CommandList | None = None
 
     def __len__(self) -> int:
@@ -76,11 +75,11 @@ class CallLog:
 
     def append(self, core: int, group: CommandGroup) -> None:
         if enters_scope := self.scope is not self._scopes[core]:
-            # The Setup that is in force may have been skipped.
-            self._scopes[core], self._setups[core] = self.scope, None
-        sets_up = group.setup is not None and group.setup != self._setups[core]
-        if sets_up:
-            self._setups[core] = group.setup
+            # The set-up commands that are in force may have been skipped.
+            self._scopes[core], self._setups[core] = self.scope, {}
+        setup, sets_up = group.setup, False
+        if setup is not None and (sets_up := setup != self._setups[core].get(type(setup))):
+            self._setups[core][type(setup)] = setup
         self._entries.append(_Entry(core, group, sets_up, self.scope, enters_scope))
         self.commands += len(group.commands) + sets_up + enters_scope
         self._ring = None

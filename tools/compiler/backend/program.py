@@ -15,6 +15,7 @@ from weftcore.compiler.backend.call_log import CallLog, CommandGroup, CommandLis
 from weftcore.compiler.backend.kernel import checks, floats, matrix, transfers, vectors
 from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local, whole_words
+from weftcore.compiler.backend.kernel.packed import PackedWeights
 from weftcore.compiler.backend.ordering import Mark
 from weftcore.compiler.backend.view import View
 from weftcore.golden.mma import Sparse24
@@ -26,7 +27,6 @@ from weftcore.golden.spec.commands import (
     Load,
     Operation,
     Scope,
-    Setup,
     Store,
     encode,
 )
@@ -222,7 +222,7 @@ class Program:
     def matrix(
         self,
         rows: Local,
-        weights: Local,
+        weights: Local | PackedWeights,
         *,
         at: int = 0,
         accumulate: bool = False,
@@ -237,16 +237,24 @@ class Program:
         a view with one per column. An element of an int4 or uint4 view is a byte with two values.
 
         Floats, `saturate` and `sparse` go to the MMA unit, for which both operands must lie side
-        by side along k. `dtype=np.float16` accumulates in FP16. Sparse weights come from `pack`.
+        by side along k. `dtype=np.float16` accumulates in FP16. Sparse weights come from `pack`,
+        and packed ones, for rows[m…, k] of FP16 or BF16, from `PackedLayout.weights`.
         """
         zeros = checks.zero_points(zero_points)
         checks.local(self.config, "rows", rows)
-        checks.local(self.config, "weights", weights)
         saturate, sparse = truth_value("saturate", saturate), truth_value("sparse", sparse)
         dtype = None if dtype is None else checks.element_type(dtype)
-        engine = Engine.of(
-            self.config, rows.dtype, weights.dtype, dtype, saturate=saturate, sparse=sparse
-        )
+        modes = {"saturate": saturate, "sparse": sparse}
+        if isinstance(weights, PackedWeights):
+            if tuple(zero_points) != (0, 0):
+                raise Error("packed weights have their zero points in their layout")
+            engine = Engine.of(self.config, rows.dtype, rows.dtype, dtype, **modes)
+            sums = weights.checked_sums(engine, rows, at)
+            commands = weights.matmuls(engine, sums, rows, accumulate)
+            self._emit(commands, [rows, weights.records], [sums], weights.setup())
+            return sums
+        checks.local(self.config, "weights", weights)
+        engine = Engine.of(self.config, rows.dtype, weights.dtype, dtype, **modes)
         sums = checks.matmul(engine, rows, weights, zeros, at)
         commands = matrix.matmuls(engine, sums, rows, weights, accumulate, zero_points)
         self._emit(commands, reads=[rows, weights, *zeros], writes=[sums])
@@ -350,7 +358,7 @@ class Program:
         commands: Iterable[Command],
         reads: Sequence[View | AccumulatorView] = (),
         writes: Sequence[View | AccumulatorView] = (),
-        setup: Setup | None = None,
+        setup: Command | None = None,
     ) -> None:
         commands = tuple(commands)
         # Encoding refuses a number that does not fit its field.

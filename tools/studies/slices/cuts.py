@@ -9,7 +9,16 @@ import numpy as np
 
 from weftcore.compiler.backend.estimate import Estimate
 from weftcore.golden.machine.scopes import Scopes
-from weftcore.golden.spec.commands import Command, Load, Queue, Scope, Setup, Store, Transfer
+from weftcore.golden.spec.commands import (
+    Command,
+    Load,
+    Queue,
+    Scales,
+    Scope,
+    Setup,
+    Store,
+    Transfer,
+)
 from weftcore.golden.spec.launch import LaunchArguments
 
 # A cycle that a cut adds to the count weighs as much as this many of imbalance between slices.
@@ -58,9 +67,9 @@ def cut(
     """All that came before a slice has finished, so it waits for no token from there."""
     slices, scopes = [], Scopes()
     tokens = Counter[tuple[int, int, int]]()
-    set_up: dict[tuple[bool, int], Command] = {}
+    set_up: dict[tuple[bool, int, int], Command] = {}
     for start, stop in itertools.pairwise([*cuts, len(commands)]):
-        # Each Scope comes last, as it might skip a Setup that was run.
+        # Each Scope comes last, as it might skip a set-up command that was run.
         prologue = [replace(set_up[key], wait=0, signal=0, barrier=0) for key in sorted(set_up)]
         own, earlier = Slice(range(start, stop), prologue, [], []), tokens.copy()
         for command in commands[start:stop]:
@@ -75,8 +84,8 @@ def cut(
                         wait &= ~(1 << other)
             own.commands.append(command if wait == command.wait else replace(command, wait=wait))
             resolved = scopes.resolve(command, arguments)
-            if isinstance(command, Scope) or isinstance(resolved, Setup):
-                set_up[isinstance(command, Scope), command.core] = command
+            if isinstance(command, Scope) or isinstance(resolved, Setup | Scales):
+                set_up[isinstance(command, Scope), command.core, command.opcode] = command
             elif isinstance(resolved, Store) or (isinstance(resolved, Load) and not resolved.fill):
                 own.transfers.append(resolved)
         slices.append(own)

@@ -50,6 +50,8 @@ def setup_at(base: Setup, values: Values) -> Setup:
     config = Config.preset(changes.pop("preset")) if "preset" in changes else base.config
     if "formats" in changes:
         changes["formats"] = changes["formats"].split("+")
+    if names := changes.get("weight_formats"):
+        changes["weight_formats"] = [] if names == "none" else names.split("+")
     if changes.get("gpu") == "none":
         changes["gpu"] = None
     return dataclasses.replace(

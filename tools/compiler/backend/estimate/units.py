@@ -18,6 +18,7 @@ from weftcore.golden.spec.commands import (
     Float,
     Function,
     Product,
+    Scales,
     Seed,
     Source,
     Transpose,
@@ -48,12 +49,16 @@ class ComputeUnit:
     """A core's matrix unit or vector unit."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._free = config, 0.0
+        self._config, self._free, self._finished = config, 0.0, 0.0
 
     def execute(self, command: Command, start: float) -> Completion:
         work = _work(self._config, command)
+        if isinstance(command, Scales):
+            # It waits until the engine is empty.
+            start = max(start, self._finished + timing.COMMAND_QUEUE)
         self._free = max(self._free, start + work.lead) + work.busy
-        return Completion(max(start, self._free - work.slack), self._free + work.tail)
+        self._finished = self._free + work.tail
+        return Completion(max(start, self._free - work.slack), self._finished)
 
 
 def _work(config: Config, command: Command) -> _Work:
@@ -80,13 +85,16 @@ def _work(config: Config, command: Command) -> _Work:
 
 def _product(config: Config, command: Product) -> _Work:
     engine, tiles = timing.product_timing(config, command), math.prod(command.counts[:4])
-    busy = tiles * engine.tile(math.prod(command.counts[4:])) + bank_conflicts(config, command)
-    lead = timing.MATRIX_START + engine.weight_vectors
+    busy = tiles * timing.tile_cycles(config, command) + bank_conflicts(config, command)
+    lead = timing.MATRIX_START + timing.EXPANDER_START * command.expands + engine.weight_vectors
     return _Work(lead, busy, engine.drain, slack=lead + 3 * busy / tiles)
 
 
 def bank_conflicts(config: Config, command: Product) -> float:
     """The cycles that the engine idles because activation vectors took the banks of weights."""
+    if command.expands:
+        # Packed tiles take few reads, and a buffer covers the ones that wait.
+        return 0
     engine, vectors = timing.product_timing(config, command), math.prod(command.counts[4:])
     loading = engine.weight_vectors + min(vectors, engine.weight_vectors) / config.scratchpad_banks
     return math.prod(command.counts[:4]) * max(loading - engine.tile(vectors), 0)

@@ -104,10 +104,12 @@ def matmul(
             raise Error(
                 f"the zero points must be {weights.shape[-1]} {weights.dtype}, side by side"
             )
-    shape = (*rows.shape[:flowing], weights.shape[-1])
-    return _sums(
-        config, AccumulatorView(whole_number("at", at), shape, engine.mode.accumulator.dtype)
-    )
+    return sums(engine, at, (*rows.shape[:flowing], weights.shape[-1]))
+
+
+def sums(engine: Engine, at: int, shape: tuple[int, ...]) -> AccumulatorView:
+    dtype = engine.mode.accumulator.dtype
+    return _sums(engine.config, AccumulatorView(whole_number("at", at), shape, dtype))
 
 
 def seed(config: Config, source: Local, at: int) -> AccumulatorView:

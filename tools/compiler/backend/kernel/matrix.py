@@ -51,7 +51,7 @@ def matmuls(
     zero_points: tuple[int, int | View],
 ) -> Iterator[Product]:
     outer, along = reduction_loops(engine, rows, weights)
-    m1, m0 = _row_loops(rows, len(sums.shape) - 1)
+    m1, m0 = row_loops(rows, len(sums.shape) - 1)
     if engine.on_mma:
         template = _on_mma(engine, rows, weights, along, zero_points)
     else:
@@ -94,7 +94,7 @@ def matmuls(
 def seed(config: Config, sums: AccumulatorView, source: View) -> Seed:
     if not is_run(source, -1):
         raise Error("the values to preload must lie side by side along their last axis")
-    (m1, m0), size = _row_loops(source, source.ndim - 1), min(source.dtype.itemsize, 4)
+    (m1, m0), size = row_loops(source, source.ndim - 1), min(source.dtype.itemsize, 4)
     words = sums.as_words().shape[-1]
     return Seed(
         source=source.address,
@@ -106,7 +106,7 @@ def seed(config: Config, sums: AccumulatorView, source: View) -> Seed:
     )
 
 
-def _row_loops(view: View, axes: int) -> list[Loop]:
+def row_loops(view: View, axes: int) -> list[Loop]:
     loops = merged(loops_over([view], range(axes)), MOST_COUNT)
     if len(loops) > 2:
         raise Error(f"the rows take {len(loops)} loops, and a command has two for them")
