@@ -110,13 +110,15 @@ class Machine:
         resolved = [each and self._scopes.resolve(each, self.arguments) for each in commands]
         memory = self.memory[: _memory_reach(resolved)]
         arrays = [_arrays(memory, core) for core in self.cores]
-        races = RaceDetector(commands, {space: len(array) for space, array in arrays[0].items()})
+        sizes = {space: len(array) for space, array in arrays[0].items()}
+        stores = (memory_runs(each) for each in resolved if isinstance(each, Store))
+        races = RaceDetector(commands, sizes, stores)
         for core in self.cores:
             core.tokens.start_run()
 
         traffic, barrier = Traffic(), 0
         for position, (start, command) in enumerate(zip(starts, commands, strict=True)):
-            yield replace(traffic, not_finite=self.not_finite)
+            yield Traffic(traffic.bytes_read, traffic.bytes_written, self.not_finite)
             if not self._is_legal(command):
                 number = core_of(words[start : start + COMMAND_BYTES])
                 raise self._fault(Fault.ILLEGAL_COMMAND, position, number)

@@ -1,7 +1,7 @@
 """Finds two queues that touch the same place, one of them writing, in no certain order."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from weftcore.golden.spec.commands import Command, Queue
 from weftcore.golden.spec.errors import Error
 
 _VERBS = {False: "reads", True: "writes"}
+_PAGE_BITS = 12
 
 
 class Moment(NamedTuple):
@@ -37,11 +38,23 @@ class _Shadow:
 
 
 class RaceDetector:
-    """Watches one run. A queue works in order, so its last touch of a place stands for them all."""
+    """Watches one run. A queue works in order, so its last touch of a place stands for them all.
 
-    def __init__(self, commands: Sequence[Command | None], sizes: Mapping[Space, int]) -> None:
+    `stores` are all the regions of memory that the run writes. A read that is far from those, as
+    most reads of weights are, cannot race.
+    """
+
+    def __init__(
+        self,
+        commands: Sequence[Command | None],
+        sizes: Mapping[Space, int],
+        stores: Iterable[Region],
+    ) -> None:
         self._commands = commands
         self._sizes = sizes
+        self._stored_pages = np.zeros((sizes[Space.MEMORY] >> _PAGE_BITS) + 1, np.bool_)
+        for region in stores:
+            self._stored_pages[_pages(region)] = True
         # By the space and the core that owns it, and then by who touches it and how.
         self._shadows: dict[tuple[Space, int | None], dict[tuple[int, Queue, bool], _Shadow]]
         self._shadows = defaultdict(dict)
@@ -49,21 +62,32 @@ class RaceDetector:
     def touch(self, moment: Moment, region: Region, writes: bool) -> None:
         """Record a command's access, or refuse it."""
         owner = None if region.space is Space.MEMORY else moment.core
+        if owner is None and not self._stored_pages[_pages(region)].any():
+            return
         places, shadows = region.footprint, self._shadows[region.space, owner]
+        toucher = moment.core, moment.queue
         for (core, queue, wrote), shadow in shadows.items():
-            if not (writes or wrote) or shadow.latest <= (finished := moment.finished(core, queue)):
+            if not (writes or wrote) or (core, queue) == toucher:
+                continue
+            if shadow.latest <= (finished := moment.finished(core, queue)):
                 continue
             marks = places.view(shadow.marks)
-            if (mark := int(marks.max())) > finished:
+            if (mark := int(np.maximum.reduce(marks, None))) > finished:
                 raise Error(
                     f"it {_VERBS[writes]} {region.space.value} {places.place(marks.argmax()):#x}, "
                     f"which command {mark - 1} ({type(self._commands[mark - 1]).__name__}) "
                     f"{_VERBS[wrote]}, in a race: {_what_is_missing(core, queue, moment)}"
                 )
-        if (key := (moment.core, moment.queue, writes)) not in shadows:
+        if (key := (*toucher, writes)) not in shadows:
             shadows[key] = _Shadow(self._sizes[region.space], len(self._commands))
         own = shadows[key]
-        places.view(own.marks)[...] = own.latest = moment.clock[moment.queue]
+        own.latest = moment.clock[moment.queue]
+        places.view(own.marks).fill(own.latest)
+
+
+def _pages(region: Region) -> slice:
+    low, high = region.bounds
+    return slice(max(low, 0) >> _PAGE_BITS, (high - 1 >> _PAGE_BITS) + 1)
 
 
 def _what_is_missing(core: int, queue: Queue, later: Moment) -> str:

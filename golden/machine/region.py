@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from enum import Enum
-from functools import cached_property
-from typing import Any, Self
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+_Loops = tuple[int, ...]
+# A program has thousands of regions, of a few shapes.
+_remembered = lru_cache(maxsize=4096)
 
-class Space(Enum):
+
+class Space(StrEnum):
     """The value names one place in it."""
 
     MEMORY = "memory byte"
@@ -19,8 +22,7 @@ class Space(Enum):
     ACCUMULATORS = "accumulator row"
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     """Point `index` of the loops is the place `address` + sum(index * strides)."""
 
     space: Space
@@ -32,33 +34,17 @@ class Region:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @cached_property
-    def footprint(self) -> Self:
+    @property
+    def footprint(self) -> "Region":
         """The same places in as few loops as are easily found, with positive, falling strides."""
-        loops = list(zip(self.strides, self.shape, strict=True))
-        low = self.address + sum(stride * (count - 1) for stride, count in loops if stride < 0)
-        shape: list[int] = []
-        strides: list[int] = []
-        for stride, count in sorted((abs(stride), count) for stride, count in loops):
-            if stride == 0 or count == 1:
-                continue
-            if strides and stride % strides[-1] == 0 and stride <= strides[-1] * shape[-1]:
-                shape[-1] += (count - 1) * (stride // strides[-1])
-            else:
-                shape.append(count)
-                strides.append(stride)
-        return type(self)(self.space, low, tuple(shape[::-1]), tuple(strides[::-1]))
+        low, _ = _reach(self.shape, self.strides)
+        return Region(self.space, self.address + low, *_fewest_loops(self.shape, self.strides))
 
-    @cached_property
+    @property
     def bounds(self) -> tuple[int, int]:
         """The lowest place, and the one after the highest."""
-        low = high = self.address
-        for stride, count in zip(self.strides, self.shape, strict=True):
-            if stride < 0:
-                low += stride * (count - 1)
-            else:
-                high += stride * (count - 1)
-        return low, high + 1
+        low, high = _reach(self.shape, self.strides)
+        return self.address + low, self.address + high
 
     def may_meet(self, other: Self) -> bool:
         (low, high), (other_low, other_high) = self.bounds, other.bounds
@@ -66,12 +52,7 @@ class Region:
 
     def may_repeat(self) -> bool:
         """False if each loop steps over all the finer ones, so that no place comes twice."""
-        extent = 1
-        for stride, count in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
-            if count > 1 and stride < extent:
-                return True
-            extent += stride * (count - 1)
-        return False
+        return _may_repeat(self.shape, self.strides)
 
     def first_repeat(self) -> int | None:
         """A place that two points share, if there is one."""
@@ -79,7 +60,7 @@ class Region:
             return None
         low, high = self.bounds
         # Among more points than there are places, two must share one.
-        from_zero = replace(self, address=self.address - low)
+        from_zero = self._replace(address=self.address - low)
         offsets = from_zero.view(np.arange(high - low)).flat[: high - low + 1]
         repeats = np.flatnonzero(np.bincount(offsets) > 1)
         return low + int(repeats[0]) if repeats.size else None
@@ -97,10 +78,8 @@ class Region:
 
     def view(self, places: NDArray[Any]) -> NDArray[Any]:
         """A view of a C-contiguous array whose first axis is the space."""
-        step, *inner = places.strides
-        strides = (*(stride * step for stride in self.strides), *inner)
-        shape = self.shape + places.shape[1:]
-        return np.ndarray(shape, places.dtype, places, self.address * step, strides)
+        shape, strides = self.shape + places.shape[1:], _in_bytes(self.strides, places.strides)
+        return np.ndarray(shape, places.dtype, places, self.address * places.strides[0], strides)
 
 
 def scratchpad(address: int, shape: Sequence[int], strides: Sequence[int]) -> Region:
@@ -110,3 +89,40 @@ def scratchpad(address: int, shape: Sequence[int], strides: Sequence[int]) -> Re
 def accumulator_blocks(first: int, blocks: int, rows: int) -> Region:
     """[block, row]: the sums of a product."""
     return Region(Space.ACCUMULATORS, first, (blocks, rows), (rows, 1))
+
+
+@_remembered
+def _reach(shape: _Loops, strides: _Loops) -> tuple[int, int]:
+    reaches = [stride * (count - 1) for stride, count in zip(strides, shape, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    return low, low + sum(map(abs, reaches)) + 1
+
+
+@_remembered
+def _fewest_loops(shape: _Loops, strides: _Loops) -> tuple[_Loops, _Loops]:
+    counts: list[int] = []
+    steps: list[int] = []
+    for stride, count in sorted(zip(map(abs, strides), shape, strict=True)):
+        if stride == 0 or count == 1:
+            continue
+        if steps and stride % steps[-1] == 0 and stride <= steps[-1] * counts[-1]:
+            counts[-1] += (count - 1) * (stride // steps[-1])
+        else:
+            counts.append(count)
+            steps.append(stride)
+    return tuple(counts[::-1]), tuple(steps[::-1])
+
+
+@_remembered
+def _may_repeat(shape: _Loops, strides: _Loops) -> bool:
+    extent = 1
+    for stride, count in sorted(zip(map(abs, strides), shape, strict=True)):
+        if count > 1 and stride < extent:
+            return True
+        extent += stride * (count - 1)
+    return False
+
+
+@_remembered
+def _in_bytes(strides: _Loops, array_strides: _Loops) -> _Loops:
+    return *(stride * array_strides[0] for stride in strides), *array_strides[1:]

@@ -17,7 +17,7 @@ _RANGE_FAULTS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Storage:
     """A command claims all that it touches, and only then looks at it. `reads` and `writes` are
     its claims so far.
@@ -33,11 +33,11 @@ class Storage:
     def claim(self, reads: Sequence[Region], writes: Sequence[Region]) -> None:
         """Stop at a place that does not exist, and refuse a race. The lowest fault code wins."""
         accesses = [(region, False) for region in reads] + [(region, True) for region in writes]
-        faults = [
-            _RANGE_FAULTS[region.space][is_write]
-            for region, is_write in accesses
-            if region.bounds[0] < 0 or region.bounds[1] > len(self.arrays[region.space])
-        ]
+        faults = []
+        for region, is_write in accesses:
+            low, high = region.bounds
+            if low < 0 or high > len(self.arrays[region.space]):
+                faults.append(_RANGE_FAULTS[region.space][is_write])
         if faults:
             raise DeviceFault(min(faults))
         if self.times_out:

@@ -1,6 +1,7 @@
 """Tokens, and the order that they put between the queues."""
 
 from collections import deque
+from functools import cache
 from itertools import permutations
 
 from weftcore.golden.spec.commands import MOST_TOKENS, Command, Queue
@@ -29,18 +30,23 @@ class Tokens:
     def exchange(self, command: Command, position: int) -> Clock:
         """Take and give the command's tokens. Returns the clock at which it takes effect."""
         queue = command.queue
-        others = [other for other in Queue if other != queue]
-        waits = [self._given[other, queue] for other in others if command.wait >> other & 1]
-        signals = [self._given[queue, other] for other in others if command.signal >> other & 1]
+        waits = [self._given[other, queue] for other in _others(queue, command.wait)]
+        signals = [self._given[queue, other] for other in _others(queue, command.signal)]
         if not all(waits):
             raise DeviceFault(Fault.TOKEN_MISSING)
         if any(len(given) == MOST_TOKENS for given in signals):
             raise DeviceFault(Fault.TOKEN_OVERFLOW)
 
-        known = [self._clocks[queue], *(given.popleft() for given in waits)]
-        times = [max(times) for times in zip(*known, strict=True)]
+        times = list(self._clocks[queue])
+        for given in waits:
+            times = list(map(max, times, given.popleft()))
         times[queue] = position + 1
         clock = self._clocks[queue] = tuple(times)
         for given in signals:
             given.append(clock)
         return clock
+
+
+@cache
+def _others(queue: Queue, mask: int) -> tuple[Queue, ...]:
+    return tuple(other for other in Queue if other != queue and mask >> other & 1)

@@ -116,7 +116,14 @@ def unpacker_of(kind: type[_Record], position: int) -> Callable[[int], _Record]:
         memoized = lru_cache(maxsize=1024)(field.unpack)
         fields.append((name, memoized, position, (1 << field.bits) - 1))
         position += field.bits
-    return lambda bits: kind(**{name: own(bits >> low & mask) for name, own, low, mask in fields})
+
+    def unpack(bits: int) -> _Record:
+        # As in `with_fields`, and for the same reason.
+        record = object.__new__(kind)
+        vars(record).update({name: own(bits >> low & mask) for name, own, low, mask in fields})
+        return record
+
+    return unpack
 
 
 def with_fields(record: _Record, **fields: Any) -> _Record:

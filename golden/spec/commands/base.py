@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import ClassVar
 
 from weftcore.golden.spec import formats
@@ -45,7 +46,7 @@ class Element(IntEnum):
     FP32 = formats.FP32.code
     INT32 = formats.INT32.code
 
-    @property
+    @cached_property
     def format(self) -> formats.Format:
         return formats.FORMATS[self.name.lower()]
 
@@ -87,4 +88,6 @@ class Command:
 
 
 def first_illegal(**is_legal: bool) -> str | None:
-    return next((name for name, legal in is_legal.items() if not legal), None)
+    if all(is_legal.values()):
+        return None
+    return next(name for name, legal in is_legal.items() if not legal)
