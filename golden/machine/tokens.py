@@ -1,7 +1,6 @@
 """Tokens, and the order that they put between the queues."""
 
 from collections import deque
-from functools import cache
 from itertools import permutations
 
 from weftcore.golden.spec.commands import MOST_TOKENS, Command, Queue
@@ -30,8 +29,8 @@ class Tokens:
     def exchange(self, command: Command, position: int) -> Clock:
         """Take and give the command's tokens. Returns the clock at which it takes effect."""
         queue = command.queue
-        waits = [self._given[other, queue] for other in _others(queue, command.wait)]
-        signals = [self._given[queue, other] for other in _others(queue, command.signal)]
+        waits = [self._given[other, queue] for other in command.givers]
+        signals = [self._given[queue, other] for other in command.takers]
         if not all(waits):
             raise DeviceFault(Fault.TOKEN_MISSING)
         if any(len(given) == MOST_TOKENS for given in signals):
@@ -45,8 +44,3 @@ class Tokens:
         for given in signals:
             given.append(clock)
         return clock
-
-
-@cache
-def _others(queue: Queue, mask: int) -> tuple[Queue, ...]:
-    return tuple(other for other in Queue if other != queue and mask >> other & 1)

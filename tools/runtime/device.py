@@ -18,6 +18,7 @@ from weftcore.compiler.ir.graph import Graph
 from weftcore.diagnosis.diagnosis import Diagnosis
 from weftcore.diagnosis.memory_copy import loaded_memory
 from weftcore.diagnosis.replay import diagnose
+from weftcore.golden.machine import Traffic
 from weftcore.golden.spec.arrays import host_array
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
@@ -37,6 +38,7 @@ from weftcore.runtime.split_model import RunPart, SplitModel
 from weftcore.runtime.stream import Stream
 from weftcore.runtime.tensor import Tensor
 from weftcore.sim.analyser import Analyser, Launch
+from weftcore.sim.driver import Measurement
 from weftcore.sim.injection import Injection
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.requirements import require
@@ -125,12 +127,7 @@ class Device(MemoryCalls, Operators):
                 self._own_view(operand, f"the program's operand {operand!r}")
         snapshot = program.snapshot()
         self._prepare(snapshot)
-
-        def run() -> None:
-            self._note_launch(snapshot, arguments)
-            self._run(snapshot, arguments)
-
-        self._stream.submit(run)
+        self._stream.submit(lambda: self._run(snapshot, arguments))
 
     def synchronize(self) -> None:
         """Wait for all launches. If one failed, raise its error; those behind it did not run."""
@@ -278,12 +275,6 @@ class Device(MemoryCalls, Operators):
             **options,
         )
 
-    def _note_launch(
-        self, program: Program, arguments: LaunchArguments, layers: Sequence[CompiledLayer] = ()
-    ) -> None:
-        launch = Launch(program.words, self._memory.contents, arguments, self._limits)
-        self._last_launch = launch, layers
-
     def _diagnose(self, launch: Launch, layers: Sequence[CompiledLayer]) -> Diagnosis:
         def repeat(analyser: Analyser) -> None:
             backend = self._rtl_backend(loaded_memory(launch), analyser=analyser)
@@ -368,7 +359,6 @@ class Device(MemoryCalls, Operators):
         self._prepare(program)
         arguments = compiled.arguments_for(executable.read)
         layers = compiled.layers_at(arguments.count)
-        self._note_launch(program, arguments, layers)
         self._run(program, arguments, layers, [*host_work, *compiled.host_work])
 
     def _prepare(self, program: Program) -> None:
@@ -384,8 +374,10 @@ class Device(MemoryCalls, Operators):
         host_work: Sequence[str] = (),
     ) -> None:
         self._last_run = None
+        launch = Launch(program.words, self._memory.contents, arguments, self._limits)
+        self._last_launch = launch, layers
         start = time.perf_counter()
-        outcome = self._backend.run(program.words, arguments)
+        outcome = self._simulate(program, arguments)
         self._last_run = record_run(
             program,
             layers,
@@ -396,6 +388,9 @@ class Device(MemoryCalls, Operators):
             host_pace=self._ring.pace,
             seconds=time.perf_counter() - start,
         )
+
+    def _simulate(self, program: Program, arguments: LaunchArguments) -> Measurement | Traffic:
+        return self._backend.run(program.words, arguments)
 
 
 def _shut_down(stream: Stream, backend: GoldenBackend | RtlBackend) -> None:

@@ -78,8 +78,9 @@ class ModelDevice(Device):
 
     def diagnose(self) -> Diagnosis:
         """Of the first checked run that differed, if one did, and otherwise of the latest."""
-        self._last_launch = self._first_difference or self._last_launch
-        return super().diagnose()
+        if self._first_difference is None or self.backend == "golden":
+            return super().diagnose()
+        return self._diagnose(*self._first_difference)
 
     def _compare(self, model: CompiledModel, golden: _Arrays) -> Comparison:
         return model.compare_with_golden(golden)

@@ -19,7 +19,7 @@ from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.registers import Counter
 from weftcore.runtime.comparison import Comparison
 from weftcore.runtime.summary import DisplayedRun
-from weftcore.sim.driver import Measurement
+from weftcore.sim.driver import Measurement, SliceRun
 from weftcore.sim.timeline import Schedule, Timeline
 
 Limit = Literal["host", "bus", "engine", "barrier"]
@@ -38,15 +38,6 @@ class LayerRun:
     macs: int
     cycles: int | None
     utilization: float | None
-
-
-@dataclass(frozen=True)
-class SliceRun:
-    """One of the parts in which a `SlicedDevice` simulated a run."""
-
-    commands: int
-    cycles: int
-    simulation_seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +122,7 @@ def record_run(
         not_finite=counters["not_finite"] > 0,
         utilization=utilization_of(work, cycles),
         counters=counters,
+        slices=list(outcome.slices),
         core_counters=[_by_name(own) for own in outcome.cores],
         layers=layer_runs(layers, outcome.timeline, cycles),
         schedule=outcome.timeline.schedule(program, layers),

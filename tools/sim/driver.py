@@ -40,6 +40,15 @@ _ALL_INTERRUPTS = Interrupt.DONE | Interrupt.FAULT
 
 
 @dataclass(frozen=True)
+class SliceRun:
+    """One of the parts in which a `SlicedDevice` simulated a run."""
+
+    commands: int
+    cycles: int
+    simulation_seconds: float
+
+
+@dataclass(frozen=True)
 class Measurement:
     """What the RTL counted in one program, and how often the host rang the doorbell for it."""
 
@@ -47,6 +56,7 @@ class Measurement:
     timeline: Timeline
     doorbells: int
     corrected_errors: int | None = None
+    slices: Sequence[SliceRun] = ()
 
     @property
     def counters(self) -> dict[Counter, int]:

@@ -1,12 +1,14 @@
 """Rough measures of a program's work, read from its commands.
 
-They serve the watchdog and the refusal of hopeless jobs. No reported cycle count comes from here.
+They serve the watchdog, the refusal of hopeless jobs and the choice of slices. No reported cycle
+count comes from here.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
 
+from weftcore.golden.machine.scopes import skipped_commands
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
     Command,
@@ -47,6 +49,32 @@ def least_cycles(commands: Iterable[Command], config: Config, memory: MemoryMode
         else:
             cycles[command.core, command.queue] += steps * cycles_per_step
     return round(max(cycles.values(), default=0))
+
+
+def rough_times(
+    commands: Sequence[Command], config: Config, memory: MemoryModel, count: int
+) -> tuple[list[float], list[float]]:
+    """When each command starts and finishes at this dynamic count, if only its queue, its tokens
+    and barriers hold it up. That takes a tenth of the time of the compiler's estimate.
+    """
+    skipped, beat = skipped_commands(commands, count), memory.timing.beat
+    free, tokens = defaultdict[object, float](float), defaultdict[object, deque[float]](deque)
+    started, retired, barrier = list[float](), list[float](), 0.0
+    for position, command in enumerate(commands):
+        core, queue = command.core, command.queue
+        barrier = max(free.values(), default=0) if command.barrier else barrier
+        start = max(free[core, queue], barrier)
+        for giver in command.givers:
+            if given := tokens[core, giver, queue]:
+                start = max(start, given.popleft())
+        work = 1 if position in skipped else math.prod(_steps(command, config))
+        is_transfer = isinstance(command, Transfer)
+        free[core, queue] = start + work * (beat if is_transfer else 1)
+        started.append(start)
+        retired.append(free[core, queue] + memory.latency * is_transfer)
+        for taker in command.takers:
+            tokens[core, queue, taker].append(retired[-1])
+    return started, retired
 
 
 def most_cycles(commands: Iterable[Command], config: Config, memory: MemoryModel) -> int:

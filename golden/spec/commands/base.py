@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar
 
 from weftcore.golden.spec import formats
@@ -73,6 +73,16 @@ class Command:
     core: int = number(CORE_BITS, "the core that runs the command")
     barrier: int = flag("wait until every earlier command of every core has finished")
 
+    @property
+    def givers(self) -> tuple[Queue, ...]:
+        """The queues that it takes a token from."""
+        return _other_queues(self.queue, self.wait)
+
+    @property
+    def takers(self) -> tuple[Queue, ...]:
+        """The queues that it gives a token to."""
+        return _other_queues(self.queue, self.signal)
+
     def illegal_header(self, config: Config) -> str | None:
         """As `illegal_field`, of the fields that all commands have."""
         return first_illegal(
@@ -85,6 +95,11 @@ class Command:
         It is the opcode where the configuration lacks the command's hardware.
         """
         return None
+
+
+@cache
+def _other_queues(own: Queue, mask: int) -> tuple[Queue, ...]:
+    return tuple(queue for queue in Queue if queue != own and mask >> queue & 1)
 
 
 def first_illegal(**is_legal: bool) -> str | None:

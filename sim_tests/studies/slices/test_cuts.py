@@ -5,11 +5,13 @@ from hypothesis import strategies as st
 
 from support.configs import TINY
 from support.rig import LOAD, STORE
-from weftcore.compiler.backend.estimate import Estimate
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.machine import Machine
-from weftcore.golden.spec.commands import Load, Scope, Setup, Store, encode
+from weftcore.golden.spec.commands import Load, Queue, Scope, Setup, Store, encode
+from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.launch import LaunchArguments
+from weftcore.sim.memory_model import MemoryModel
+from weftcore.sim.workload import rough_times
 from weftcore.studies.slices.cuts import choose_cuts, cut
 from weftcore.studies.slices.state import extents_of
 from weftcore.testbench import given
@@ -54,10 +56,11 @@ def test_the_prologue_has_the_set_up_commands_that_are_in_force():
 
 def test_a_cut_moves_to_where_no_commands_overlap():
     started, retired = [0, 10, 20, 30, 45, 55], [30, 30, 40, 45, 60, 70]
-    estimate = Estimate([], [], started, retired)
-    assert choose_cuts(estimate, 2) == [0, 4]
-    assert choose_cuts(estimate, 6) == choose_cuts(estimate, 99) == [0, 1, 2, 3, 4, 5]
-    assert choose_cuts(Estimate([], [], [], []), 2) == [0]
+    assert choose_cuts(started, retired, 2) == [0, 4]
+    assert (
+        choose_cuts(started, retired, 6) == choose_cuts(started, retired, 99) == [0, 1, 2, 3, 4, 5]
+    )
+    assert choose_cuts([], [], 2) == [0]
 
 
 def test_extents_are_whole_pages_below_the_ring():
@@ -65,3 +68,18 @@ def test_extents_are_whole_pages_below_the_ring():
     loads = [Load(memory=0x1FFF, length=2), Load(memory=0x3004), Load(memory=0x9000, **backwards)]
     found = extents_of([*loads, Load(memory=0xB000)], 0x9800)
     assert found == [range(0x1000, 0x4000), range(0x8000, 0x9800)]
+
+
+def test_rough_times_follow_queues_and_tokens():
+    config, memory = Config.preset("tiny"), MemoryModel(latency=30)
+    commands = [
+        Load(length=400, signal=1 << Queue.STORE),
+        Load(length=40),
+        Store(length=80, wait=1 << Queue.LOAD),
+        Scope(least_count=2),
+        Store(length=4000),
+    ]
+    started, retired = rough_times(commands, config, memory, count=1)
+    assert started == [0, 100, 130, 0, 150]
+    assert retired == [130, 140, 180, 1, 181]
+    assert rough_times(commands, config, memory, count=2)[1][-1] == 1180

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, Protocol, TypeVar
 
 from weftcore.golden.spec.errors import Error
+from weftcore.runtime.backends import choose_backend
 from weftcore.sim.requirements import how_to_install, is_installed
 from weftcore.sim.toolchain import usable_cores
 from weftcore.studies.cluster.local import LocalWorkers
@@ -36,6 +37,13 @@ class Workers(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+def workers_backend(name: str | None, scheduler: str | None) -> str:
+    """As `choose_backend`, but a cluster's client needs no Verilator: its workers are asked."""
+    if scheduler is not None and str(name or "compiled").lower() == "compiled":
+        return "compiled"
+    return choose_backend(name)
 
 
 @contextlib.contextmanager

@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from weftcore.compiler.backend.estimate import Estimate
 from weftcore.golden.machine.scopes import Scopes
 from weftcore.golden.spec.commands import (
     Command,
     Load,
-    Queue,
     Scales,
     Scope,
     Setup,
@@ -42,21 +40,22 @@ class Slice:
         return self.positions.start + max(own_position - len(self.prologue), 0)
 
 
-def choose_cuts(estimate: Estimate, count: int) -> list[int]:
+def choose_cuts(started: Sequence[float], retired: Sequence[float], count: int) -> list[int]:
     """The first position of each slice. There are fewer than `count` if the commands are fewer.
 
     Slices should take equally long. But commands on the two sides of a cut no longer overlap, so
     each cut moves to a place nearby where they hardly did.
     """
-    commands = len(estimate.retired)
+    commands = len(retired)
     count, cuts = min(count, commands), [0]
+    total = max(retired, default=0)
     # Item i is for a cut after command i.
-    finished = np.maximum.accumulate(estimate.retired)[:-1]
-    starts = np.minimum.accumulate(estimate.started[::-1])[::-1][1:]
+    finished = np.maximum.accumulate(retired)[:-1]
+    starts = np.minimum.accumulate(started[::-1])[::-1][1:]
     added = _OVERLAP_WEIGHT * np.maximum(finished - starts, 0)
     for number in range(1, count):
         free = slice(cuts[-1], commands - count + number)
-        costs = abs(finished[free] - estimate.cycles * number / count) + added[free]
+        costs = abs(finished[free] - total * number / count) + added[free]
         cuts.append(cuts[-1] + 1 + int(costs.argmin()))
     return cuts
 
@@ -74,14 +73,14 @@ def cut(
         own, earlier = Slice(range(start, stop), prologue, [], []), tokens.copy()
         for command in commands[start:stop]:
             wait = command.wait
-            for other in Queue:
-                taken = command.core, other, command.queue
-                tokens[command.core, command.queue, other] += command.signal >> other & 1
-                if command.wait >> other & 1:
-                    tokens[taken] -= 1
-                    if earlier[taken] > 0:
-                        earlier[taken] -= 1
-                        wait &= ~(1 << other)
+            for taker in command.takers:
+                tokens[command.core, command.queue, taker] += 1
+            for giver in command.givers:
+                taken = command.core, giver, command.queue
+                tokens[taken] -= 1
+                if earlier[taken] > 0:
+                    earlier[taken] -= 1
+                    wait &= ~(1 << giver)
             own.commands.append(command if wait == command.wait else replace(command, wait=wait))
             resolved = scopes.resolve(command, arguments)
             if isinstance(command, Scope) or isinstance(resolved, Setup | Scales):

@@ -2,15 +2,13 @@
 
 import contextlib
 import os
-import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
-from weftcore.compiler.backend.compiled import CompiledLayer
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.machine import Machine
 from weftcore.golden.spec.checks import whole_number
@@ -18,15 +16,14 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import Limits
-from weftcore.runtime.backends import choose_backend
 from weftcore.runtime.comparison import Comparison
 from weftcore.runtime.device import Device
 from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.model_device import ModelDevice
-from weftcore.runtime.run import record_run
+from weftcore.sim.driver import Measurement
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.toolchain import usable_cores
-from weftcore.studies.cluster.workers import open_workers
+from weftcore.studies.cluster.workers import open_workers, workers_backend
 from weftcore.studies.slices.sliced_run import run_in_slices
 from weftcore.studies.slices.task import Platform, build_simulator, simulate
 
@@ -61,7 +58,10 @@ class SlicedDevice(Device):
         jobs = usable_cores() if jobs is None else whole_number("jobs", jobs, 1, _MOST)
         options = {"ring_slots": ring_slots, "host_pace": host_pace, "without": without}
         super().__init__(config, "golden", memory, limits=limits, **options)
-        self.backend = _backend_name(backend, is_local=scheduler is None)
+        # Amaranth's simulator is used only if it is named.
+        self.backend = workers_backend("compiled" if backend is None else backend, scheduler)
+        if self.backend == "golden":
+            raise Error("slices are simulated on the RTL, and the golden backend simulates nothing")
         self._platform = Platform(self.config, self.backend, memory, self._ring, limits)
         self._machine = Machine(self.config, self._memory.contents, limits)
         self._is_built = False
@@ -84,37 +84,16 @@ class SlicedDevice(Device):
             self._workers.require(build_simulator, self._platform)
             self._is_built = True
 
-    def _run(
-        self,
-        program: Program,
-        arguments: LaunchArguments,
-        layers: Sequence[CompiledLayer] = (),
-        host_work: Sequence[str] = (),
-    ) -> None:
-        self._last_run, start = None, time.perf_counter()
-        self._machine.reset()
-        self._machine.arguments = arguments
-        sliced = run_in_slices(
-            self._workers,
-            self._platform,
-            self._machine,
-            program,
-            self.slices,
-            self._stream.checkpoint,
+    def _simulate(self, program: Program, arguments: LaunchArguments) -> Measurement:
+        machine, checkpoint = self._machine, self._stream.checkpoint
+        machine.reset()
+        machine.arguments = arguments
+        measurement, difference = run_in_slices(
+            self._workers, self._platform, machine, program, self.slices, checkpoint
         )
-        if sliced.difference is not None:
-            self._on_difference(sliced.difference)
-        run = record_run(
-            program,
-            layers,
-            host_work,
-            sliced.measurement,
-            arguments,
-            backend=self.backend,
-            host_pace=self._ring.pace,
-            seconds=time.perf_counter() - start,
-        )
-        self._last_run = replace(run, slices=sliced.slices)
+        if difference is not None:
+            self._on_difference(difference)
+        return measurement
 
     def _on_difference(self, difference: str) -> None:
         raise Error(f"the RTL differs from the machine model: {difference}")
@@ -133,13 +112,3 @@ class SlicedModelDevice(SlicedDevice, ModelDevice):
 
     def _on_difference(self, difference: str) -> None:
         self._difference = difference
-
-
-def _backend_name(name: str | None, is_local: bool) -> str:
-    """A cluster's client needs no Verilator. Amaranth's simulator is used only if it is named."""
-    name = "compiled" if name is None else name
-    if not is_local and str(name).lower() == "compiled":
-        return "compiled"
-    if (name := choose_backend(name)) == "golden":
-        raise Error("slices are simulated on the RTL, and the golden backend simulates nothing")
-    return name

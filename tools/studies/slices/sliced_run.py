@@ -2,36 +2,26 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from weftcore.compiler.backend.estimate import estimate_program
 from weftcore.compiler.backend.program import Program
 from weftcore.compiler.collector import collector_paused
 from weftcore.golden.machine import Machine, Traffic
 from weftcore.golden.spec.commands import Store, encode
 from weftcore.golden.spec.errors import DeviceFault
 from weftcore.golden.spec.registers import Counter
-from weftcore.runtime.run import SliceRun
-from weftcore.sim.driver import Measurement
+from weftcore.sim.driver import Measurement, SliceRun
 from weftcore.sim.progress import Progress
 from weftcore.sim.timeline import Timeline
+from weftcore.sim.workload import rough_times
 from weftcore.studies.cluster.workers import Workers
 from weftcore.studies.slices.cuts import Slice, choose_cuts, cut
 from weftcore.studies.slices.state import State, differences, extents_of
 from weftcore.studies.slices.task import Platform, SliceResult, SliceTask, simulate
-
-
-@dataclass(frozen=True)
-class SlicedRun:
-    """`difference` is the first between a slice's end state and the machine model's."""
-
-    measurement: Measurement
-    slices: list[SliceRun]
-    difference: str | None
 
 
 def run_in_slices(
@@ -41,10 +31,15 @@ def run_in_slices(
     program: Program,
     count: int,
     checkpoint: Callable[[], None],
-) -> SlicedRun:
-    """The machine's memory is the device's. It ends with what the RTL stored."""
+) -> tuple[Measurement, str | None]:
+    """The machine's memory is the device's. It ends with what the RTL stored.
+
+    Also gives the first difference between a slice's end state and the machine model's.
+    """
     with collector_paused():
-        slices = cut(program.commands, _cuts(program, platform, count), machine.arguments)
+        commands, arguments = program.commands, machine.arguments
+        times = rough_times(commands, platform.config, platform.memory, arguments.count)
+        slices = cut(commands, choose_cuts(*times, count), arguments)
     results: dict[int, SliceResult | DeviceFault] = {}
     # BLAS's idle threads spin, on the cores that the slices need.
     with threadpool_limits(1), Progress(f"simulating {platform.config} in slices") as progress:
@@ -74,19 +69,7 @@ def run_in_slices(
         for number, own in enumerate(slices)
         for difference in model.ends[number].differences(finished[number])
     )
-    return SlicedRun(_joined(program, slices, finished), records, next(found, None))
-
-
-def _cuts(program: Program, platform: Platform, count: int) -> list[int]:
-    """A program with an illegal command has no estimate, and stops there in any case."""
-    config, ring = platform.config, platform.ring
-    if count == 1 or any(
-        x.illegal_header(config) or x.illegal_field(config) for x in program.commands
-    ):
-        return [0]
-    timing = platform.memory.timing
-    estimate = estimate_program(program, timing, ring_slots=ring.slots, host_pace=ring.pace)
-    return choose_cuts(estimate, count)
+    return replace(_joined(program, slices, finished), slices=records), next(found, None)
 
 
 @dataclass(frozen=True)
