@@ -1,6 +1,7 @@
 """Compiles a graph into one program."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from weftcore.compiler.backend.compiled import CompiledGraph, CompiledLayer
 from weftcore.compiler.backend.kernel.transfers import split_padding
@@ -8,13 +9,14 @@ from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.memory_planning import MemoryPlanner
 from weftcore.compiler.backend.ordering import Mark
 from weftcore.compiler.backend.placement import Placement
+from weftcore.compiler.backend.prefetch import prefetch_weights
 from weftcore.compiler.backend.program import Program
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.collector import collector_paused
 from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.needs import check_lanes
 from weftcore.compiler.optimisations import ALL, Optimisation
-from weftcore.compiler.passes import layout, on_chip, optimise, sharding
+from weftcore.compiler.passes import layout, on_chip, optimise, sharding, streaming, weights
 from weftcore.errors import naming
 from weftcore.golden.spec.commands import Command, Queue
 from weftcore.golden.spec.config import Config
@@ -43,6 +45,8 @@ def compile_graph(
     for layer in graph.layers:
         with naming(layer.name):
             check_lanes(config, graph, layer)
+    graph = graph.copy()
+    widened = weights.widen(graph, config)
     graph = optimise(graph, may_fuse=Optimisation.FUSED_ADD in optimisations)
     program, spans = Program(config), []
     planner = MemoryPlanner(program, allocate) if shares_memory else None
@@ -52,9 +56,12 @@ def compile_graph(
     ]
     for workspace in workspaces[1:]:
         workspace.plans = workspaces[0].plans
-    rooms = [config.scratchpad_bytes] * len(graph.layers)
+    may_stream = {Optimisation.PREFETCH, Optimisation.DOUBLE_BUFFERING} <= optimisations
+    if ring := streaming.weight_ring(config, graph) if may_stream else None:
+        workspaces[0].reserve_ring(ring)
+    rooms = [workspaces[0].room] * len(graph.layers)
     # No core can read another's scratchpad.
-    if Optimisation.ON_CHIP in optimisations and config.cores == 1:
+    if not ring and Optimisation.ON_CHIP in optimisations and config.cores == 1:
         placement.on_chip, rooms = on_chip.allocate(config, graph)
     for layer, room in zip(graph.layers, rooms, strict=True):
         start = len(program)
@@ -71,6 +78,13 @@ def compile_graph(
         if len(program) > start:
             spans.append((layer, range(start, len(program))))
     views = placement.finish()
+    tilings = [tiling for workspace in workspaces for tiling in workspace.tilings]
+    if ring:
+        moved = prefetch_weights(program, memory)
+        spans = [(layer, _moved(commands, moved)) for layer, commands in spans]
+        tilings = [replace(tiling, commands=_moved(tiling.commands, moved)) for tiling in tilings]
+        for lookup in placement.lookups.values():
+            lookup.positions[:] = [moved[position] for position in lookup.positions]
 
     commands = program.commands
     layers = [_describe(graph, config, commands, *span) for span in spans]
@@ -83,12 +97,18 @@ def compile_graph(
         constants=placement.constants,
         views=views,
         layers=layers,
-        host_work=list(dict.fromkeys(host_work)),
+        host_work=list(dict.fromkeys([*widened, *host_work])),
         lookups=lookups,
-        tilings=[tiling for workspace in workspaces for tiling in workspace.tilings],
+        tilings=tilings,
         bases=placement.bases,
         graph=graph,
     )
+
+
+def _moved(commands: range, positions: list[int]) -> range:
+    """With the loads of weights that now lie among them."""
+    start = positions[commands.start - 1] + 1 if commands.start else 0
+    return range(start, positions[commands.stop - 1] + 1)
 
 
 def _describe(

@@ -24,6 +24,7 @@ from weftcore.verification.faults import check_dispatch, check_faults
 from weftcore.verification.float_calls import FLOAT_OPERATORS, float_calls
 from weftcore.verification.float_networks import float_networks
 from weftcore.verification.networks import networks
+from weftcore.verification.packed_networks import packed_networks, streamed_networks
 from weftcore.verification.product_calls import PRODUCTS, product_calls
 from weftcore.verification.rates import check_rates
 from weftcore.verification.registers import check_registers
@@ -91,6 +92,10 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
         found["float.network"] = Property(
             float_networks(config, min(side, 12)), _check_network, count
         )
+    if config.weight_formats:
+        found["packed.network"] = Property(packed_networks(config, side), _check_network, count)
+    if config.weight_formats and not is_slow:
+        found["streamed.network"] = Property(streamed_networks(config), _check_network, 2)
     return found | (long_runs(config) if backend == "compiled" else {})
 
 

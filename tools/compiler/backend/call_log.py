@@ -19,20 +19,22 @@ from weftcore.golden.spec.encoding import with_fields
 
 class CommandGroup(NamedTuple):
     """The commands of one call, all of one queue. Their addresses in memory count from
-    `memory.low`. They need `setup` before them, unless it is in force already.
+    `memory.low`. They need `setup` before them, unless it is in force already. A load that
+    `may_move` reads a constant, and may be issued as soon as its target is free.
     """
 
     commands: tuple[Command, ...]
     on_chip: tuple[Access, ...]
     memory: Access | None = None
     setup: Command | None = None
+    may_move: bool = False
 
     def moved(self, distance_at: Callable[[int], int]) -> "CommandGroup":
         """With its operand in memory moved by the distance for that address."""
         if self.memory is None:
             return self
         memory = self.memory.moved(distance_at(self.memory.low))
-        return CommandGroup(self.commands, self.on_chip, memory, self.setup)
+        return self._replace(memory=memory)
 
 
 @dataclass
@@ -46,7 +48,7 @@ class CommandList:
         return b"".join(map(encode, self.commands))
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     core: int
     group: CommandGroup
     sets_up: bool
@@ -63,15 +65,15 @@ class CallLog:
     def __init__(self, cores: int) -> None:
         self.commands = 0
         self.memory_bytes = 1 << MEMORY_ADDRESS_BITS
-        self.scope = Scope()
+        self.scope = self._outermost = Scope()
         self.index_bases: set[int] = set()
         self._scopes = [self.scope] * cores
-        self._entries: list[_Entry | Mark] = []
+        self.entries: list[Entry | Mark] = []
         self._setups: list[dict[type[Command], Command]] = [{} for _ in range(cores)]
         self._ring: CommandList | None = None
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     def append(self, core: int, group: CommandGroup) -> None:
         if enters_scope := self.scope is not self._scopes[core]:
@@ -80,41 +82,67 @@ class CallLog:
         setup, sets_up = group.setup, False
         if setup is not None and (sets_up := setup != self._setups[core].get(type(setup))):
             self._setups[core][type(setup)] = setup
-        self._entries.append(_Entry(core, group, sets_up, self.scope, enters_scope))
+        self.entries.append(Entry(core, group, sets_up, self.scope, enters_scope))
         self.commands += len(group.commands) + sets_up + enters_scope
         self._ring = None
 
+    def reorder(self, order: Iterable[tuple[int | None, Entry | Mark]]) -> list[int]:
+        """Take these entries instead, each with its old place unless it is a load that has moved.
+
+        Gives each command's new position, or for one that has moved that of the command before.
+        """
+        old, scope, ends = self.entries, self.scope, dict[int | None, int]()
+        self.entries, self.commands = [], 0
+        self._scopes, self._setups = (
+            [self._outermost] * len(self._scopes),
+            [{} for _ in self._setups],
+        )
+        for place, entry in order:
+            if isinstance(entry, Mark):
+                self.mark(entry)
+                continue
+            self.scope = entry.scope
+            self.append(entry.core, entry.group)
+            ends[place] = self.commands
+        self.scope, positions = scope, [-1]
+        for place, entry in enumerate(old):
+            if isinstance(entry, Entry):
+                count = len(entry.group.commands) + entry.sets_up + entry.enters_scope
+                end, last = ends.get(place), positions[-1]
+                positions += [last] * count if end is None else range(end - count, end)
+        return positions[1:]
+
     def mark(self, mark: Mark) -> None:
-        self._entries.append(mark)
+        self.entries.append(mark)
 
     def since(self, start: int) -> list[CommandGroup]:
         """The calls since the log had this length."""
-        return [entry.group for entry in self._entries[start:] if isinstance(entry, _Entry)]
+        return [entry.group for entry in self.entries[start:] if isinstance(entry, Entry)]
 
     def memory_accesses(self) -> Iterator[tuple[int, int, Access]]:
         """Each with the number of its grid, and its core."""
         grid = 0
-        for entry in self._entries:
+        for entry in self.entries:
             grid += entry is Mark.GRID
-            if isinstance(entry, _Entry) and entry.group.memory is not None:
+            if isinstance(entry, Entry) and entry.group.memory is not None:
                 yield grid, entry.core, entry.group.memory
 
     def move(self, distance_at: Callable[[int], int]) -> None:
         """Move every operand in memory by the distance for its address."""
-        for place, entry in enumerate(self._entries):
-            if isinstance(entry, _Entry) and entry.group.memory is not None:
-                self._entries[place] = entry._replace(group=entry.group.moved(distance_at))
+        for place, entry in enumerate(self.entries):
+            if isinstance(entry, Entry) and entry.group.memory is not None:
+                self.entries[place] = entry._replace(group=entry.group.moved(distance_at))
         self._ring = None
 
     @property
     def ring(self) -> CommandList:
         if self._ring is None:
-            calls = _linked(self._entries, self.index_bases)
+            calls = _linked(self.entries, self.index_bases)
             self._ring = CommandList(in_ring_order(len(self._setups), calls))
         return self._ring
 
 
-def _linked(entries: Iterable[_Entry | Mark], index_bases: set[int]) -> Iterator[LinkedCall | Mark]:
+def _linked(entries: Iterable[Entry | Mark], index_bases: set[int]) -> Iterator[LinkedCall | Mark]:
     """Each call's commands with their own addresses, and all its accesses."""
     for entry in entries:
         if isinstance(entry, Mark):
@@ -122,7 +150,7 @@ def _linked(entries: Iterable[_Entry | Mark], index_bases: set[int]) -> Iterator
             continue
         if entry.enters_scope:
             yield entry.core, [entry.scope], ()
-        commands, on_chip, memory, setup = entry.group
+        commands, on_chip, memory, setup, _ = entry.group
         if memory is None:
             yield entry.core, (setup, *commands) if setup and entry.sets_up else commands, on_chip
             continue

@@ -74,6 +74,7 @@ class Placement:
         self.allocate = allocate if planner is None else planner.reserve
         self._allocate_constant, self._planner, self._share = allocate, planner, share
         self._placed_constants: dict[str, View] = {}
+        self._addresses: dict[tuple[int, int], int] = {}
         self._wanted = wanted or {}
 
     def view(self, name: str) -> View:
@@ -90,12 +91,14 @@ class Placement:
         """Put an array in memory, with its axes in `order` from outermost to innermost."""
         order = tuple(range(array.ndim) if order is None else order)
         packed = np.ascontiguousarray(array.transpose(order), array.dtype.newbyteorder("<"))
-        self.constant_bytes += packed.nbytes
-        if self._share is not None:
-            address = self._share(packed)
-        else:
-            address = self._allocate_constant(packed.nbytes)
-            self.constants.append((address, packed))
+        # Tied weights are one array of the host's, and lie in device memory once too.
+        if (address := self._addresses.get(key := (packed.ctypes.data, packed.nbytes))) is None:
+            self.constant_bytes += packed.nbytes
+            if self._share is not None:
+                address = self._share(packed)
+            else:
+                address = self._addresses[key] = self._allocate_constant(packed.nbytes)
+                self.constants.append((address, packed))
         return View.dense(address, array.shape, array.dtype.newbyteorder("="), order)
 
     def result(self, name: str, preferred: Order | None = None) -> View:

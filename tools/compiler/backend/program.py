@@ -183,6 +183,10 @@ class Program:
         else:
             self._emit(fills, writes=[target])
 
+    def _load_constant(self, target: Local, source: View) -> None:
+        """A load that `prefetch_weights` may move ahead."""
+        self._emit(transfers.transfers(Load, source, target), [source], [target], may_move=True)
+
     def look_up(self, target: Local, table: View, index: int) -> None:
         """Load `table[index]`, with the tokens for any row, as the host may change the index."""
         checks.local(self.config, "the target", target, is_written=True)
@@ -359,6 +363,8 @@ class Program:
         reads: Sequence[View | AccumulatorView] = (),
         writes: Sequence[View | AccumulatorView] = (),
         setup: Command | None = None,
+        *,
+        may_move: bool = False,
     ) -> None:
         commands = tuple(commands)
         # Encoding refuses a number that does not fit its field.
@@ -368,7 +374,7 @@ class Program:
         accesses += [Access.of(self.config, operand, writes=True) for operand in writes]
         on_chip = tuple(access for access in accesses if access.space is not AddressSpace.MEMORY)
         memory = next((access for access in accesses if access.space is AddressSpace.MEMORY), None)
-        self._append(CommandGroup(commands, on_chip, memory, setup))
+        self._append(CommandGroup(commands, on_chip, memory, setup, may_move))
 
     def _append(self, group: CommandGroup) -> None:
         if self._fixed is not None:

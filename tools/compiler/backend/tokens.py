@@ -33,12 +33,16 @@ class TokenPlanner:
         self._writes: list[list[_History]] = [[[] for _ in AddressSpace] for _ in Queue]
         self._waiters: dict[tuple[Queue, Queue], list[int]] = defaultdict(list)
 
-    def add(self, queue: Queue, commands: int, accesses: Sequence[Access]) -> None:
-        """Take in the next `commands` of one queue, which make these accesses between them."""
+    def add(self, queue: Queue, commands: int, accesses: Sequence[Access]) -> list[int]:
+        """Take in the next `commands` of one queue, which make these accesses between them.
+
+        Gives the positions of the commands that they newly wait for.
+        """
         first = len(self.waits)
         self.waits += [0] * commands
         self.signals += [0] * commands
-        for position, other in sorted(self._conflicts(queue, accesses), reverse=True):
+        conflicts = sorted(self._conflicts(queue, accesses), reverse=True)
+        for position, other in conflicts:
             if position > self._known[queue][other]:
                 self._order(other, position, queue, first)
 
@@ -48,6 +52,7 @@ class TokenPlanner:
             self._accesses[queue][access.space].append((last, access))
             if access.writes:
                 self._writes[queue][access.space].append((last, access))
+        return [position for position, _ in conflicts]
 
     def barrier(self) -> None:
         self._before_barrier = [*self._latest]

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from weftcore.compiler.ir.graph import FLOAT32, Array, Graph, Shape, TensorType
 from weftcore.compiler.ir.layer import Layer
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.golden.operators.lanes import is_float
 
 
@@ -100,6 +101,8 @@ class Builder:
     def _as_tensor(self, operand: Tensor | Array, index: int) -> Tensor:
         if isinstance(operand, Tensor):
             return operand
+        if isinstance(operand, QuantizedWeights):
+            return self.constant(f"{self.name} operand {index}", operand)
         with np.errstate(over="ignore"):
             array = np.asarray(operand, np.float32 if is_float(operand) else None, order="C")
         return self.constant(f"{self.name} operand {index}", array)

@@ -31,8 +31,8 @@ class TensorType:
 class Graph:
     """`layers` is in running order. `types` covers every input, constant and layer output.
 
-    A constant is an array, or `Sparse24` weights. The `watched` tensors are no outputs, but the
-    host reads them after a run: they reach memory, in any layout.
+    A constant is an array, `Sparse24` weights or `QuantizedWeights`. The `watched` tensors are no
+    outputs, but the host reads them after a run: they reach memory, in any layout.
 
     `float_types` has the type in which a model declares the arithmetic that makes a float32 tensor,
     or that reads a constant. `labels` has what messages call a view: its source, as users know it.

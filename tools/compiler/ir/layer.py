@@ -48,6 +48,8 @@ class Layer(_Fields):
     definition: ClassVar[Any]
     # So many of the first inputs enter the matrix engine.
     factors: ClassVar[int] = 0
+    # The input that may be `QuantizedWeights`. Any other gets their floats.
+    quantized_input: ClassVar[int | None] = None
 
     name: str
     inputs: tuple[str, ...]

@@ -1,13 +1,14 @@
 """Which formats and hardware a graph needs, and the smallest preset that has it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from weftcore.compiler.ir.graph import FLOAT32, Graph
 from weftcore.compiler.ir.layer import Layer
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.golden.spec.commands import float_elements
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
@@ -39,12 +40,22 @@ class Precision:
 
     asked: Format | None
     available: Collection[str]
+    # Whether the configuration expands quantized weights, or is yet to be chosen.
+    may_expand: bool = False
 
     @classmethod
     def of(cls, name: str | None, config: Config | None) -> Self:
         if name is not None and (not isinstance(name, str) or name.lower() not in _FORMATS):
             raise Error(f"precision must be one of {', '.join(_FORMATS)}, not {name!r}")
-        return cls(_FORMATS[name.lower()] if name else None, config.formats if config else _FORMATS)
+        asked = _FORMATS[name.lower()] if name else None
+        if config is None:
+            return cls(asked, _FORMATS, may_expand=True)
+        return cls(asked, config.formats, may_expand=bool(config.weight_formats))
+
+    def for_quantized_weights(self) -> Self:
+        """They stay packed only in a matmul of 16 bits."""
+        narrow = [name for name in self.available if name != TF32.name]
+        return replace(self, available=narrow) if self.may_expand else self
 
     def format_for(self, declared: np.dtype[Any]) -> Format:
         choices = _CHOICES.get(declared.name, _CHOICES["float32"])
@@ -111,7 +122,18 @@ def fitting_config(graph: Graph) -> Config:
     if any(need.lanes for need in needs) and formats <= {"int8", FP64.name}:
         # The float lanes come with a float format.
         formats.add(FP16.name)
+    if has_quantized_weights(graph) and formats & (narrow := {FP16.name, BF16.name}):
+        llm = Config.preset("llm")
+        return (
+            llm
+            if formats <= narrow
+            else replace(smallest_config(formats), weight_formats=llm.weight_formats)
+        )
     return smallest_config(formats)
+
+
+def has_quantized_weights(graph: Graph) -> bool:
+    return any(isinstance(constant, QuantizedWeights) for constant in graph.constants.values())
 
 
 def smallest_config(formats: Collection[str]) -> Config:

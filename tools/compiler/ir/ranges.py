@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.ir.graph import Graph
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.golden import floats
+from weftcore.golden.mma import Sparse24
 from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.formats import Format
 
@@ -31,7 +33,10 @@ class Range:
         return cls(np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else UNKNOWN
 
     @classmethod
-    def of_array(cls, array: NDArray[Any]) -> "Range":
+    def of_array(cls, array: NDArray[Any] | QuantizedWeights | Sparse24) -> "Range":
+        array = array.bounds() if isinstance(array, QuantizedWeights) else array
+        if isinstance(array, Sparse24):
+            array = np.append(array.values, np.zeros(1, array.dtype))
         if array.dtype.kind not in "iuf":
             array = array.astype(np.float32)
         low, high = array.min().item(), array.max().item()

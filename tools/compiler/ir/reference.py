@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.ir.graph import Graph, TensorType
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.errors import naming
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.gpus import Gpu
@@ -26,6 +27,9 @@ def evaluate(
         values[name] = _checked(f"the input {name!r}", inputs[name], graph.types[name])
     for layer in graph.layers:
         operands, declared = [values[name] for name in layer.inputs], graph.types[layer.output]
+        for place, operand in enumerate(operands):
+            if isinstance(operand, QuantizedWeights) and place != layer.quantized_input:
+                operands[place] = np.asarray(operand)
         with naming(f"layer {layer.name!r} ({layer.kind})"):
             result = layer.evaluate(operands, declared, gpu)
             values[layer.output] = _checked("its output", result, declared)

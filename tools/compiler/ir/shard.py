@@ -3,11 +3,12 @@
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from weftcore.compiler.backend.lowering.axes import at
 from weftcore.compiler.ir.graph import Array, Graph, Shape, TensorType
 from weftcore.compiler.ir.layer import Layer
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.spec.window import Window
 
@@ -102,7 +103,9 @@ class Shard:
         )
 
 
-def _cut(constant: Array | Sparse24, part: TensorPart) -> Array | Sparse24:
+def _cut(constant: Array | Sparse24 | QuantizedWeights, part: TensorPart) -> Any:
+    if isinstance(constant, QuantizedWeights):
+        return constant.rows(at(part.box[-1])[0])
     if not isinstance(constant, Sparse24):
         return constant[(*at(*part.box), ...)]
     # Their groups of four lie along the sum, which stays whole.

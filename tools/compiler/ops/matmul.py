@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir import Array, Graph, Shape, TensorType
 from weftcore.compiler.ir.fused import Fused
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ir.shard import Box, Partition, Shard
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.gemm.drain import GemmOutput
@@ -32,6 +34,7 @@ class MatMul(Gemm):
 
     operator = "matmul"
     channel_axis = -1
+    quantized_input = 1
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         a, b = shapes[:2]
@@ -44,7 +47,9 @@ class MatMul(Gemm):
         return weights
 
     def evaluate(self, operands: list[Any], result: TensorType, gpu: Gpu | str | None) -> Array:
-        return multiply(*operands, arithmetic=self.arithmetic(result.dtype), gpu=gpu)
+        a, b, *bias = operands
+        b = np.asarray(b) if isinstance(b, QuantizedWeights) else b
+        return multiply(a, b, *bias, arithmetic=self.arithmetic(result.dtype), gpu=gpu)
 
     def partition(self, config: Config, graph: Graph, fused: Fused | None = None) -> Partition:
         engine, shape = self.engine(config, graph), graph.shape(self.output)
@@ -62,9 +67,31 @@ class MatMul(Gemm):
         return self._with_channels(outputs, inputs=(*factors, *(shard.read(x, box) for x in bias)))
 
     def lower(self, workspace: Workspace, placement: Placement, fused: Fused | None = None) -> None:
-        drain = GemmOutput.of(workspace.config, placement, self, fused)
-        for problem in _contractions(workspace, drain, *self._factors(placement, drain.engine)):
+        config, graph = workspace.config, placement.graph
+        drain = GemmOutput.of(config, placement, self, fused)
+        changes: dict[str, Any] = {}
+        if isinstance(weights := graph.constants.get(self.inputs[1]), QuantizedWeights):
+            layout = weights.layout(config)
+            records = placement.constant(weights.records(layout))
+            changes = {"layout": layout, "weights": records[None, :, None]}
+            # The records are the same for every batch.
+            factors = placement.view(self.inputs[0]), records[0, :1, :1]
+        else:
+            factors = self._factors(placement, drain.engine)
+        changes["is_streamed"] = bool(workspace.ring and self.streamed_bytes(config, graph))
+        for problem in _contractions(workspace, drain, *factors):
+            problem = replace(problem, **changes)
             contract(workspace, problem, plan(workspace, problem, packs_weights=False))
+
+    def streamed_bytes(self, config: Config, graph: Graph) -> int:
+        """Those of a constant matrix that the engine uses up as fast as the bus brings it, or 0."""
+        weights, engine = graph.constants.get(self.inputs[1]), self.engine(config, graph)
+        if weights is None or weights.ndim != 2:
+            return 0
+        is_quantized = isinstance(weights, QuantizedWeights)
+        bits = weights.format.bits if is_quantized else engine.mode.a.bits >> engine.mode.sparse
+        size = math.prod(weights.shape) * bits // 8
+        return size if self.macs(graph) / engine.peak_macs <= size / config.bus_bytes else 0
 
     def _factors(self, placement: Placement, engine: Engine) -> tuple[View, View]:
         graph, (a_name, b_name) = placement.graph, self.inputs[:2]

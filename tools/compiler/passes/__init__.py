@@ -8,12 +8,13 @@ its name keeps its value. Then `layout`, `on_chip` and `sharding` decide where t
 from collections.abc import Collection
 
 from weftcore.compiler.ir import Graph, Layer
-from weftcore.compiler.ir.needs import Precision
+from weftcore.compiler.ir.needs import Precision, has_quantized_weights
 from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.passes import casts, clips, fusion, patterns, value_ranges
 from weftcore.compiler.passes.guards import Guard
 from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.compiler.passes.precision import narrow
+from weftcore.compiler.passes.weights import WeightQuantizer
 
 
 def prepare_model(
@@ -21,13 +22,18 @@ def prepare_model(
     precision: Precision,
     rewrites: Collection[Rule] = REWRITES,
     decisive: Collection[str] = (),
+    quantizer: WeightQuantizer | None = None,
 ) -> tuple[list[Guard], list[tuple[Layer, str]]]:
     """Gives the guards in running order, and the layers that cannot be right, each with why.
 
     The `decisive` outputs are compared or cut outside the graph.
     """
+    if quantizer or has_quantized_weights(graph):
+        precision = precision.for_quantized_weights()
     patterns.apply(graph, precision, rewrites, decisive)
     rewrite(graph, clips.into_bounds)
+    if quantizer:
+        quantizer.apply(graph)
     in_fp16, overflows = narrow(graph, precision)
     in_range, inexact = value_ranges.guard_ranges(graph)
     guards = [

@@ -7,6 +7,7 @@ import numpy as np
 from weftcore.compiler.ir import Array, Builder, Graph, Layer, Matcher, Tensor
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import rewrite
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.gemm import Gemm
@@ -43,7 +44,14 @@ def narrow(
 
     def rounded(build: Builder, layer: Layer, x: Tensor, format: Format) -> Tensor:
         build = build.named(layer.name, f"{x.name} {format.name}")
-        if (array := graph.constants.get(x.name)) is not None:
+        array = graph.constants.get(x.name)
+        if isinstance(array, QuantizedWeights):
+            if np.isfinite((narrow := array.rounded(format)).bounds()).all() or (
+                np.isfinite(narrow).all()
+            ):
+                return build.constant(build.output, narrow)
+            array = np.asarray(array)
+        if array is not None:
             weights = from_fp32(array, format)
             if (lost := np.isinf(weights) & np.isfinite(array)).any():
                 reason = f"its weight {array[lost].flat[0]:g} is beyond {format.name}"

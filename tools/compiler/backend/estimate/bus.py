@@ -72,7 +72,7 @@ class TransferUnit:
         is_fill = isinstance(command, Load) and bool(command.fill)
         # A fill leaves the bus alone, but takes its turn among the unit's bursts.
         channel = Channel(timing.BUS_REQUEST, 0) if is_fill else self._channel
-        bursts, beats = _bursts(self._config, command, is_fill)
+        bursts, beats = bursts_of(self._config, command, is_fill)
         burst_cycles = channel.burst_cycles(beats)
         most_ahead = channel.lead + channel.burst_cycles(self._beats_ahead(command, beats))
         lead, tail, address_cycles = channel.lead, channel.tail, 1 / (1 - channel.stall)
@@ -99,7 +99,7 @@ class TransferUnit:
         return _ARBITER_OPEN_BEATS if self._config.cores > 1 and not command.fill else math.inf
 
 
-def _bursts(config: Config, command: Transfer, is_fill: bool) -> tuple[int, float]:
+def bursts_of(config: Config, command: Transfer, is_fill: bool) -> tuple[int, float]:
     """How many, and their mean number of beats."""
     loops = zip(command.counts, command.memory_strides, strict=True)
     places = [command.memory, *(step for count, step in loops if count > 1)]

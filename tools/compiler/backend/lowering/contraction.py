@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from weftcore.compiler.backend.kernel.engine import Engine
+from weftcore.compiler.backend.kernel.packed import PackedLayout
 from weftcore.compiler.backend.lowering.epilogue import Epilogue
 from weftcore.compiler.backend.lowering.patches import Patch, Reach, Terms
 from weftcore.compiler.backend.tiling import Tile
@@ -21,7 +22,9 @@ class Contraction:
     """y[g, b, oh, ow, o] = Σ x[g, b, h, w, c] × weights[g, o, kh, kw, c], over the window's taps.
 
     A matmul is a 1×1 window over one row of pixels, with its batches as the groups g. If it
-    `is_flat`, the weights are [g, o, 1, 1, k]. Sparse ones have their last axis packed.
+    `is_flat`, the weights are [g, o, 1, 1, k]. Sparse ones have their last axis packed. With
+    a `layout` they are its records, [g, o / cols, 1, c / block, bytes]. Weights that are streamed
+    go through the workspace's ring.
 
     All views are of memory. `drained` has y as "output", and whichever of these there are:
 
@@ -41,6 +44,8 @@ class Contraction:
     scaled: ScaledAdd | None = None
     promote_every: int | None = None
     epilogue: Epilogue | None = None
+    layout: PackedLayout | None = None
+    is_streamed: bool = False
 
     @property
     def y(self) -> View:
@@ -52,7 +57,22 @@ class Contraction:
         views = {"x": self.x, "weights": self.weights, **self.drained}
         layouts = [(name, replace(view, address=0)) for name, view in views.items()]
         epilogue = self.epilogue and self.epilogue.outline
-        return self.engine, self.window, self.promote_every, epilogue, *layouts
+        weights = self.layout, self.is_streamed
+        return self.engine, self.window, self.promote_every, epilogue, weights, *layouts
+
+    def weights_of(self, outputs: range, terms: Terms) -> tuple[range, ...]:
+        """The part of a group's weights for these outputs and terms."""
+        start, stop = terms.channels.start, terms.channels.stop
+        if self.layout is None:
+            return outputs, *terms[:2], range(*map(self.engine.weight_elements, (start, stop)))
+        cols, block = self.engine.columns, self.layout.block
+        groups = range(outputs.start // cols, -(-outputs.stop // cols))
+        return (
+            groups,
+            range(1),
+            range(start // block, -(-stop // block)),
+            range(self.layout.record_bytes),
+        )
 
     def patch(self, image: View, rows: range, columns: range, terms: Terms) -> Patch:
         """What these outputs read in one step. A flat step may take any of the taps."""

@@ -13,10 +13,11 @@ from weftcore.compiler.backend.lowering.patches import Patches
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.timing import transposed_block
+from weftcore.golden.spec.timing import engine_timing, transposed_block
 
 # What a cycle of the bus, or of a unit that is not the slowest, adds: ties go to less traffic.
 _TIE_WEIGHT = 0.02
+_STREAMED_ENDS = 0.3
 
 
 def peak_cycles(problem: Contraction) -> float:
@@ -29,8 +30,12 @@ def matrix_cycles(planner: Planner, kind: type[Patches], tile: Tile) -> int:
     """For one group."""
     problem, timing = planner.problem, planner.engine.timing
     parts = list(map(_parts, problem.whole, tile))
+    in_turn = 1
+    if problem.layout:
+        timing = engine_timing(planner.config, on_mma=True, packed=True)
+        in_turn = -(-tile.outputs // planner.engine.columns)
     flowing = sum(
-        rows * columns * timing.tile(height * width)
+        rows * columns * timing.tile(height * width, in_turn)
         for (height, rows), (width, columns) in itertools.product(*parts[:2])
     )
     blocks = sum(count * -(-outputs // planner.engine.columns) for outputs, count in parts[2])
@@ -68,6 +73,7 @@ class PlanCost:
         self.refill, sharers, bus = workspace.memory.refill, workspace.sharers, workspace.bus_cycles
         # For one tile of the input, and one of the weights.
         self.fetches = [sharers * bus(operand.work) for operand in (plan.input, plan.weights)]
+        self.is_streamed = problem.is_streamed
         self.transposes = plan.input.dma.vector_cycles, plan.weights.vector_cycles
         # For one output tile: its drain, its stores, and the loads that go with them.
         self.drain = _drain_cycles(problem, plan)
@@ -102,6 +108,9 @@ class PlanCost:
             tiles * self.stores,
         ]
         ends = both + self.transposes[0] + self.drain + self.stores
+        if self.is_streamed:
+            # The bus fetches the next layer's weights meanwhile, as long as the ring has room.
+            ends = _STREAMED_ENDS * (ends - self.fetches[1])
         overhead = _TIE_WEIGHT * sum(units) + (steps + tiles) * self.command
         return self.groups * (max(units) + overhead) + ends
 

@@ -43,6 +43,8 @@ class ContractionPlan:
             needs[name] = Need(needs[name].size, slots)
         if self.code is not None:
             needs["scratch"] = Need(self.code.scratch_bytes, slots=1)
+        if self.weights.is_streamed:
+            del needs["weights"]
         return needs
 
 
@@ -79,8 +81,10 @@ class Planner:
             weights = View.dense(0, weights.shape, weights.dtype, (0, *along_k))
         # The array takes a tile in either orientation, and the MMA unit along k alone.
         is_turned = weights.shape[0] > 1 and is_run(weights, 0) and not self.engine.on_mma
-        tile = with_shape(weights, (*shape[:3], self.engine.weight_elements(shape[3])))
-        return DmaPlan(self.config, "weights", tile, (*along_k, 0) if is_turned else (0, *along_k))
+        part = self.problem.weights_of(range(shape[0]), Terms(*map(range, shape[1:])))
+        order = (*along_k, 0) if is_turned else (0, *along_k)
+        tile, is_streamed = with_shape(weights, list(map(len, part))), self.problem.is_streamed
+        return DmaPlan(self.config, "weights", tile, order, is_streamed=is_streamed)
 
     def _drain(self, *shape: int) -> dict[str, DmaPlan]:
         """The DMA plans of all that has the extent of an output tile."""
@@ -119,7 +123,7 @@ class Planner:
 
     def _engine_tiles(self, kind: type[Patches], width: int, *depth: int) -> int:
         """How many of the engine's tiles a step of the sum takes, with k packed as it can be."""
-        if self.problem.is_flat:
+        if self.problem.is_flat or self.problem.layout:
             return -(-depth[2] // self.engine.vector_elements)
         patches = self.input(kind, 1, width, *depth)
         weights = self.weights(patches.order, 2, *depth)

@@ -88,7 +88,10 @@ class _Search:
     def _steps(self, taps_down: int) -> Sequence[tuple[type[Patches], int]]:
         """The ways to put the input on chip, each with the channels of a step."""
         problem, vector, channels = self.problem, self.engine.vector_elements, self.whole.channels
-        depths = tile_sizes(channels, vector, most=MOST_COUNT // 2 // vector * vector)
+        unit = problem.layout.block if problem.layout else vector
+        depths = tile_sizes(channels, unit, most=MOST_COUNT // 2 // unit * unit)
+        if problem.layout:
+            return [(Patches, depth) for depth in depths]
         group = channel_group(self.engine)
         if problem.is_flat:
             is_one_run = problem.x.shape[-1] <= group and problem.window.dilation[0] == 1
@@ -131,6 +134,9 @@ class _Search:
         if room < 0:
             return
         cost = PlanCost(self.workspace, problem, base, matrix, tiles, depth)
+        if problem.is_streamed:
+            yield from self._streaming(base, cost, room, (patches, blocks, depth))
+            return
         sizes = [whole_words(self.config, needs[name].size) for name in ("input", "weights")]
         for weights_stay in (False, True):
             for slots, loads in _reuse(patches, blocks, depth, weights_stay):
@@ -142,6 +148,21 @@ class _Search:
                 if (cycles := cost.total(loads, ahead=extra + 1)) < self.best_cycles:
                     self.best_cycles, slots = cycles, (slots[0] + extra, slots[1] + extra)
                     yield replace(base, weights_stay=weights_stay, slots=slots, cycles=cycles)
+
+    def _streaming(
+        self, base: ContractionPlan, cost: PlanCost, room: int, counts: tuple[int, int, int]
+    ) -> Iterator[ContractionPlan]:
+        """Each tile of weights is loaded for each use, into a buffer of the ring."""
+        ring, (patches, _, depth) = self.workspace.ring, counts
+        assert ring is not None
+        if base.weights.tile.nbytes > ring.size:
+            return
+        size, steps = whole_words(self.config, base.needs["input"].size), math.prod(counts)
+        stays = depth < _MOST_SLOTS and (depth - 1) * size <= room
+        slots, loads = (depth + 1, patches * depth) if stays else (2, steps)
+        if (cycles := cost.total((loads, steps), ahead=ring.slots - 1)) < self.best_cycles:
+            self.best_cycles = cycles
+            yield replace(base, slots=(slots, ring.slots), cycles=cycles)
 
 
 def _reuse(

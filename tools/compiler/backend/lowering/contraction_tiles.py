@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local
+from weftcore.compiler.backend.kernel.packed import PackedWeights
 from weftcore.compiler.backend.lowering.axes import at, cut, tile_counts
 from weftcore.compiler.backend.lowering.contraction import PER_CHANNEL, Contraction
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan
@@ -77,7 +78,8 @@ class _Nest:
         self._total: Local | None = None
         if Optimisation.DOUBLE_BUFFERING not in workspace.optimisations:
             self.needs = {name: Need(need.size, slots=1) for name, need in self.needs.items()}
-        workspace.divide(self.needs, first=(plan.input.dma.first_pool, plan.weights.first_pool))
+        first = plan.input.dma.first_pool, plan.weights.first_pool
+        workspace.divide(self.needs, first, plan.weights.name if problem.is_streamed else None)
 
     def run(self) -> None:
         problem, plan, chains = self.problem, self.plan, _chains(self.problem, self.plan)
@@ -112,8 +114,8 @@ class _Nest:
                 if preload is not None:
                     sums = program.seed(preload.broadcast_to(problem.y[tile.place].shape), at=row)
             sums = program.matrix(
-                taps,
-                weights.transpose(1, 2, 3, 0),
+                taps[:, :, 0, 0] if problem.layout else taps,
+                weights,
                 at=row,
                 accumulate=sums is not None,
                 zero_points=(0 if problem.engine.on_mma else problem.input_zero, zero),
@@ -124,11 +126,13 @@ class _Nest:
         assert sums is not None
         return sums
 
-    def _weights(self, tile: OutputTile, step: Terms) -> Local:
-        ends = step.channels.start, step.channels.stop
-        terms = range(*map(self.problem.engine.weight_elements, ends))
-        weights = self.problem.weights[(tile.group, *at(tile.outputs, *step[:2], terms))]
-        return self.plan.weights.fetch(self.workspace, weights)
+    def _weights(self, tile: OutputTile, step: Terms) -> Local | PackedWeights:
+        """As `Program.matrix` takes them."""
+        problem, part = self.problem, self.problem.weights_of(tile.outputs, step)
+        weights = self.plan.weights.fetch(self.workspace, problem.weights[tile.group, *at(*part)])
+        if problem.layout is None:
+            return weights.transpose(1, 2, 3, 0)
+        return problem.layout.weights(weights[:, 0], len(tile.outputs))
 
     def _drain(
         self, tile: OutputTile, chain: AccumulatorView, is_first: bool, is_last: bool

@@ -24,7 +24,8 @@ class DmaPlan:
 
     On chip a tile is dense, with its axes in `order`. If memory has its runs along another axis,
     the bus still moves whole runs, to or from a staging buffer, and the transposer does the rest.
-    A tile of a tensor that is on chip already goes nowhere.
+    A tile of a tensor that is on chip already goes nowhere. The loads of a constant that
+    `is_streamed` may move ahead of earlier layers.
     """
 
     config: Config
@@ -32,6 +33,7 @@ class DmaPlan:
     tile: View
     order: tuple[int, ...]
     may_stage: bool = True
+    is_streamed: bool = False
 
     def place(self, address: int, shape: Sequence[int]) -> Local:
         return Local.dense(address, shape, self.tile.dtype, self.order)
@@ -84,6 +86,9 @@ class DmaPlan:
         address, is_there = workspace.take(self.name, (source, sides))
         local = self.place(address, shape)
         if is_there:
+            return local
+        if self.is_streamed:
+            program._load_constant(local, source)
             return local
         inside, borders = split_padding(local, sides)
         if not (self.is_staged and source.size and needs_transposing(source, inside)):

@@ -87,7 +87,7 @@ def _divide(
     def if_it_fits(tile: list[int]) -> list[int] | None:
         own = needs(tile)
         is_small = max(need.size for need in own.values()) <= _TILE_BEATS * config.bus_bytes
-        return tile if is_small and footprint(config, own) <= config.scratchpad_bytes else None
+        return tile if is_small and footprint(config, own) <= workspace.room else None
 
     least = [1] * len(shape)
     tile = [least, *growing_plans(shape, least, views.values(), if_it_fits)][-1]

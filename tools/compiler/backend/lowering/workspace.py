@@ -60,8 +60,10 @@ class Workspace:
         self.memory = memory
         # Gives device memory for a shape and a type, with its axes in an order.
         self.temporary = temporary
-        # Above this lie the activations that stay on chip.
+        # Above this lie the activations that stay on chip, or the ring of streamed weights.
         self.room = self.config.scratchpad_bytes
+        self.ring: Need | None = None
+        self._ring_slots: list[_Slot] = []
         # The cores that take turns on the bus during this layer.
         self.sharers = 1
         # A network repeats its layers, and so the searches for their tiles.
@@ -126,8 +128,20 @@ class Workspace:
             self._next_accumulators = self.config.accumulator_rows // 2 - row
         return row
 
-    def divide(self, needs: Mapping[str, Need], first: tuple[str, ...]) -> None:
-        """A pool of buffers for each need. The layer starts once one of each `first` is full."""
+    def reserve_ring(self, ring: Need) -> None:
+        """Buffers at the top of the scratchpad, which all layers fill with weights in turn."""
+        self.ring, self.room = ring, self.room - ring.size * ring.slots
+        starts = range(self.room, self.room + ring.size * ring.slots, ring.size)
+        self._ring_slots = [_Slot(start, start + ring.size) for start in starts]
+
+    def divide(
+        self, needs: Mapping[str, Need], first: tuple[str, ...], streamed: str | None = None
+    ) -> None:
+        """A pool of buffers for each need. The layer starts once one of each `first` is full.
+
+        The pool that is `streamed` has no need, as it is the ring.
+        """
+        first = tuple(name for name in first if name != streamed)
         rest = tuple(name for name in needs if name not in first)
         spare = self.room - footprint(self.config, needs)
         assert spare >= 0, "the planner overfilled the scratchpad"
@@ -142,6 +156,10 @@ class Workspace:
             return sorted(ready, reverse=True)
 
         self._pools = best = min(layouts, key=wait)
+        if streamed is not None:
+            best[streamed] = self._ring_slots
+            for slot in self._ring_slots:
+                slot.contents = None
         self._slots = [slot for slots in best.values() for slot in slots]
 
     def take(self, pool: str, contents: Hashable = None) -> tuple[int, bool]:

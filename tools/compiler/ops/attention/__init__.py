@@ -100,7 +100,7 @@ class Attention(FusionHead):
 
     def lower(self, workspace: Workspace, placement: Placement, fused: Fused | None = None) -> None:
         problem = self._problem(placement, composed(placement.graph, fused or self)[1])
-        if (plan := kernel.plan(workspace.config, problem)) is not None:
+        if (plan := kernel.plan(workspace.config, workspace.room, problem)) is not None:
             kernel.attend(workspace, plan)
         else:
             self._lower_through_memory(workspace, placement, problem)

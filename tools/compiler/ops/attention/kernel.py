@@ -90,7 +90,7 @@ class AttentionPlan:
         return needs | needs_of(self.q, self.k, self.v, *self.masks, *self.targets)
 
 
-def plan(config: Config, problem: Problem) -> AttentionPlan | None:
+def plan(config: Config, room: int, problem: Problem) -> AttentionPlan | None:
     """The most queries that fit. None if not even one does."""
     engine = Engine.of(config, problem.q.dtype, problem.k.dtype, names=("q", "k"))
     queries, keys, half = problem.q.shape[-2], problem.k.shape[-2], config.accumulator_rows // 2
@@ -103,7 +103,7 @@ def plan(config: Config, problem: Problem) -> AttentionPlan | None:
             for chunk in chunks:
                 if rows * -(-chunk // config.cols) <= (half if chunk == keys else half // 2):
                     found = AttentionPlan(config, problem, rows, chunk)
-                    if footprint(config, found.needs) <= config.scratchpad_bytes:
+                    if footprint(config, found.needs) <= room:
                         yield found
 
     chunks = tile_sizes(keys, unit, most=MOST_COUNT // 4)

@@ -11,8 +11,9 @@ from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir import Array, Graph, Layer, Shape, TensorType
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ir.ranges import Range
-from weftcore.compiler.ops.move import transfers
+from weftcore.compiler.ops.move import packed_rows, transfers
 from weftcore.golden.operators.moves import checked_indices, concatenated, padded, picked
 from weftcore.golden.spec.gpus import Gpu
 
@@ -185,6 +186,7 @@ class Gather(Move):
     """
 
     operator = "gather"
+    quantized_input = 0
 
     axis: int = 0
 
@@ -195,8 +197,14 @@ class Gather(Move):
     def evaluate(self, operands: list[Any], result: TensorType, gpu: Gpu | str | None) -> Array:
         table, indices = operands
         checked = checked_indices(self.inputs[1], indices, table.shape[self.axis])
-        return table.take(checked, self.axis)
+        if isinstance(table, QuantizedWeights) and self.axis == 0 and not table.is_transposed:
+            return np.asarray(table.rows(checked.ravel())).reshape(result.shape)
+        return np.asarray(table).take(checked, self.axis)
 
     def lower(self, workspace: Workspace, placement: Placement) -> None:
+        if isinstance(packed := placement.graph.constants.get(self.inputs[0]), QuantizedWeights):
+            y = placement.result(self.output)
+            packed_rows.gather(workspace, placement, packed, self.inputs[1], y)
+            return
         table, y = placement.view(self.inputs[0]), placement.result(self.output)
         transfers.gather(workspace, placement, table, self.inputs[1], y, self.axis)

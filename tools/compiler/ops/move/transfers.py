@@ -62,13 +62,23 @@ def resize(workspace: Workspace, x: View, target: View, picks: Sequence[Any]) ->
 
 
 def gather(
-    workspace: Workspace, placement: Placement, table: View, name: str, y: View, axis: int
+    workspace: Workspace,
+    placement: Placement,
+    table: View,
+    name: str,
+    y: View,
+    axis: int,
+    groups: tuple[int, int] | None = None,
 ) -> None:
-    """A load for each index. Those of a graph's input are compiled for index 0, and moved."""
+    """A load for each index. Those of a graph's input are compiled for index 0, and moved.
+
+    `groups` has the number of entries, and how many of them share each place along the axis.
+    """
     graph, program = placement.graph, workspace.program
-    count, size = math.prod(graph.types[name].shape), table.shape[axis]
+    count, (size, group) = math.prod(graph.shape(name)), groups or (table.shape[axis], 1)
     if name in graph.constants:
         indices: NDArray[Any] = checked_indices(name, graph.constants[name], size).ravel()
+        indices = indices % size // group
     elif name in graph.inputs:
         indices = np.zeros(count, np.int64)
     else:
@@ -82,7 +92,7 @@ def gather(
     target = (flat or placement.temporary(shape, y.dtype)).transpose(*order)
     tile = _tile(workspace, target, range(target.ndim))
     workspace.divide({"rows": Need(math.prod(tile) * y.dtype.itemsize, _SLOTS)}, first=("rows",))
-    index, is_fixed = Index(name, size, rows.strides[0]), name in graph.constants
+    index, is_fixed = Index(name, size, rows.strides[0], group), name in graph.constants
     for chosen, *rest in workspace.tile_places(target.shape, tile):
         part = target[chosen, *rest]
         local = workspace.buffer("rows", part.shape, y.dtype)
@@ -116,7 +126,7 @@ def scatter(
 
 
 def _tile_bytes(workspace: Workspace) -> int:
-    return min(_TILE_BYTES, workspace.config.scratchpad_bytes // _SLOTS)
+    return min(_TILE_BYTES, workspace.room // _SLOTS)
 
 
 def _tile(workspace: Workspace, view: View, order: Sequence[int]) -> list[int]:

@@ -73,7 +73,7 @@ def _plans(
     heights, widths = ([*tile_sizes(size, most=MOST_COUNT)[::2], 1] for size in y.shape[1:3])
     depths = tile_sizes(y.shape[3], config.byte_lanes, most=MOST_COUNT)
     for tile in itertools.product(heights, widths, depths):
-        if math.prod(tile) > config.scratchpad_bytes // 4:
+        if math.prod(tile) > workspace.room // 4:
             continue
         reaches = Reach(range(tile[0]), range(taps[0])), Reach(range(tile[1]), range(taps[1]))
         patches = Patches(config, Patch(window, x[0], reaches, range(tile[2])))
@@ -82,7 +82,7 @@ def _plans(
         if taps != window.kernel:
             # Three int32 for each output: see `_windows`.
             needs["partial"] = Need(3 * 4 * math.prod(tile), slots=1)
-        if footprint(config, needs) > config.scratchpad_bytes:
+        if footprint(config, needs) > workspace.room:
             continue
         tiles = math.prod(tile_counts(y.shape, (1, *tile)))
         lanes = tile[0] * tile[1] * math.prod(taps) * -(-tile[2] // config.byte_lanes)

@@ -29,7 +29,7 @@ def into_gemm(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
         build = build.named(gemm.name, layer.output, float_type=float_type)
         if "gain" in found:
             gain = _per_channel(constants[found["gain"]], axis, shape[axis])
-            if gain is None or isinstance(weights, Tensor):
+            if gain is None or not isinstance(weights, np.ndarray):
                 continue
             format = matcher.precision.format_for(build.float_type)
             if _has_exact_channel(weights, format, axis):

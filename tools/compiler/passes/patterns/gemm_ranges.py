@@ -1,16 +1,19 @@
 """Rewrites for GEMMs whose operands the engine's format would spoil."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.matmul import MatMul
 from weftcore.compiler.ops.move.building import reshape
 from weftcore.compiler.passes.precision import finite_sizes, fits_fp16
+from weftcore.golden.spec.formats import FP32
 
 # Scaled weights peak just below this power of two, the largest that FP16 has.
 _SCALED_EXPONENT = 15
@@ -41,14 +44,14 @@ def scaled_weights(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | N
     is_conv, inverses = isinstance(layer, Conv), list[Array]()
     operands = [build.value(name) for name in layer.inputs[:2]]
     for side, operand in enumerate(operands):
-        if isinstance(operand, np.ndarray) and not fits_fp16(operand, is_conv):
+        if not isinstance(operand, Tensor) and not fits_fp16(operand, is_conv):
             sizes = finite_sizes(operand)
             peaks = sizes.max((1, 2, 3) if is_conv else -1 - side, keepdims=True)
             # One factor for all channels costs the drain nothing.
             if peaks.max() <= _ALIKE * peaks.min(where=peaks > 0, initial=np.inf):
                 peaks = np.full((1,) * sizes.ndim, peaks.max())
             shifts = np.clip(_SCALED_EXPONENT - np.frexp(peaks)[1], -_MOST_SHIFT, _MOST_SHIFT)
-            operands[side] = np.ldexp(operand.astype(np.float32), shifts)
+            operands[side] = _shifted(operand, shifts)
             inverse = np.ldexp(np.float32(1), -shifts)
             inverses.append(inverse[..., 0] if is_conv and side else inverse)
     if not inverses:
@@ -61,3 +64,12 @@ def scaled_weights(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | N
     bias = build.value(layer.inputs[2])
     bias = reshape(build, bias, (*bias.shape, 1, 1)) if is_conv else bias
     return apply_formula(build, "multiply_add", [y, inverses[-1], bias])
+
+
+def _shifted(operand: Array | QuantizedWeights, shifts: Array) -> Any:
+    """Quantized weights take the powers into their scales, if each of those needs only one."""
+    if isinstance(operand, QuantizedWeights):
+        is_by_output = shifts.shape[0 if operand.is_transposed else 1] == 1
+        if is_by_output and set(operand.roundings) <= {FP32}:
+            return operand.shifted(shifts)
+    return np.ldexp(operand.astype(np.float32), shifts)

@@ -184,7 +184,7 @@ def _plan(workspace: Workspace, problem: _Problem) -> _FormulaPlan | None:
         ]
         code = LaneCode(config, problem.results, [part(view).shape for view in problem.inputs])
         plan = _FormulaPlan(tuple(tile), code, inputs, targets)
-        return plan if footprint(config, plan.needs) <= config.scratchpad_bytes else None
+        return plan if footprint(config, plan.needs) <= workspace.room else None
 
     tile = [size if axis in problem.reduced else 1 for axis, size in enumerate(shape)]
     if problem.reduced:
