@@ -1,4 +1,4 @@
-"""Compile an ONNX model for a host with no Python.
+"""Compile an ONNX model or a .pt2 file for a host with no Python.
 
 DIR gets the commands, the packed weights, their manifest and a C driver. The shapes of the inputs
 are those that the model states, or those of the arrays given with --input.
@@ -14,7 +14,7 @@ from weftcore.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.onnx")
+    parser.add_argument("model", metavar="MODEL", help="an .onnx file, or PyTorch's .pt2")
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to fill")
     add_config(parser, None)
     add_precision(parser, "of the matmuls and convolutions of a float model")
@@ -36,14 +36,14 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.model_inputs import batch_of_zeros, parse_inputs, read_inputs
     from weftcore.compiler.ir.needs import fitting_config
     from weftcore.export.ip.model_folder import c_name, write_model
-    from weftcore.frontend.onnx.importer import declared_inputs, import_model
+    from weftcore.runtime.sources import declared_inputs, import_source
 
     config, declared = chosen_config(arguments), declared_inputs(arguments.model)
     if arguments.input:
         inputs = read_inputs(parse_inputs(arguments.input, declared), declared, ImageOptions())
     else:
         inputs = batch_of_zeros(declared, arguments.batch)
-    model = import_model(arguments.model, inputs, arguments.precision, config)
+    model = import_source(arguments.model, inputs, arguments.precision, config)
     config = config or fitting_config(model.graph)
     manifest = write_model(model, config, Path(arguments.output))
 

@@ -8,9 +8,9 @@ from weftcore.cli.options import RUN_FILES, chosen_config, chosen_memory, refuse
 from weftcore.compiler.ir.needs import fitting_config
 from weftcore.frontend.boundary import ImportedModel
 from weftcore.frontend.host.host_nodes import host_node_facts
-from weftcore.frontend.onnx.importer import declared_inputs
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.model_device import ModelDevice
+from weftcore.runtime.sources import declared_inputs
 from weftcore.studies.data_set.stack import Stack, holds_a_stack
 from weftcore.text import counted, printable
 

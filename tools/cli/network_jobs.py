@@ -13,14 +13,13 @@ from weftcore.cli.simulation import Simulation
 from weftcore.compiler.backend.program import Program
 from weftcore.example import digits
 from weftcore.frontend.boundary import ImportedModel
-from weftcore.frontend.onnx.importer import declared_inputs, import_model
 from weftcore.frontend.onnx.model_file import model_files
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.errors import LayerErrors
 from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.model_device import ModelDevice
+from weftcore.runtime.sources import declared_inputs, import_source, plan_with_host, source_files
 from weftcore.runtime.split_model import SplitModel
-from weftcore.sim.requirements import require
 from weftcore.studies.data_set.arrays import holds_one_array
 from weftcore.studies.data_set.layer_errors import FloatTensors
 from weftcore.studies.data_set.stack import Arrays, Stack, holds_a_stack
@@ -79,7 +78,7 @@ def model_job(arguments: argparse.Namespace) -> Job:
         raise Error("--baseline is for accuracies and errors, so it needs --labels or --html")
     declared = declared_inputs(arguments.model)
     options = parse_inputs(arguments.input, declared)
-    files = [*model_files(arguments.model), *(option.path for option in options)]
+    files = [*source_files(arguments.model), *(option.path for option in options)]
     if arguments.labels is not None:
         # The path follows any of its equals signs, or none.
         parts = arguments.labels.split("=")
@@ -112,10 +111,6 @@ def import_as_asked(
 ) -> "ImportedModel | Plan":
     """A model that needs no host stays whole, so that workers can share its runs."""
     settings = arguments.precision, chosen_config(arguments), chosen_memory(arguments).size
-    if arguments.on_host:
-        require("onnxruntime")
-        from weftcore.frontend.host.plan import Plan
-
-        if (plan := Plan(path, inputs, *settings)).host_nodes:
-            return plan
-    return import_model(path, inputs, *settings)
+    if arguments.on_host and (plan := plan_with_host(path, inputs, *settings)).host_nodes:
+        return plan
+    return import_source(path, inputs, *settings)

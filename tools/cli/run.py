@@ -1,4 +1,4 @@
-"""Run an ONNX model on the RTL, or the built-in example.
+"""Run an ONNX model or a .pt2 file on the RTL, or the built-in example.
 
 Every layer's result is checked, bit for bit, against the golden model.
 
@@ -20,7 +20,10 @@ from weftcore.cli.options import add_model_inputs, add_simulation, add_workers
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", nargs="?", metavar="MODEL.onnx", help="without one: a CNN on handwritten digits"
+        "model",
+        nargs="?",
+        metavar="MODEL",
+        help="an .onnx file, or PyTorch's .pt2; without one, a CNN on handwritten digits",
     )
     add_model_inputs(parser)
     parser.add_argument(

@@ -12,13 +12,12 @@ from weftcore.cli.output_files import check_outputs
 from weftcore.cli.simulation import setup_of
 from weftcore.cli.workers import backend_of, workers_of
 from weftcore.example import digits
-from weftcore.frontend.onnx.importer import declared_inputs
-from weftcore.frontend.onnx.model_file import model_files
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report, json_bytes
 from weftcore.reports.exit_status import report_difference
 from weftcore.reports.sweep import csv_bytes, point_name, print_sweep
+from weftcore.runtime.sources import declared_inputs, source_files
 from weftcore.sim.requirements import how_to_install, is_installed
 from weftcore.sim.toolchain import missing_tools
 from weftcore.studies.data_set.saved_work import SavedWork
@@ -103,7 +102,7 @@ def _model_and_inputs(arguments: argparse.Namespace) -> tuple[str, Arrays, list[
         print(printable(f"Each point runs on {shapes}"))
     else:
         inputs = {name: filled(zeros) for name, zeros in placeholders(declared).items()}
-    return arguments.model, inputs, [*model_files(arguments.model), *(o.path for o in options)]
+    return arguments.model, inputs, [*source_files(arguments.model), *(o.path for o in options)]
 
 
 def _exit_status(points: list[Point]) -> int:

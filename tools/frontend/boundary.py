@@ -12,6 +12,7 @@ from weftcore.compiler.ir.reference import evaluate
 from weftcore.compiler.passes.guards import Guard, first_violation
 from weftcore.errors import naming
 from weftcore.frontend.values import FLOAT_TYPES, QUANTIZED_TYPES, QuantParams, Scaled, stored
+from weftcore.golden.spec.arrays import host_array
 from weftcore.golden.spec.errors import Error
 
 Dimensions = tuple[int | str, ...]
@@ -59,6 +60,14 @@ class Expected:
     def __str__(self) -> str:
         shape = "of any shape" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
         return f"{self.dtype.name} {shape}"
+
+
+def host_inputs(inputs: Mapping[str, Any]) -> dict[str, Array]:
+    if not isinstance(inputs, Mapping):
+        raise Error(
+            f"a model's inputs are a dictionary of arrays by name, not {type(inputs).__name__}"
+        )
+    return {name: host_array(f"the input {name!r}", value) for name, value in inputs.items()}
 
 
 def checked_inputs(expected: Mapping[str, Expected], given: Mapping[str, Any]) -> dict[str, Array]:
@@ -139,6 +148,8 @@ class Result:
 class ImportedModel:
     """A graph for inputs of one shape, and the conversions on either side of it.
 
+    Every importer gives one, and it is all that the runtime knows of a model.
+
     `tensors` maps each quantized tensor of the model to the graph's tensor that holds it.
     `floats` does so for its float tensors, where the graph has them or their integers in any shape.
     `operators` has each node's operator by its name, and `folded` counts those with no layer.
@@ -177,11 +188,12 @@ class ImportedModel:
             work.append(f"tensors whose range is checked after the run: {len(watched)}")
         return list(dict.fromkeys(work))
 
-    def prepare(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """From the model's inputs to the graph's."""
         expected = {name: Expected(t.dtype, t.shape) for name, t in self.input_types.items()}
+        arrays = host_inputs(inputs)
         with naming(f"{self.path}, as compiled"):
-            return self.converted(checked_inputs(expected, inputs))
+            return self.converted(checked_inputs(expected, arrays))
 
     def converted(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         return {

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
-from weftcore.compiler.ops.move import Broadcast, building
+from weftcore.compiler.ops.move import Broadcast, Copy, building
 from weftcore.frontend.boundary import held_type
 from weftcore.frontend.operands import along, axis_of, broadcast, constant
 from weftcore.frontend.values import Scaled, Unrounded, Value, as_constant, scalar, settled
@@ -181,6 +181,14 @@ class Node(Builder):
                 target, lambda qparams: move(x.rounded(qparams)), lambda: move_settled(x.exact())
             )
         return move_settled(x)
+
+    def as_output(self, name: str, x: Tensor) -> Tensor:
+        """An input that is returned as it is gets memory of its own."""
+        if x.name in self.graph.inputs:
+            x = self.named(name).emit(Copy, [x])
+        if x.name not in self.graph.outputs:
+            self.graph.outputs.append(x.name)
+        return x
 
     def declare(self, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
         """The graph has the device's type, and the tensor keeps the model's."""

@@ -31,9 +31,10 @@ from weftcore.runtime.executable import Executable
 from weftcore.runtime.joined_runs import joined_estimate
 from weftcore.runtime.memory import DeviceMemory
 from weftcore.runtime.memory_calls import MemoryCalls
-from weftcore.runtime.model import CompiledModel, host_inputs
+from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.operators import Array, Operators
 from weftcore.runtime.run import Run, record_run
+from weftcore.runtime.sources import Source, import_source, plan_with_host
 from weftcore.runtime.split_model import RunPart, SplitModel
 from weftcore.runtime.stream import Stream
 from weftcore.runtime.tensor import Tensor
@@ -41,13 +42,11 @@ from weftcore.sim.analyser import Analyser, Launch
 from weftcore.sim.driver import Measurement
 from weftcore.sim.injection import Injection
 from weftcore.sim.memory_model import MemoryModel
-from weftcore.sim.requirements import require
 from weftcore.sim.ring import place_ring
 
 if TYPE_CHECKING:
     from weftcore.frontend.boundary import ImportedModel
     from weftcore.frontend.host.plan import Plan
-    from weftcore.frontend.onnx.model_file import Source
 
 
 class Device(MemoryCalls, Operators):
@@ -190,29 +189,38 @@ class Device(MemoryCalls, Operators):
         *,
         on_host: bool = False,
     ) -> CompiledModel | SplitModel:
-        """Compile an ONNX model for inputs of these shapes and types, and upload its weights.
+        """Compile a model for inputs of these shapes and types, and upload its weights.
 
-        `model` is the path of a file, or an `onnx.ModelProto`.
+        `model` is an ONNX file or an `onnx.ModelProto`; or a `torch.nn.Module`, an
+        `ExportedProgram` or its .pt2 file, whose `inputs` are the arguments of `forward` by name.
         `precision` is "fp16", "bf16" or "tf32": the format in which floats enter the matrix engine.
         By default it is the model's own type, with TF32 for float32.
         With `on_host`, the nodes that this device cannot run are left to ONNX Runtime.
         """
-        from weftcore.frontend.onnx.importer import import_model
-
-        arrays, size = host_inputs(inputs), self.memory.size
+        job = model, inputs, precision, self.config, self.memory.size
         if on_host:
-            require("onnxruntime")
-            from weftcore.frontend.host.plan import Plan
+            return self._place_plan(plan_with_host(*job))
+        return self._place_model(import_source(*job))
 
-            return self._place_plan(Plan(model, arrays, precision, self.config, size))
-        return self._place_model(import_model(model, arrays, precision, self.config, size))
+    def estimate(
+        self,
+        model: "CompiledModel | SplitModel | Source",
+        inputs: Mapping[str, Any] | None = None,
+        precision: str | None = None,
+    ) -> EstimatedRun:
+        """The cycles, bytes and stalls of a model's run, without simulation.
 
-    def estimate(self, model: CompiledModel | SplitModel) -> EstimatedRun:
-        """The cycles, bytes and stalls of a compiled model's run, without simulation."""
+        A model that is not compiled yet needs `inputs`, and `precision` is as for `compile`.
+        """
+        if inputs is not None and not isinstance(model, CompiledModel | SplitModel):
+            model = self.compile(model, inputs, precision)
         if isinstance(model, SplitModel):
             return joined_estimate(self.config, [self.estimate(part) for part in model.parts])
         if not isinstance(model, CompiledModel):
-            raise Error(f"estimate takes a model from compile, not {type(model).__name__}")
+            raise Error(
+                f"estimate takes a model from compile, not {type(model).__name__}, "
+                "unless it is given the inputs too"
+            )
         return estimate_run(model.compiled, self.memory, self._ring)
 
     def run(
@@ -223,7 +231,7 @@ class Device(MemoryCalls, Operators):
         *,
         on_host: bool = False,
     ) -> dict[str, NDArray[Any]]:
-        """Run an ONNX model or a compiled one. The result is keyed by the model's output names.
+        """Run a model, compiled or not. The result is keyed by the model's output names.
 
         `precision` and `on_host` are as for `compile`. A compiled model keeps what it was given.
         An output that holds an infinity or a NaN gives a `RuntimeWarning`.

@@ -11,7 +11,6 @@ from weftcore.compiler.backend.program import Program
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.compiler.optimisations import Optimisation
-from weftcore.golden.spec.arrays import host_array
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.comparison import Comparison, compare
@@ -74,7 +73,7 @@ class CompiledModel(Displayed):
 
     def golden_tensors(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """What the golden operators make of these inputs. It may run beside the device."""
-        return self._evaluate(self.imported.prepare(host_inputs(inputs)))
+        return self._evaluate(self.imported.prepare(inputs))
 
     def compare_with_golden(self, golden: dict[str, NDArray[Any]] | None = None) -> Comparison:
         """Compare all of `tensors` with the `golden_tensors` of the same inputs."""
@@ -97,7 +96,7 @@ class CompiledModel(Displayed):
         return evaluate(self.imported.graph, prepared, self.program.config.gpu)
 
     def _write_inputs(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        prepared = self.imported.prepare(host_inputs(inputs))
+        prepared = self.imported.prepare(inputs)
         self._inputs_of_last_run = None
         for name, view in self._input_views.items():
             self._memory.write(view, prepared[name])
@@ -113,11 +112,3 @@ def uncounted_layer_table(layers: Sequence[CompiledLayer]) -> Table:
     """For layers that have not run, and so have no cycles."""
     rows = [vars(layer) | {"cycles": None} for layer in layers]
     return layer_table({"layers": rows, "macs": sum(x.macs for x in layers), "cycles": None})
-
-
-def host_inputs(inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-    if not isinstance(inputs, Mapping):
-        raise Error(
-            f"a model's inputs are a dictionary of arrays by name, not {type(inputs).__name__}"
-        )
-    return {name: host_array(f"the input {name!r}", value) for name, value in inputs.items()}

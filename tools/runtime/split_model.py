@@ -9,6 +9,7 @@ from rich.table import Table
 
 from weftcore.compiler.backend.program import Program
 from weftcore.compiler.optimisations import Optimisation
+from weftcore.frontend.boundary import host_inputs
 from weftcore.frontend.host.host_nodes import HostNode, host_node_facts
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
@@ -16,7 +17,7 @@ from weftcore.runtime.comparison import Comparison, joined_comparison
 from weftcore.runtime.display import Displayed, fact_table
 from weftcore.runtime.joined_runs import joined_program, joined_run
 from weftcore.runtime.memory import DeviceMemory
-from weftcore.runtime.model import CompiledModel, host_inputs, uncounted_layer_table
+from weftcore.runtime.model import CompiledModel, uncounted_layer_table
 from weftcore.runtime.run import Run
 
 if TYPE_CHECKING:

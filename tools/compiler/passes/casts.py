@@ -1,8 +1,9 @@
-"""Moves casts back through the layers that only move elements, towards the tensor's maker."""
+"""Keeps tensors narrow in memory: casts move towards a tensor's maker, or into its readers."""
 
 from collections import defaultdict
 
 from weftcore.compiler.ir import Builder, Graph, Layer, Matcher, Tensor
+from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.ops.elementwise.lanes import Lanes
 from weftcore.compiler.ops.move import Broadcast, Concat, Copy, Permute, Reshape, Resize, Slice
@@ -35,6 +36,20 @@ def narrow_early(graph: Graph) -> None:
         return None
 
     rewrite(graph, narrow)
+
+
+def read_narrow(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+    """The lanes widen what they read, so they need no cast of 16-bit floats to float32."""
+    if not isinstance(layer, Lanes):
+        return None
+    graph, sources = matcher.graph, []
+    for name in layer.inputs:
+        found = matcher.first(("cast", "x"), name) if graph.dtype(name) == FLOAT32 else None
+        is_widened = found and graph.dtype(found["x"]).name in ("float16", "bfloat16")
+        sources.append(found["x"] if found and is_widened else name)
+    if tuple(sources) == layer.inputs:
+        return None
+    return build.emit(layer, list(map(build.tensor, sources)), graph.dtype(layer.output))
 
 
 def _kind(graph: Graph, layer: Layer) -> object:

@@ -43,6 +43,8 @@ def narrow(
     guards, problems, narrowed = {}, [], dict[tuple[str, Format], Tensor]()
 
     def rounded(build: Builder, layer: Layer, x: Tensor, format: Format) -> Tensor:
+        if format != TF32 and x.dtype == format.dtype:
+            return x
         build = build.named(layer.name, f"{x.name} {format.name}")
         array = graph.constants.get(x.name)
         if isinstance(array, QuantizedWeights):
@@ -57,8 +59,6 @@ def narrow(
                 reason = f"its weight {array[lost].flat[0]:g} is beyond {format.name}"
                 problems.append((layer, f"{reason}: {WIDER_FORMATS}" if format == FP16 else reason))
             return build.constant(build.output, np.asarray(weights))
-        if format != TF32 and x.dtype == format.dtype:
-            return x
         return apply_formula(
             build, "round_to_tf32" if format == TF32 else "cast", [x], format.dtype
         )

@@ -10,11 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from weftcore.compiler.collector import collector_paused
-from weftcore.compiler.ir import Array, Graph, Layer, Tensor, TensorType
+from weftcore.compiler.ir import Array, Graph, Tensor, TensorType
 from weftcore.compiler.ir.graph import FLOAT32
-from weftcore.compiler.ir.needs import Needs, Precision, fitting_config
+from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import Rule
-from weftcore.compiler.ops.move import Copy, Reshape
+from weftcore.compiler.ops.move import Reshape
 from weftcore.compiler.passes import prepare_model
 from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.frontend.boundary import (
@@ -30,6 +30,7 @@ from weftcore.frontend.onnx.model_file import Source, fed_inputs, opened
 from weftcore.frontend.onnx.walk import Unknown, Walk
 from weftcore.frontend.onnx.weight_sizes import check_weights_fit
 from weftcore.frontend.operators.quantization import clipped
+from weftcore.frontend.refusals import refuse
 from weftcore.frontend.values import (
     FLOAT_TYPES,
     QUANTIZED_TYPES,
@@ -103,7 +104,7 @@ def import_loaded(
         graph.outputs = [layer.output for layer in graph.layers]
     reshaped = {x.output: x.inputs[0] for x in graph.layers if isinstance(x, Reshape)}
     guards, wrong = prepare_model(graph, formats, rewrites, exact)
-    _refuse(walk, problems, wrong, graph, config)
+    refuse(graph, config, walk.operators, walk.problems, wrong, problems)
 
     imported = ImportedModel(
         path=path,
@@ -228,12 +229,8 @@ def _before_final_cast(walk: Walk, output: ir.Value) -> Scaled | None:
 
 
 def _result(builder: Node, walk: Walk, output: ir.Value, value: Array | Tensor | Scaled) -> Result:
-    graph, tensor = builder.graph, stored(value)
-    if isinstance(tensor, Tensor):
-        if tensor.name in graph.inputs:
-            tensor = builder.named(str(output.name)).emit(Copy, [tensor])
-        if tensor.name not in graph.outputs:
-            graph.outputs.append(tensor.name)
+    if isinstance(tensor := stored(value), Tensor):
+        tensor = builder.as_output(str(output.name), tensor)
     is_stated = isinstance(output.type, ir.TensorType) and output.dtype
     inferred = walk.float_types.get(output)
     dtype = is_stated.numpy() if is_stated else value.dtype if inferred is None else inferred
@@ -242,32 +239,3 @@ def _result(builder: Node, walk: Walk, output: ir.Value, value: Array | Tensor |
 
 def _stored_in(tensor: Any, value: Array | Tensor | Scaled) -> Any:
     return replace(value, integers=tensor) if isinstance(value, Scaled) else tensor
-
-
-def _refuse(
-    walk: Walk,
-    outputs: dict[str, str],
-    wrong: list[tuple[Layer, str]],
-    graph: Graph,
-    config: Config | None,
-) -> None:
-    def line(name: str, reason: str) -> str:
-        return f"node {name!r} ({walk.operators.get(name, 'input or output')}): {reason}"
-
-    lines = [f"node {name!r} ({operator}): {reason}" for name, operator, reason in walk.problems]
-    lines += [line(layer.name, reason) for layer, reason in wrong]
-    lines += [f"output {name!r}: {reason}" for name, reason in outputs.items()]
-    lines = ["this cannot run on the device:", *(f"  {text}" for text in lines)] if lines else []
-
-    reasons = ((x.name, config and Needs.of(graph, x).unmet(config)) for x in graph.layers)
-    unmet = {name: reason for name, reason in reasons if reason}
-    if unmet:
-        preset = str(fitting_config(graph)).partition(" ")[0]
-        lines.append(
-            f"the configuration {config} cannot run these nodes; use the preset {preset!r}:"
-        )
-        lines += [f"  {line(name, reason)}" for name, reason in unmet.items()]
-    if lines:
-        nodes = unmet | {layer.name: reason for layer, reason in wrong}
-        nodes |= {name: reason for name, _, reason in walk.problems}
-        raise Refusal("\n".join(lines), nodes, outputs)

@@ -65,7 +65,7 @@ def scatter_nd(node: Node, x: Value, indices: Value, updates: Value) -> Value:
         raise Error("a reduction is not supported")
     places = np.moveaxis(constant(indices, "indices"), -1, 0)
     outer, inner = x.shape[: len(places)], x.shape[len(places) :]
-    targets = _flat(list(places), outer).ravel()
+    targets = flat_indices(list(places), outer).ravel()
     sources = np.arange(math.prod(outer))
     sources[targets] = len(sources) + np.arange(len(targets))
     parts = [node.reshape(x, (len(sources), *inner))]
@@ -90,7 +90,7 @@ def _in_range(places: Array, size: int) -> Array:
     return np.asarray(places % size)
 
 
-def _flat(places: list[Array], sizes: tuple[int, ...]) -> Array:
+def flat_indices(places: list[Array], sizes: tuple[int, ...]) -> Array:
     checked = [_in_range(index, size) for index, size in zip(places, sizes, strict=True)]
     return np.asarray(np.ravel_multi_index(checked, sizes))
 
@@ -98,7 +98,7 @@ def _flat(places: list[Array], sizes: tuple[int, ...]) -> Array:
 def _rows(node: Node, x: Value, places: list[Array]) -> Value:
     """x[*places]."""
     outer, inner = x.shape[: len(places)], x.shape[len(places) :]
-    flat = _flat(places, outer)
+    flat = flat_indices(places, outer)
     rows = node.pick(node.reshape(x, (math.prod(outer), *inner)), {0: flat.ravel()})
     return node.reshape(rows, (*flat.shape, *inner))
 

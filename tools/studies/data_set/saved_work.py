@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.ir import Array
-from weftcore.frontend.onnx.model_file import model_files
 from weftcore.golden.spec.errors import Error
+from weftcore.runtime.sources import source_files
 from weftcore.sim.build_cache import digest
 from weftcore.studies.cluster.sources import source_version
 from weftcore.whole_files import write_whole
@@ -22,7 +22,7 @@ def work_key(*causes: Any) -> str:
 
 def model_digest(path: str) -> str:
     """Of the contents of the file and of its external data, wherever they lie."""
-    names = [path, *sorted(model_files(path) - {path})]
+    names = [path, *sorted(source_files(path) - {path})]
     return digest(Path(name).read_bytes() for name in names if Path(name).is_file())
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from weftcore.compiler.ir.needs import fitting_config, unmet_need
 from weftcore.frontend.boundary import ImportedModel
-from weftcore.frontend.onnx.importer import import_model
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report, json_bytes
 from weftcore.runtime.device import Device
+from weftcore.runtime.sources import import_source
 from weftcore.studies.cluster.sources import source_version
 from weftcore.studies.cluster.workers import Workers
 from weftcore.studies.data_set.runs import Record, Setup
@@ -75,7 +75,7 @@ class Sweep:
         Device(base.config, "golden", host_pace=base.host_pace).close()
         choices = []
         for own in [precision] if precision else [None, "fp16"]:
-            imported = import_model(path, inputs, own, memory_bytes=base.memory.size)
+            imported = import_source(path, inputs, own, memory_bytes=base.memory.size)
             if fits_config:
                 base = replace(base, config=fitting_config(imported.graph))
             points = [_point(base, values) for values in space]

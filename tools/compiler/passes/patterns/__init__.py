@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from weftcore.compiler.ir import Graph
-from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.passes.patterns import attention, biases, formulas, quotients
 from weftcore.compiler.passes.patterns.gemm_ranges import matmul_in_fp32, scaled_weights
+from weftcore.golden.operators.lanes import is_float
 
 # These save cycles, and may change a result's last bits. Each round sees the layers of the last.
 _ROUNDS = (
@@ -50,7 +50,7 @@ def apply(
 
 
 def _floats(graph: Graph) -> set[str]:
-    return {name for name, kind in graph.types.items() if kind.dtype == FLOAT32}
+    return {name for name, kind in graph.types.items() if is_float(kind)}
 
 
 def _decisive(graph: Graph, outputs: Collection[str]) -> set[str]:

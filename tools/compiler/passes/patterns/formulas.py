@@ -41,7 +41,7 @@ _VARIANCE = "add", Called("mean", ("reduce_mean", _SQUARE)), "epsilon"
 _ROOT = "sqrt", _VARIANCE
 _RMS_NORM = [
     ("divide", "x", _ROOT),
-    ("multiply", "x", [("reciprocal", _ROOT), ("divide", 1.0, _ROOT)]),
+    ("multiply", "x", [("reciprocal", _ROOT), ("divide", 1.0, _ROOT), ("inverse_root", _VARIANCE)]),
 ]
 _CENTRED = "subtract", "x", Called("mean", ("reduce_mean", "x"))
 

@@ -1,0 +1,1 @@
+"""From a PyTorch module, by way of `torch.export`, to a graph."""

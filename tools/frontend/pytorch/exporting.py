@@ -1,0 +1,133 @@
+"""PyTorch's own export of a module, and what the exported program takes and gives."""
+
+import inspect
+from collections.abc import Callable, Generator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from weftcore.frontend.pytorch.arguments import as_mapping, leaves, named_outputs
+from weftcore.frontend.pytorch.tensors import as_torch
+from weftcore.golden.spec.arrays import host_array, is_array
+from weftcore.golden.spec.errors import Error
+
+CALL_EVAL = "call the module's eval() first"
+_WRAPPED = "weftcore_module"
+
+
+class _TensorOutputs(torch.nn.Module):
+    """Keeps the tensors among a module's outputs. PyTorch cannot export others, like a cache."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.add_module(_WRAPPED, module)
+
+    def forward(self, **inputs: Any) -> dict[str, torch.Tensor]:
+        outputs = named_outputs(getattr(self, _WRAPPED)(**inputs))
+        return {name: x for name, x in outputs.items() if isinstance(x, torch.Tensor)}
+
+
+def export_module(module: torch.nn.Module, inputs: Mapping[str, Any]) -> ExportedProgram:
+    """`inputs` are the arguments of `forward` by name. The program shares the module's weights."""
+    _check_arguments(module, as_mapping(inputs))
+    examples = {name: _example(name, value) for name, value in inputs.items()}
+    with explained("torch.export cannot trace it with these inputs"), torch.no_grad():
+        return torch.export.export(_TensorOutputs(module), (), examples, strict=False)
+
+
+def decomposed(program: ExportedProgram, keeps: Callable[[Any], bool]) -> ExportedProgram:
+    """With no operator that works in place, and simpler ones for those that it does not keep."""
+    table = torch.export.default_decompositions()
+    for operator in list(filter(keeps, table.keys())):
+        del table[operator]
+    with explained("PyTorch cannot decompose its operators"):
+        return program.run_decompositions(table)
+
+
+@contextmanager
+def explained(failure: str) -> Generator[None]:
+    """The block runs the user's code and PyTorch's, which may raise anything."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise Error(f"{failure}: {type(error).__name__}: {reason}") from error
+
+
+def own_path(path: str) -> str:
+    """That of a submodule or a parameter, as the user's module has it."""
+    return path.removeprefix(_WRAPPED).removeprefix(".")
+
+
+def user_inputs(program: ExportedProgram) -> dict[str, torch.fx.Node]:
+    """The placeholders of the arguments of `forward`, by name."""
+    kinds = zip(placeholders_of(program), program.graph_signature.input_specs, strict=True)
+    nodes = [node for node, spec in kinds if spec.kind == InputKind.USER_INPUT]
+    positional, keywords = program.call_spec.in_spec.unflatten(nodes)
+    signature = program.module_call_graph[0].signature
+    names = (signature and signature.forward_arg_names) or [node.name for node in nodes]
+    return dict(leaves(dict(zip(names, positional, strict=False)) | keywords))
+
+
+def stored_tensors(program: ExportedProgram) -> dict[torch.fx.Node, tuple[str, Any]]:
+    """The path and the value of each parameter, buffer and constant, by its placeholder."""
+    values = {**program.state_dict, **program.constants}
+    return {
+        node: (own_path(spec.target), values[spec.target])
+        for node, spec in zip(
+            placeholders_of(program), program.graph_signature.input_specs, strict=True
+        )
+        if spec.kind != InputKind.USER_INPUT and spec.target is not None
+    }
+
+
+def user_outputs(program: ExportedProgram) -> dict[str, torch.fx.Node]:
+    """The nodes whose tensors `forward` returns, by name."""
+    (results,) = program.graph.output_node().args
+    assert isinstance(results, list | tuple)
+    returned = []
+    for result, spec in zip(results, program.graph_signature.output_specs, strict=True):
+        if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+            raise Error(
+                f"it changes its own {own_path(str(spec.target))!r}, and the device keeps no state "
+                f"between runs; if it is in training mode, {CALL_EVAL}"
+            )
+        if spec.kind == OutputKind.USER_OUTPUT:
+            returned.append(result)
+    outputs = named_outputs(program.call_spec.out_spec.unflatten(returned))
+    return {
+        name: node
+        for name, node in outputs.items()
+        if isinstance(node, torch.fx.Node) and isinstance(node.meta.get("val"), torch.Tensor)
+    }
+
+
+def placeholders_of(program: ExportedProgram) -> list[torch.fx.Node]:
+    return [node for node in program.graph.nodes if node.op == "placeholder"]
+
+
+def _check_arguments(module: torch.nn.Module, inputs: Mapping[str, Any]) -> None:
+    signature = inspect.signature(module.forward)
+    try:
+        signature.bind(**inputs)
+    except TypeError as error:
+        taken = ", ".join(map(repr, signature.parameters)) or "no argument"
+        given = ", ".join(map(repr, inputs)) or "none"
+        raise Error(f"its forward takes {taken}, and was given {given}: {error}") from error
+
+
+def _example(name: str, value: Any) -> Any:
+    """Arrays become tensors of their own in C order, so that the trace serves any like them."""
+    if is_array(value):
+        return as_torch(host_array(f"the input {name!r}", value).copy())
+    if isinstance(value, Mapping):
+        return {key: _example(f"{name}.{key}", item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_example(f"{name}.{place}", item) for place, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(items)
+    return value

@@ -1,0 +1,238 @@
+"""Import of a PyTorch module or an exported program, for inputs of given shapes."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from weftcore.compiler.collector import collector_paused
+from weftcore.compiler.ir import Array, Graph, Tensor, TensorType
+from weftcore.compiler.ir.needs import Precision
+from weftcore.compiler.ir.patterns import Rule, rewrite
+from weftcore.compiler.passes import casts, prepare_model, rotary
+from weftcore.compiler.passes.patterns import REWRITES
+from weftcore.errors import naming
+from weftcore.frontend.boundary import Expected, Feed, Result, checked_inputs, host_inputs
+from weftcore.frontend.pytorch import exporting
+from weftcore.frontend.pytorch.arguments import leaves, tensor_inputs
+from weftcore.frontend.pytorch.imported import ImportedModule, Step, without_way_out
+from weftcore.frontend.pytorch.node import AtenNode
+from weftcore.frontend.pytorch.operators.table import HANDLERS
+from weftcore.frontend.pytorch.program_file import load_program
+from weftcore.frontend.pytorch.sizes import Sizes, expected_of
+from weftcore.frontend.pytorch.tensors import as_torch
+from weftcore.frontend.pytorch.walk import (
+    UNKNOWN,
+    Fold,
+    Handlers,
+    Walk,
+    calls,
+    evaluated,
+    handler_of,
+    works_in_place,
+)
+from weftcore.frontend.refusals import refuse
+from weftcore.golden.spec.arrays import as_numpy
+from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.errors import Error
+
+Source = torch.nn.Module | ExportedProgram | str | PathLike[str]
+# By the name of an input, a buffer or a parameter, what makes the value that stands for it.
+Placeholders = Mapping[str, Callable[[AtenNode], Any]]
+
+
+def expected_inputs(program: ExportedProgram) -> dict[str, Expected]:
+    declared = {name: x.meta.get("val") for name, x in exporting.user_inputs(program).items()}
+    return {name: expected_of(x) for name, x in declared.items() if isinstance(x, torch.Tensor)}
+
+
+def declared_inputs(path: str | PathLike[str]) -> dict[str, Expected]:
+    program = load_program(path)
+    with naming(path):
+        return expected_inputs(program)
+
+
+def import_module(
+    source: Source,
+    inputs: Mapping[str, Any],
+    precision: str | None = None,
+    config: Config | None = None,
+    *,
+    passes: Sequence[Callable[[Graph], None]] = (),
+    rewrites: Collection[Rule] = REWRITES,
+    **options: Any,
+) -> ImportedModule:
+    """The result serves any inputs of the same shapes. `options` are those of `trace`.
+
+    `passes` get the graph as the handlers built it. The error lists every operator that cannot
+    run, on `config` if one is given.
+    """
+    Precision.of(precision, config)
+    title = str(source) if isinstance(source, str | PathLike) else type(source).__name__
+    program = load_program(source) if isinstance(source, str | PathLike) else source
+    with naming(title):
+        if isinstance(program, torch.nn.Module):
+            program = exporting.export_module(program, inputs)
+        traced = trace(program, inputs, **options)
+        for change in passes:
+            change(traced.graph)
+        return traced.prepared(title, precision, config, rewrites)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A program's graph before `prepare_model`. `fixed` has the arguments that are no tensors."""
+
+    graph: Graph
+    arrays: dict[str, Array]
+    fixed: dict[str, Any]
+    feeds: dict[str, Feed]
+    results: dict[str, Result]
+    walk: Walk
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.walk.steps
+
+    def check(self, config: Config | None = None) -> None:
+        """Refuse it if an operator cannot run."""
+        with without_way_out():
+            refuse(self.graph, config, self.walk.operators, self.walk.problems, [], {})
+
+    @collector_paused()
+    def prepared(
+        self,
+        title: str,
+        precision: str | None,
+        config: Config | None,
+        rewrites: Collection[Rule] = REWRITES,
+    ) -> ImportedModule:
+        formats, graph, walk = Precision.of(precision, config), self.graph, self.walk
+        guards, wrong = prepare_model(graph, formats, rewrites)
+        with without_way_out():
+            refuse(graph, config, walk.operators, walk.problems, wrong, {})
+        if not any(math.prod(result.value.shape) for result in self.results.values()):
+            raise Error("it returns no tensor with elements, so there is nothing to run")
+        steps = [step for step in walk.steps if step.tensor.name in graph.types]
+        imported = ImportedModule(
+            path=title,
+            precision=formats.name_in(graph),
+            graph=graph,
+            input_types={name: TensorType(x.shape, x.dtype) for name, x in self.arrays.items()},
+            feeds={name: self.feeds[name] for name in graph.inputs},
+            results=self.results,
+            tensors={},
+            folded=walk.folded,
+            floats={step.layer: step.tensor for step in steps},
+            guards=guards,
+            operators=walk.operators,
+            fixed=self.fixed,
+            steps=steps,
+        )
+        imported.converted(self.arrays)
+        return imported
+
+
+@collector_paused()
+def trace(
+    program: ExportedProgram,
+    inputs: Mapping[str, Any],
+    *,
+    handlers: Handlers = HANDLERS,
+    fold: Fold = evaluated,
+    placeholders: Placeholders | None = None,
+    decomposes: bool = True,
+) -> Traced:
+    """`fold` computes what depends on constants alone.
+
+    Operators that have no handler are replaced by PyTorch's simpler ones, if it `decomposes`. That
+    traces the program again, and so does removing operators that work in place.
+    """
+
+    def walked(program: ExportedProgram) -> Traced:
+        return _walked(program, inputs, handlers, fold, placeholders or {})
+
+    def keeps(operator: Any) -> bool:
+        return not decomposes or handler_of(operator, handlers) is not None
+
+    in_place = filter(works_in_place, calls(program.graph_module))
+    if all(handler_of(node.target, handlers) for node in in_place):
+        traced = walked(program)
+        if not (decomposes and traced.walk.lacks_handlers):
+            return traced
+    return walked(exporting.decomposed(program, keeps))
+
+
+def _walked(
+    program: ExportedProgram,
+    inputs: Mapping[str, Any],
+    handlers: Handlers,
+    fold: Fold,
+    placeholders: Placeholders,
+) -> Traced:
+    root, sizes = AtenNode(), Sizes(program.range_constraints)
+    walk = Walk(root, program.graph_module, sizes, handlers, fold)
+    for node, (path, value) in exporting.stored_tensors(program).items():
+        if isinstance(value, torch.Tensor) and path not in placeholders:
+            value = _weight(path, value)
+            root.paths.setdefault(value.data_ptr(), path)
+        walk.values[node] = placeholders[path](root.named(path)) if path in placeholders else value
+
+    arguments, expected = exporting.user_inputs(program), expected_inputs(program)
+    fixed = _fixed({name: x for name, x in arguments.items() if name not in expected}, inputs)
+    arrays = checked_inputs(expected, host_inputs(tensor_inputs(inputs, fixed)))
+    for name, node in arguments.items():
+        with naming(f"the input {name!r}"):
+            sizes.note(node.meta.get("val"), (arrays | fixed)[name])
+            if name in placeholders:
+                walk.values[node] = placeholders[name](root.named(name))
+            else:
+                walk.values[node] = (
+                    fixed[name] if name in fixed else _input(root, name, arrays[name])
+                )
+
+    outputs = exporting.user_outputs(program)
+    walk.run(program.graph_module, list(outputs.values()))
+    values = {name: walk.values[node] for name, node in outputs.items()}
+    results = {name: _result(root, name, x) for name, x in values.items() if x is not UNKNOWN}
+    if walk.problems:
+        # Every layer so far is checked, though some lead to no output.
+        root.graph.outputs = [layer.output for layer in root.graph.layers]
+    rewrite(root.graph, casts.read_narrow, rotary.in_one_pass)
+    return Traced(root.graph, arrays, fixed, root.feeds, results, walk)
+
+
+def _weight(path: str, value: torch.Tensor) -> torch.Tensor:
+    if value.device.type != "cpu":
+        raise Error(
+            f"its weight {path!r} is on the device {str(value.device)!r}, and weftcore reads the "
+            "host's memory: load the weights there, as the module's cpu() does"
+        )
+    return value.detach()
+
+
+def _fixed(arguments: Mapping[str, torch.fx.Node], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """A number that the program leaves open is fixed at the one that is given."""
+    given, fixed = dict(leaves(inputs)), {}
+    for name, node in arguments.items():
+        fixed[name] = node.meta.get("val")
+        if isinstance(fixed[name], torch.SymInt):
+            if not isinstance(given.get(name), int):
+                raise Error(f"the argument {name!r} must be given, as an int")
+            fixed[name] = given[name]
+    return fixed
+
+
+def _input(root: AtenNode, name: str, array: Array) -> Tensor | torch.Tensor:
+    return root.input(name, array.shape, array.dtype, Feed(name)) if array.size else as_torch(array)
+
+
+def _result(root: AtenNode, name: str, value: Tensor | torch.Tensor) -> Result:
+    if isinstance(value, Tensor):
+        return Result(root.as_output(name, value), value.dtype)
+    array = as_numpy(f"the output {name!r}", value)
+    return Result(array, array.dtype)

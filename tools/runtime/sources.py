@@ -1,0 +1,79 @@
+"""Which importer reads a model: PyTorch's or ONNX's. Each is loaded only when it is needed."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from weftcore.frontend.boundary import Expected, ImportedModel, host_inputs
+from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES
+from weftcore.sim.requirements import require
+
+if TYPE_CHECKING:
+    from weftcore.frontend.host.plan import Plan
+    from weftcore.frontend.onnx.model_file import Source as OnnxSource
+    from weftcore.frontend.pytorch.importer import Source as PyTorchSource
+
+Source: TypeAlias = "OnnxSource | PyTorchSource"
+
+
+def is_pytorch(source: object) -> bool:
+    """Whether it is a module, an exported program, or the path of a .pt2 file."""
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source).lower().endswith(".pt2")
+    # Whoever has one of the others has imported PyTorch.
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module | torch.export.ExportedProgram)
+
+
+def import_source(
+    source: Any,
+    inputs: Mapping[str, Any],
+    precision: str | None = None,
+    config: Config | None = None,
+    memory_bytes: int = LARGEST_MEMORY_BYTES,
+) -> ImportedModel:
+    if is_pytorch(source):
+        require("torch")
+        from weftcore.frontend.pytorch.importer import import_module
+
+        return import_module(source, inputs, precision, config)
+    from weftcore.frontend.onnx.importer import import_model
+
+    return import_model(source, host_inputs(inputs), precision, config, memory_bytes)
+
+
+def plan_with_host(
+    source: Any,
+    inputs: Mapping[str, Any],
+    precision: str | None,
+    config: Config | None,
+    memory_bytes: int,
+) -> "Plan":
+    if is_pytorch(source):
+        raise Error(
+            "--on-host (on_host=True) runs nodes in ONNX Runtime, so it needs an ONNX model: "
+            "write one with torch.onnx.export"
+        )
+    require("onnxruntime")
+    from weftcore.frontend.host.plan import Plan
+
+    return Plan(source, host_inputs(inputs), precision, config, memory_bytes)
+
+
+def declared_inputs(path: str) -> dict[str, Expected]:
+    if is_pytorch(path):
+        require("torch")
+        from weftcore.frontend.pytorch.importer import declared_inputs
+    else:
+        from weftcore.frontend.onnx.importer import declared_inputs
+    return declared_inputs(path)
+
+
+def source_files(path: str) -> set[str]:
+    """Those that hold the model. An ONNX file may keep its weights in others."""
+    from weftcore.frontend.onnx.model_file import model_files
+
+    return {path} if is_pytorch(path) else model_files(path)
