@@ -21,7 +21,7 @@ def multiply_packed(command: Mma, setup: Scales, config: Config, storage: Storag
     mode, (blocks, _, _, k0, m1, m0) = command.mode, command.counts
     steps = full_and_last(k0, config.mma_line_bytes, command.depth)
     rows = [row_region(command, range(blocks), step, depth) for step, depth in steps]
-    regions = _regions(command, setup, config)
+    regions = packed_regions(command, setup, config)
     target = accumulator_blocks(command.accumulator, blocks, m1 * m0)
     storage.claim(rows + regions, [target])
 
@@ -37,7 +37,7 @@ def multiply_packed(command: Mma, setup: Scales, config: Config, storage: Storag
         words &= 0xFFFF
 
 
-def _regions(command: Mma, setup: Scales, config: Config) -> list[Region]:
+def packed_regions(command: Mma, setup: Scales, config: Config) -> list[Region]:
     """Of the tiles, their scales, and their zero points if they have any: [tile loops, byte]."""
     format, cols, scales = command.weight_type.format, config.cols, command.weights + setup.scales
     runs = [

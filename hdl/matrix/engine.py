@@ -1,15 +1,26 @@
 """What the sequencer asks of a matrix engine: a stationary tile, and activations for it."""
 
+from enum import IntEnum
 from typing import Any
 
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import Matrix, Mma, mma_modes, sparse_line_bytes
-from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
+from weftcore.golden.spec.formats import FP16
+from weftcore.golden.spec.timing import EXPANDED_VECTORS
 from weftcore.hdl.common.commands import FAULT_BITS, OUTCOME, field_shapes
 from weftcore.hdl.common.handshakes import Valid
 from weftcore.hdl.memories.accumulators import update_port
+
+
+class Part(IntEnum):
+    """What a read of a packed tile fetches. The tile's reads come in this order."""
+
+    SCALES = 0
+    ZEROS = 1
+    VECTORS = 2
 
 
 def weight_bytes(config: Config) -> int:
@@ -43,6 +54,31 @@ def _with_engines(config: Config, array: dict[str, Any], mma: dict[str, Any]) ->
     return array | (mma if config.mma is not None else dict.fromkeys(mma, 0))
 
 
+def for_expander(config: Config, **fields: Any) -> dict[str, Any]:
+    """Fields or ports that only a configuration with packed weights has."""
+    return fields if config.weight_formats else {}
+
+
+def packed_read(config: Config) -> data.StructLayout:
+    """`number` counts the tile's reads of VECTORS, of whose values the first `terms` count."""
+    return data.StructLayout(
+        {
+            "part": range(len(Part)),
+            "number": range(config.cols // PACKED_VECTORS_PER_READ),
+            "terms": range(config.rows + 1),
+            "is_outside": 1,
+            **field_shapes(Mma, "weight_type", "input_type"),
+        }
+    )
+
+
+def expanded_port(config: Config) -> Valid:
+    """Neighbouring weight vectors of a packed tile, as floats. `number` counts such groups."""
+    values = data.ArrayLayout(data.ArrayLayout(FP16.bits, config.rows), EXPANDED_VECTORS)
+    number = range(config.cols // EXPANDED_VECTORS)
+    return Valid(data.StructLayout({"values": values, "number": number}))
+
+
 def row_tag(config: Config) -> data.StructLayout:
     """An activation vector's accumulator row. `last` and `fault` become the command's outcome."""
     row = range(config.accumulator_rows)
@@ -67,6 +103,7 @@ def operand_ports(config: Config) -> wiring.Signature:
             "weights": Out(Valid(data.StructLayout(weights))),
             "announced": Out(Valid(row_tag(config))),
             "activations": Out(Valid(data.StructLayout(activations | activation_format(config)))),
+            **for_expander(config, expanded=Out(expanded_port(config))),
         }
     )
 

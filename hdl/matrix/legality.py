@@ -2,10 +2,20 @@
 
 from typing import Any
 
-from amaranth import Cat, Value
+from amaranth import Cat, Mux, Value
 
-from weftcore.golden.spec.commands import Command, Element, Matrix, Mma, Seed, mma_modes
+from weftcore.golden.spec.commands import (
+    Command,
+    Element,
+    Matrix,
+    Mma,
+    Scales,
+    Seed,
+    mma_modes,
+    packed_elements,
+)
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.formats import EXPANDED_FORMATS, SCALE_FORMATS
 from weftcore.hdl.common.commands import view_as
 from weftcore.hdl.mma.ports import MODE, encode_mode
 
@@ -14,6 +24,8 @@ def is_legal(config: Config, word: Any) -> Value:
     checks: dict[type[Command], Any] = {Matrix: _matrix_is_legal} if config.has_array else {}
     if config.mma is not None:
         checks |= {Mma: _mma_is_legal, Seed: _seed_is_legal}
+    if config.weight_formats:
+        checks[Scales] = _scales_are_legal
     opcode = view_as(Command, word).opcode
     return Cat(
         (opcode == kind.opcode) & check(config, view_as(kind, word))
@@ -30,7 +42,11 @@ def _matrix_is_legal(config: Config, command: Any) -> Value:
 
 
 def _mma_is_legal(config: Config, command: Any) -> Value:
-    is_known = mode_of(command).matches(*map(encode_mode, mma_modes(config)))
+    weight_type = command.weight_type
+    if config.weight_formats:
+        is_expanded = expands(config, command) & ~command.sparse
+        weight_type = Mux(is_expanded, command.input_type, weight_type)
+    is_known = mode_of(command, weight_type).matches(*map(encode_mode, mma_modes(config)))
     is_fp64 = command.weight_type == Element.FP64
     fits_row = command.depth >> command.sparse < config.mma_line_bytes
     return is_known & fits_row & (command.width < Value.cast(config.cols) >> is_fp64)
@@ -40,10 +56,20 @@ def _seed_is_legal(config: Config, command: Any) -> Value:
     return command.width < config.cols
 
 
-def mode_of(command: Any) -> Value:
+def _scales_are_legal(config: Config, command: Any) -> Value:
+    return command.scale_type.matches(*(format.code for format in SCALE_FORMATS))
+
+
+def expands(config: Config, command: Any) -> Value:
+    """Whether a matmul has packed tiles."""
+    is_float = command.input_type.matches(*(format.code for format in EXPANDED_FORMATS))
+    return is_float & command.weight_type.matches(*packed_elements(config))
+
+
+def mode_of(command: Any, weight_type: Any) -> Value:
     """The MMA unit's `MODE` for the fields of an `Mma` command."""
     fields = {
-        "a_format": command.weight_type,
+        "a_format": weight_type,
         "b_format": command.input_type,
         "fp16_sums": command.half_sums,
         "saturate": command.saturate,

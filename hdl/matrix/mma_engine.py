@@ -47,6 +47,11 @@ class MmaEngine(wiring.Component):
             spare = Signal(8 * weight_bytes(config), name=f"spare_{number}", reset_less=True)
             with m.If(weights.valid & (weights.p.number == number)):
                 m.d.sync += spare.eq(weights.p.values)
+            if config.weight_formats:
+                expanded = self.operands.expanded
+                group, place = divmod(number, timing.EXPANDED_VECTORS)
+                with m.If(expanded.valid & (expanded.p.number == group)):
+                    m.d.sync += spare[: 8 * config.mma_line_bytes].eq(expanded.p.values[place])
             with m.If(activations.valid & activations.p.swap):
                 active = registered(m, f"active_{number}", spare)
             m.d.comb += operation.a[number].eq(active)
@@ -58,7 +63,7 @@ class MmaEngine(wiring.Component):
         m.d.sync += unit.inputs.valid.eq(activations.valid | unit.inputs.valid & ~unit.inputs.ready)
         m.d.comb += assign(
             operation,
-            mode=mode_of(vector),
+            mode=mode_of(vector, vector.weight_type),
             b=vector.values,
             c=Mux(vector.tag.accumulate, self._steady_sums(m), 0),
             tag=vector.tag,

@@ -6,6 +6,8 @@ commands ─► tile addresses ─► weight addresses ─────► issue 
                               activation addresses ─► issue ─► scratchpad ─► activations
                                                         ▲
                                                  accumulator hazards
+
+Packed weights pass from the scratchpad through the expander, and issue from its buffer.
 """
 
 from typing import Any
@@ -32,9 +34,16 @@ from weftcore.hdl.common.pipeline import (
     struct,
 )
 from weftcore.hdl.matrix.activation_addresses import ActivationAddressGenerator
-from weftcore.hdl.matrix.engine import activation_format, operand_ports, row_tag, weight_format
+from weftcore.hdl.matrix.engine import (
+    Part,
+    activation_format,
+    operand_ports,
+    row_tag,
+    weight_format,
+)
+from weftcore.hdl.matrix.expander import WeightExpander
 from weftcore.hdl.matrix.stalls import ISSUE_EVENTS
-from weftcore.hdl.matrix.tile_addresses import TileAddressGenerator
+from weftcore.hdl.matrix.tile_addresses import TileAddressGenerator, setup_port
 from weftcore.hdl.matrix.weight_addresses import WeightAddressGenerator
 from weftcore.hdl.memories.access import READ_LATENCY, read_port
 
@@ -51,6 +60,7 @@ class Sequencer(wiring.Component):
     """
 
     commands: Any
+    setup: Any
     halt: Signal
     activation_reads: Any
     weight_reads: Any
@@ -69,15 +79,17 @@ class Sequencer(wiring.Component):
                 "operands": Out(operand_ports(config)),
                 "row_written": In(1),
                 "events": Out(ISSUE_EVENTS),
+                **setup_port(config),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         weights, activations = self._generate_addresses(m)
-        self._issue(m, weights, activations)
+        expander = self._new_expander(m, weights) if self._config.weight_formats else None
+        self._issue(m, weights, activations, expander)
         self._deliver_weights(m, weights)
-        self._deliver_activations(m, activations, self._fault(m, weights, activations))
+        self._deliver_activations(m, activations, self._fault(m, weights, activations, expander))
         return m
 
     def _generate_addresses(self, m: Module) -> tuple[Any, Any]:
@@ -89,6 +101,8 @@ class Sequencer(wiring.Component):
         wiring.connect(m, wiring.flipped(self.commands), tile.commands)
         skid_buffer(m, "tiles", tile.tiles, weight.tiles)
         wiring.connect(m, weight.runs, activation.runs)
+        if self._config.weight_formats:
+            m.d.comb += [tile.setup.eq(self.setup), weight.setup.eq(self.setup)]
         # Whether weights may issue depends on the activations; this keeps that from the loops.
         weights = new_stream("weights", weight.reads.payload.shape())
         skid_buffer(m, "weights", weight.reads, weights)
@@ -97,14 +111,31 @@ class Sequencer(wiring.Component):
         m.d.comb += self.events.has_work.eq(Cat(stage.valid for stage in stages).any())
         return weights, activation.reads
 
-    def _issue(self, m: Module, weights: Any, activations: Any) -> None:
+    def _new_expander(self, m: Module, weights: Any) -> WeightExpander:
+        m.submodules.expander = expander = WeightExpander(self._config)
+        m.d.comb += assign(expander, setup=self.setup, data=self.weight_reads.data)
+        m.d.comb += [
+            expander.reads.valid.eq(fires(weights) & weights.p.expands),
+            expander.reads.payload.eq(weights.p.packed),
+            expander.reads.p.is_outside.eq(weights.p.access.is_outside),
+        ]
+        wiring.connect(m, expander.expanded, wiring.flipped(self.operands.expanded))
+        return expander
+
+    def _issue(self, m: Module, weights: Any, activations: Any, expander: Any) -> None:
         """A read issues in the cycle in which the scratchpad takes it."""
         m.submodules.ping_pong = ping_pong = PingPongControl()
         has_hazard = self._has_hazard(m, activations) | self._waits_for_fp64(m, activations)
         has_tile = ping_pong.may_swap | ~activations.p.swap
         may_issue = named(m, "may_issue", ~self.halt & ~has_hazard & has_tile)
         pass_on(m, activations, self.activation_reads.requests, when=may_issue)
-        pass_on(m, weights, self.weight_reads.requests, when=ping_pong.may_load)
+        may_read = ping_pong.may_load
+        if expander is not None:
+            has_room = expander.has_room | (weights.p.packed.part != Part.VECTORS)
+            # Other weights must not overtake those in the expander.
+            may_read = Mux(weights.p.expands, has_room, may_read & expander.is_empty)
+            may_read = named(m, "may_read", may_read)
+        pass_on(m, weights, self.weight_reads.requests, when=may_read)
         m.d.comb += [
             self.activation_reads.requests.payload.eq(activations.p.access),
             self.weight_reads.requests.payload.eq(weights.p.access),
@@ -118,6 +149,14 @@ class Sequencer(wiring.Component):
             ends_tile=weights.p.ends_tile,
             weights_lose_bank=self.weight_reads.requests.valid & ~self.weight_reads.requests.ready,
         )
+        if expander is not None:
+            m.d.comb += expander.may_issue.eq(ping_pong.may_load)
+            with m.If(weights.p.expands | expander.has_vectors):
+                is_whole = expander.has_vectors & expander.ends_tile
+                m.d.comb += ping_pong.loaded.eq(is_whole & ping_pong.may_load)
+            with m.If(expander.has_vectors):
+                # The buffer covers this conflict.
+                m.d.comb += self.events.weights_lose_bank.eq(0)
 
     def _has_hazard(self, m: Module, activations: Any) -> Value:
         """Whether an earlier write to this read's accumulator row is still in the pipeline."""
@@ -142,10 +181,14 @@ class Sequencer(wiring.Component):
             m.d.sync += was_fp64.eq(is_fp64)
         return (is_fp64 | was_fp64) & (in_flight != 0)
 
-    def _fault(self, m: Module, weights: Any, activations: Any) -> Value:
+    def _fault(self, m: Module, weights: Any, activations: Any, expander: Any) -> Value:
         """A bad tile is reported with its first activations, once earlier commands have ended."""
         tile_is_outside = Signal()
-        with m.If(fires(weights) & weights.p.access.is_outside):
+        is_outside = fires(weights) & weights.p.access.is_outside
+        if expander is not None:
+            issues = expander.has_vectors & expander.may_issue
+            is_outside = is_outside & ~weights.p.expands | issues & expander.is_outside
+        with m.If(is_outside):
             m.d.sync += tile_is_outside.eq(1)
         return Mux(
             activations.p.access.is_outside | activations.p.swap & tile_is_outside,
@@ -156,6 +199,7 @@ class Sequencer(wiring.Component):
     def _deliver_weights(self, m: Module, reads: Any) -> None:
         is_valid, read = carried(m, "weight", reads, reads.payload, READ_LATENCY)
         fields = fields_from(read, ["mask", "number", "is_zeros", *weight_format(self._config)])
+        is_valid = is_valid & ~read.expands if self._config.weight_formats else is_valid
         m.d.comb += self.operands.weights.valid.eq(is_valid)
         m.d.comb += assign(self.operands.weights.payload, values=self.weight_reads.data, **fields)
 

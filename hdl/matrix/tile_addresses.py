@@ -14,14 +14,22 @@ from weftcore.golden.spec.commands import (
     Matrix,
     Mma,
     Product,
+    Scales,
     mma_modes,
     sparse_line_bytes,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.hdl.common.commands import COMMANDS, field_shapes, fields_from, view_as
+from weftcore.hdl.common.commands import (
+    COMMANDS,
+    command_layout,
+    field_shapes,
+    fields_from,
+    view_as,
+)
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import assign, named, pass_on
-from weftcore.hdl.matrix.engine import activation_format, weight_bytes, weight_format
+from weftcore.hdl.matrix.engine import activation_format, for_expander, weight_bytes, weight_format
+from weftcore.hdl.matrix.legality import expands
 
 _INNER_LOOPS = {
     "last_indices": data.ArrayLayout(COUNT_BITS, 2),
@@ -48,12 +56,23 @@ def tile(config: Config) -> data.StructLayout:
             **sizes,
             **weight_format(config),
             "run": activation_run(config),
+            **for_expander(config, expands=1, scales=LOCAL_ADDRESS_BITS),
         }
     )
 
 
 def _most(config: Config) -> int:
-    return max(weight_bytes(config), config.cols)
+    return max(read_bytes(config), config.cols)
+
+
+def read_bytes(config: Config) -> int:
+    """The most that one read of weights takes."""
+    return config.word_bytes if config.weight_formats else weight_bytes(config)
+
+
+def setup_port(config: Config) -> dict[str, Any]:
+    """The Scales command in force, which changes only while no matmul is under way."""
+    return for_expander(config, setup=In(command_layout(Scales)))
 
 
 class TileAddressGenerator(wiring.Component):
@@ -62,11 +81,13 @@ class TileAddressGenerator(wiring.Component):
     """
 
     commands: Any
+    setup: Any
     tiles: Any
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        super().__init__({"commands": In(COMMANDS), "tiles": Out(stream.Signature(tile(config)))})
+        ports = {"commands": In(COMMANDS), "tiles": Out(stream.Signature(tile(config)))}
+        super().__init__(ports | setup_port(config))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -82,8 +103,9 @@ class TileAddressGenerator(wiring.Component):
             4,
             input=LOCAL_ADDRESS_BITS,
             weights=LOCAL_ADDRESS_BITS,
-            tag=data.StructLayout({**formats, **_INNER_LOOPS}),
+            tag=data.StructLayout({**formats, **_INNER_LOOPS, **for_expander(config, expands=1)}),
             counts_lead=True,
+            **for_expander(config, scales=LOCAL_ADDRESS_BITS),
         )
         pass_on(m, self.commands, loops.nests)
         m.d.comb += loops.describe(
@@ -101,7 +123,40 @@ class TileAddressGenerator(wiring.Component):
 
         pass_on(m, loops.points, self.tiles)
         self._describe_tile(m, loops.points.payload)
+        if config.weight_formats:
+            self._describe_packed_loops(m, loops, command)
+            self._describe_packed_tile(m, loops.points.payload)
         return m
+
+    def _describe_packed_loops(self, m: Module, loops: LoopNest, command: Any) -> None:
+        """Packed tiles load faster than a row of sums comes back, so the blocks take turns."""
+
+        def blocks_innermost(fields: Any) -> list[Any]:
+            return [fields[loop] for loop in (1, 2, 3, 0)]
+
+        is_packed, nest = named(m, "expands", expands(self._config, command)), loops.nests.payload
+        scales = command.weights + self.setup.scales, blocks_innermost(self.setup.strides)
+        m.d.comb += [nest.tag.expands.eq(is_packed), *loops.describe([], scales=scales)]
+        with m.If(is_packed):
+            m.d.comb += loops.describe(
+                blocks_innermost(command.counts),
+                input=(command.input, blocks_innermost(command.input_strides)),
+                weights=(command.weights, blocks_innermost(command.weight_strides)),
+            )
+
+    def _describe_packed_tile(self, m: Module, point: Any) -> None:
+        """The loops are (k2, k1, k0, block), so the rows of sums start again with each k0."""
+        shared, tile = point.tag, self.tiles.payload
+        m.d.comb += assign(tile, expands=shared.expands, scales=point.scales)
+        with m.If(shared.expands):
+            m.d.comb += assign(
+                tile.run,
+                depth=Mux(point.last[2], shared.depth + 1, self._config.mma_line_bytes),
+                weight_type=shared.input_type,
+                accumulate=shared.accumulate | ~point.first[:3].all(),
+                starts_command=point.first[3],
+                starts_block=1,
+            )
 
     def _describe_tile(self, m: Module, point: Any) -> None:
         config, shared, tile = self._config, point.tag, self.tiles.payload

@@ -7,10 +7,10 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec import timing
-from weftcore.golden.spec.commands import OPCODE_BITS, Command, Matrix, Mma, Seed
+from weftcore.golden.spec.commands import OPCODE_BITS, Command, Matrix, Mma, Scales, Seed
 from weftcore.golden.spec.config import Config
-from weftcore.hdl.common.commands import COMMANDS, OUTCOME, view_as
-from weftcore.hdl.common.pipeline import assign, fires, level, named
+from weftcore.hdl.common.commands import COMMANDS, OUTCOME, command_layout, view_as
+from weftcore.hdl.common.pipeline import assign, fires, level, named, registered
 from weftcore.hdl.matrix.array_engine import ArrayEngine
 from weftcore.hdl.matrix.mma_engine import MmaEngine
 from weftcore.hdl.matrix.preload import AccumulatorPreload
@@ -95,7 +95,23 @@ class MatrixUnit(wiring.Component):
             with m.If(is_running):
                 wiring.connect(m, writer.accumulators, wiring.flipped(self.accumulators))
                 wiring.connect(m, writer.outcome, wiring.flipped(self.outcome))
+        if config.weight_formats:
+            self._set_up(m, sequencer, running)
         return m
+
+    def _set_up(self, m: Module, sequencer: Sequencer, running: Any) -> None:
+        """A Scales command goes no further than a register."""
+        commands, setup = self.commands, Signal(command_layout(Scales))
+        command = view_as(Scales, commands.payload)
+        is_running = named(m, "runs_scales", running == Scales.opcode)
+        is_due = named(m, "sets_up", is_running & commands.valid & (command.opcode == running))
+        with m.If(is_due):
+            m.d.sync += setup.eq(command)
+        is_done = registered(m, "is_set_up", is_due, reset=True)
+        m.d.comb += sequencer.setup.eq(setup)
+        with m.If(is_running):
+            m.d.comb += [sequencer.commands.valid.eq(0), self.outcome.done.eq(is_done)]
+            m.d.comb += commands.ready.eq(is_due)
 
     def _share_ports(self, m: Module, sequencer: Sequencer, preload: AccumulatorPreload) -> Signal:
         """Returns the opcode of the commands under way."""

@@ -218,7 +218,7 @@ class Lockstep:
         if finding is None:
             return
         if isinstance(command, Product) and sums_before is not None:
-            yield wrong_partial_sum(config, command, writes, core.scratchpad, sums_before)
+            yield wrong_partial_sum(config, command, writes, core, sums_before)
         yield finding
 
         # Only in the vector queue can the command before still change what this one reads.

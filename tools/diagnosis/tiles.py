@@ -18,7 +18,7 @@ from weftcore.diagnosis.finding import Finding
 from weftcore.golden.machine import Machine
 from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.region import accumulator_blocks
-from weftcore.golden.spec.commands import Product, encode
+from weftcore.golden.spec.commands import Product, Scales, encode
 from weftcore.golden.spec.config import Config
 
 
@@ -26,16 +26,17 @@ def wrong_partial_sum(
     config: Config,
     command: Product,
     writes: Accesses,
-    scratchpad: NDArray[np.uint8],
+    core: Core,
     sums_before: NDArray[np.int32],
 ) -> Finding | None:
     """The engine writes one row for each point of the six loops, in their order."""
     if len(writes.clocks) != math.prod(command.counts):
         return None
     machine, rows = Machine(config, np.zeros(1, np.uint8)), math.prod(command.counts[4:])
-    machine.scratchpad[:], machine.accumulators[:] = scratchpad, sums_before
+    machine.scratchpad[:], machine.accumulators[:] = core.scratchpad, sums_before
     after = machine.accumulators.view(np.uint8).ravel()
     for number, (index, tile) in enumerate(_tiles(config, command)):
+        machine.cores[0].scales = _scales_of(command, core.scales, index)
         machine.run(encode(tile))
         own = writes.part(number * rows, (number + 1) * rows)
         adopt_undefined_sums(machine.cores[0], own)
@@ -54,10 +55,18 @@ def adopt_undefined_sums(core: Core, writes: Accesses) -> None:
     core.accumulators[rows] = np.where(core.undefined_sums[rows], sums, core.accumulators[rows])
 
 
+def _scales_of(command: Product, setup: Scales, index: tuple[int, ...]) -> Scales:
+    """For the tile at `index` as a command of its own."""
+    further = np.dot(index, np.subtract(setup.strides, command.weight_strides))
+    return replace(setup, scales=setup.scales + int(further))
+
+
 def _tiles(config: Config, command: Product) -> Iterator[tuple[tuple[int, ...], Product]]:
     """Commands of one tile each that together do the same."""
     engine, (blocks, _, _, k0, m1, m0) = Engine.running(config, command), command.counts
-    for index in itertools.product(*map(range, command.counts[:4])):
+    indices = list(itertools.product(*map(range, command.counts[:4])))
+    # The blocks of packed tiles take turns.
+    for index in sorted(indices, key=lambda index: index[1:]) if command.expands else indices:
         tile = replace(
             command,
             input=command.input + int(np.dot(index, command.input_strides[:4])),

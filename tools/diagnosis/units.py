@@ -8,6 +8,7 @@ from weftcore.golden.spec.commands import (
     Load,
     Matrix,
     Mma,
+    Scales,
     Seed,
     Setup,
     Store,
@@ -71,6 +72,13 @@ _INTEGER_LANES = Unit(
     ("vector.integer_path", "vector.integer_path.addresses", "vector.buffers", "vector"),
     "vector.integer_path.lane_{}",
 )
+_EXPANDER = Unit(
+    "MMA unit with its weight expander",
+    "its blocks, the expander's lanes and the sequencer that feeds them",
+    ("matrix/expander.py", "matrix/expansion_lane.py", "matrix/", "mma/"),
+    ("matrix.sequencer.expander", "matrix.mma_engine", "matrix.sequencer"),
+    "matrix.mma_engine.unit.dot_{}_0*",
+)
 _BY_COMMAND: dict[type[Command], Unit] = {
     Load: _transfer("load unit", "loader"),
     Store: _transfer("store unit", "storer"),
@@ -99,6 +107,7 @@ _BY_COMMAND: dict[type[Command], Unit] = {
         ("matrix/preload.py",),
         ("matrix.preload", "matrix"),
     ),
+    Scales: _EXPANDER,
     Setup: _INTEGER_LANES,
     Vector: _INTEGER_LANES,
     Float: Unit(
@@ -119,4 +128,6 @@ _BY_COMMAND: dict[type[Command], Unit] = {
 
 def unit_of(command: Command | None) -> Unit:
     """A command that is skipped, unknown or a Scope gets no further than the scheduler."""
+    if isinstance(command, Mma) and command.expands:
+        return _EXPANDER
     return _BY_COMMAND.get(type(command), SCHEDULER) if command else SCHEDULER

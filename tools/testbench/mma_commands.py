@@ -1,26 +1,39 @@
 """Random legal commands for the MMA unit."""
 
+from dataclasses import replace
+
+from weftcore.golden.machine.packed import packed_regions
 from weftcore.golden.spec.commands import (
     Command,
     Element,
     Matrix,
     Mma,
+    Scales,
     Seed,
     Vector,
     mma_modes,
+    packed_elements,
+    packed_vector_bytes,
     sparse_line_bytes,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FP16, FP64, Mode
+from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formats import EXPANDED_FORMATS, FP16, FP64, SCALE_FORMATS, Mode
 from weftcore.testbench.commands import CommandSource
 
 
 class MmaCommandSource(CommandSource):
-    """Adds `Mma` and `Seed` to the kinds of command."""
+    """Adds `Mma`, `Seed` and `Scales` to the kinds of command. A packed Mma suits the last Scales
+    before it, or else the one that a reset leaves.
+    """
 
     def __init__(self, config: Config, seed: int, **ranges: range) -> None:
         super().__init__(config, seed, **ranges)
-        self._makers |= {Mma: self._mma, Seed: self._seed}
+        self._makers |= {Mma: self._mma, Seed: self._seed, Scales: self._scales}
+
+    def matrix_setup(self) -> list[Command]:
+        """What the matmuls that are drawn next need before them."""
+        return self.commands(1, [Scales]) if self._config.weight_formats else []
 
     def products(self, count: int, saved: range) -> list[Command]:
         """Commands that follow each other into the same few rows of sums, on either engine.
@@ -29,7 +42,9 @@ class MmaCommandSource(CommandSource):
         scratchpad bytes `saved`, while those last, and the rows get new seeds.
         """
         config, chosen, address = self._config, [], saved.start
-        for command in self.commands(count, [Mma, Mma, Mma, Seed, *[Matrix] * config.has_array]):
+        setup = self.matrix_setup()
+        kinds = [Mma, Mma, Mma, Seed, *[Matrix] * config.has_array, *map(type, setup)]
+        for command in setup + self.commands(count, kinds):
             chosen.append(command)
             if not isinstance(command, Mma):
                 continue
@@ -45,12 +60,53 @@ class MmaCommandSource(CommandSource):
             chosen.append(Seed(source=source, accumulator=first, counts=(1, 1, count)))
         return chosen
 
+    def _check(self, command: Command) -> None:
+        if isinstance(command, Mma) and command.expands:
+            for region in packed_regions(command, self._judge.cores[0].scales, self._config):
+                if not all(
+                    end in self._scratchpad for end in (region.bounds[0], region.bounds[1] - 1)
+                ):
+                    raise Error("its scales lie outside the range")
+        super()._check(command)
+
     def _mode(self) -> Mode:
         family = self._random.choice(self._config.formats)
         return self._random.choice([x for x in mma_modes(self._config) if x.a.family == family])
 
     def _mma(self) -> Mma:
-        config, dice, counts, mode = self._config, self._random, self._counts(6), self._mode()
+        if self._config.weight_formats and self._random.random() < 0.7:
+            return self._packed_mma()
+        return self._mma_of(self._counts(6), self._mode())
+
+    def _packed_mma(self) -> Mma:
+        config, dice, counts = self._config, self._random, self._counts(6)
+        modes = [x for x in mma_modes(config) if x.a in EXPANDED_FORMATS and not x.sparse]
+        command, element = (
+            self._mma_of(counts, dice.choice(modes)),
+            dice.choice(packed_elements(config)),
+        )
+        size = config.cols * packed_vector_bytes(config, element.format)
+        weights, strides = self._walk(self._scratchpad, counts[:4], size)
+        return replace(command, weight_type=element, weights=weights, weight_strides=strides)
+
+    def _scales(self) -> Scales:
+        dice = self._random
+
+        def offset(most: int) -> int:
+            return dice.choice([0, dice.randint(-most, most), dice.randint(-most, most)])
+
+        reach = len(self._scratchpad) // 8
+        return Scales(
+            scales=offset(reach),
+            strides=tuple(offset(dice.choice([8, reach // 2])) for _ in range(4)),
+            zeros=offset(reach),
+            scale_type=Element(dice.choice(SCALE_FORMATS).code),
+            zero=self._up_to(256) - 1,
+            column_zeros=dice.getrandbits(1),
+        )
+
+    def _mma_of(self, counts: tuple[int, ...], mode: Mode) -> Mma:
+        config, dice = self._config, self._random
         row, columns = config.mma_line_bytes << mode.sparse, config.cols >> (mode.a == FP64)
         depth, width = self._up_to(row), dice.choice([columns, self._up_to(columns)])
         k, n = row if counts[3] > 1 else depth, columns if counts[0] > 1 else width

@@ -11,6 +11,7 @@ from weftcore.compiler.backend.program import Program
 from weftcore.golden.spec import commands as spec
 from weftcore.golden.spec.commands import Command, Element, Queue, Source
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.formats import EXPANDED_FORMATS, SCALE_FORMATS
 from weftcore.golden.spec.registers import MEMORY_BASES
 from weftcore.runtime.run import Run
 from weftcore.sim.memory_model import PAGE_BYTES, MemoryModel
@@ -168,7 +169,21 @@ def _mma(config: Config) -> _Group:
         **_field("width", {"whole": config.cols, "part": range(config.cols)}),
         **_product(),
     }
-    return _Group(points, [("rows", "accumulate"), ("whole_depth", "accumulate")])
+    crosses = [("rows", "accumulate"), ("whole_depth", "accumulate")]
+    if config.weight_formats:
+        tiles = ["plain", *spec.packed_elements(config)]
+        results = [Element(x.code) for x in EXPANDED_FORMATS if x.name in config.formats]
+        points["tiles"] = (lambda c: c.weight_type if c.expands else "plain", tiles)
+        points["expands_to"] = (lambda c: c.input_type if c.expands else None, results)
+        crosses += [("tiles", "rows"), ("tiles", "whole_depth"), ("tiles", "accumulate")]
+    return _Group(points, crosses)
+
+
+def _scales(config: Config) -> _Group:
+    signs = {"negative": lambda n: n < 0, "zero": 0, "positive": lambda n: n > 0}
+    points = _field("scale_type", [Element(format.code) for format in SCALE_FORMATS])
+    points |= _field("column_zeros") | _field("scales", signs) | _field("zeros", signs)
+    return _Group(points, [("scale_type", "column_zeros")])
 
 
 def _seed(config: Config) -> _Group:
@@ -247,6 +262,7 @@ _GROUPS: dict[type[Command], Callable[[Config], _Group]] = {
     spec.Matrix: _matrix,
     spec.Mma: _mma,
     spec.Seed: _seed,
+    spec.Scales: _scales,
     spec.Setup: _setup,
     spec.Vector: _vector,
     spec.Transpose: _transpose,

@@ -16,6 +16,7 @@ from weftcore.golden.spec.commands import (
     Load,
     Matrix,
     Queue,
+    Scales,
     Scope,
     Seed,
     Setup,
@@ -64,9 +65,12 @@ def check_faults(target: Target, seed: int) -> None:
             rows=range(min(config.accumulator_rows, 24)),
         )
         for kind in (Load, Store) if window == ALL_MEMORY else kinds:
+            setup = source.matrix_setup() if kind.queue == Queue.MATRIX else []
             (good,) = source.commands(1, [kind])
-            others = source.commands(8, [each for each in kinds if each.queue == kind.queue])
-            target.attempt(_check_ends, limits, list(_spoilt(machine, good, others, dice)))
+            # A packed matmul is legal only under the Scales for which it was drawn.
+            around = [each for each in kinds if each.queue == kind.queue and each is not Scales]
+            others = source.commands(8, [Seed] if kind is Scales else around)
+            target.attempt(check_ends, limits, list(_spoilt(machine, setup, good, others, dice)))
     target.has_passed("fault")
 
 
@@ -93,7 +97,7 @@ def check_dispatch(target: Target, seed: int) -> None:
         too_few, too_many = [give] * count + [take] * (count + 1), [give] * (MOST_TOKENS + 1)
         cases.append((about, words_of(too_few), (Fault.TOKEN_MISSING, 2 * count)))
         cases.append((about, words_of(too_many), (Fault.TOKEN_OVERFLOW, MOST_TOKENS)))
-    target.attempt(_check_ends, Limits(), cases)
+    target.attempt(check_ends, Limits(), cases)
     for each in (target, *target.with_each_behaviour()):
         each.attempt(_check_ring, dice.randrange(1, 40))
         each.attempt(_check_bus_errors, dice.randrange(1, 80), dice.randrange(target.config.cores))
@@ -105,22 +109,26 @@ def check_dispatch(target: Target, seed: int) -> None:
 
 
 def _spoilt(
-    machine: Machine, good: Command, others: Sequence[Command], dice: random.Random
+    machine: Machine,
+    setup: Sequence[Command],
+    good: Command,
+    others: Sequence[Command],
+    dice: random.Random,
 ) -> Iterator[_Case]:
-    """Each comes amid `others` of its queue."""
+    """Each comes amid `others` of its queue, and all after `setup`."""
 
     def words(command: Command) -> bytes:
         # A store may land in the ring, on what would follow it.
         *before, after = dice.choices(others, k=_POSITION + 1)
-        return words_of([*before, command, *[after] * (not isinstance(good, Store))])
+        return words_of([*setup, *before, command, *[after] * (not isinstance(good, Store))])
 
     def end(command: Command) -> End | None:
         """None where the result is undefined."""
         try:
-            fault, _ = end_of(machine, words_of([command]))
+            fault, _ = end_of(machine, words_of([*setup, command]))
         except Error:
             return None
-        return (fault, _POSITION) if fault else NO_FAULT
+        return (fault, len(setup) + _POSITION) if fault else NO_FAULT
 
     for right, wrong, with_value in _changes(good, dice):
         values = {wrong}
@@ -155,7 +163,7 @@ def _changes(
         yield right, dice.choice([flipped, dice.choice(values)]), with_value
 
 
-def _check_ends(target: Target, limits: Limits, cases: Sequence[_Case]) -> None:
+def check_ends(target: Target, limits: Limits, cases: Sequence[_Case]) -> None:
     with Host(target, limits) as host:
         host.contents[:] = _UNTOUCHED
         for about, words, end in cases:

@@ -24,6 +24,7 @@ from weftcore.verification.faults import check_dispatch, check_faults
 from weftcore.verification.float_calls import FLOAT_OPERATORS, float_calls
 from weftcore.verification.float_networks import float_networks
 from weftcore.verification.networks import networks
+from weftcore.verification.packed import check_expansion, check_packed_ranges
 from weftcore.verification.packed_networks import packed_networks, streamed_networks
 from weftcore.verification.product_calls import PRODUCTS, product_calls
 from weftcore.verification.rates import check_rates
@@ -103,6 +104,7 @@ def long_runs(config: Config) -> dict[str, Property]:
     """Each case makes many runs from one seed, and needs the speed of the compiled RTL."""
     checks = {
         "arithmetic.mma": (check_dot_products, 2 * bool(config.mma)),
+        "arithmetic.packed": (check_expansion, 2 * bool(config.weight_formats)),
         "arithmetic.floats": (check_float_lanes, 2 * config.has_floats),
         "arithmetic.integers": (check_integer_lanes, 2),
         "cores.barriers": (check_relay, 10 * (config.cores > 1)),
@@ -112,6 +114,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "rates": (check_rates, 1),
         "registers": (check_registers, 3),
         "faults.fields": (check_faults, 6),
+        "faults.packed": (check_packed_ranges, 2 * bool(config.weight_formats)),
         "faults.dispatch": (check_dispatch, 2),
         "faults.timeouts": (check_timeouts, 4),
         "resets": (check_resets, 12),

@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
     Command,
     Element,
@@ -15,6 +16,7 @@ from weftcore.golden.spec.commands import (
     Mma,
     Product,
     Queue,
+    Scales,
     Seed,
     Setup,
     Source,
@@ -22,9 +24,10 @@ from weftcore.golden.spec.commands import (
     Transpose,
     Vector,
     mma_modes,
+    packed_elements,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FP64
+from weftcore.golden.spec.formats import EXPANDED_FORMATS, FP64
 from weftcore.golden.spec.registers import Counter
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.testbench import Mismatch
@@ -78,6 +81,8 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
     for product in _products(config) if rows <= config.accumulator_rows else ():
         yield work([replace(product, counts=(1, 1, n, 1, 1, rows))], Counter.ACTIVE, rows)
         yield work([replace(product, counts=(1, 1, 2, 1, 1, rows))] * n, Counter.ACTIVE, 2 * rows)
+    for commands, cycles in _packed(config, n):
+        yield commands, {Counter.CYCLES: cycles, Counter.BUSY_MATRIX: cycles}
     if config.mma and config.accumulator_rows >= _MOST_STEPS:
         yield work([Seed(counts=(1, 1, n))], Counter.STALL_TILE)
 
@@ -90,6 +95,23 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
         yield work([Float(a_source=Source.SCRATCHPAD, channels=n * config.fp32_lanes)], waits)
     if (side := config.transposer_bytes) >= 8:
         yield work([Transpose(height=side, width=side, counts=(1, 1, 1, n))], waits, side)
+
+
+def _packed(config: Config, n: int) -> Iterator[tuple[list[Command], int]]:
+    """Packed tiles with their scales and zero points, in one command and in many, for any number
+    of rows. Each comes with the cycles of one of its n steps.
+    """
+    results = [Element(x.code) for x in EXPANDED_FORMATS if x.name in config.formats]
+    setup = Scales(scale_type=Element.FP32, column_zeros=1)
+    # Rows lie in an even word, and weights in the odd one after it, unless a tile is longer.
+    for element, rows in itertools.product(packed_elements(config)[::3], (1, 4, 9, 32)):
+        blocks = 8 if rows == 1 else 4
+        product = Mma(weight_type=element, input_type=results[0], weights=config.word_bytes)
+        product = replace(product, counts=(blocks, 1, 1, 1, 1, rows), accumulate=1)
+        cycles = blocks * timing.tile_cycles(config, product)
+        if blocks * rows <= config.accumulator_rows:
+            yield [setup, replace(product, counts=(blocks, 1, n, 1, 1, rows))], cycles
+            yield [setup, *[product] * n], cycles
 
 
 def _products(config: Config) -> list[Product]:

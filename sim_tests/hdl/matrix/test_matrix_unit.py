@@ -5,7 +5,7 @@ import pytest
 from support.configs import ODD
 from support.effort import one_case_in
 from support.units import ROWS, OnChip, QueueDriver, UnitRun
-from weftcore.golden.spec.commands import Matrix, Mma, Seed
+from weftcore.golden.spec.commands import Matrix, Mma, Scales, Seed
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.matrix.unit import MatrixUnit
 from weftcore.testbench import Bench, given
@@ -64,6 +64,15 @@ def test_both_engines_and_the_preload_share_the_ports():
     # A narrow tile of the MMA unit leaves sums undefined.
     commands = [each for each in drawn if not isinstance(each, Mma) or each.width == config.cols]
     assert set(map(type, commands)) == {Mma, Seed, Matrix}
+    multiply(config, lambda _: commands, stall=0.2)
+
+
+def test_packed_and_plain_tiles_follow_each_other():
+    config = Config(gpu="volta", rows=4, cols=4, scratchpad_kib=32, weight_formats=["int4", "int8"])
+    places = {"memory": range(1), "scratchpad": range(32 * config.word_bytes), "rows": range(ROWS)}
+    drawn = MmaCommandSource(config, 3, **places).commands(16, [Mma, Mma, Scales])
+    commands = [each for each in drawn if not isinstance(each, Mma) or each.width == config.cols]
+    assert {getattr(each, "expands", None) for each in commands} == {True, False, None}
     multiply(config, lambda _: commands, stall=0.2)
 
 

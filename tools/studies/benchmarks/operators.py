@@ -25,7 +25,7 @@ def utilization(label: str, run: Run, target: float | None = None) -> Figure:
     return Figure(label, run.utilization or 0, target=target, details=accounts(run))
 
 
-def _bus_share(label: str, run: Run, size: int, target: float) -> Figure:
+def bus_share(label: str, run: Run, size: int, target: float) -> Figure:
     """`size` is the bytes that the work itself needs in one direction."""
     share = size / run.config.bus_bytes / cycles_of(run)
     return Figure(f"{label}: share of the bus", share, target=target, details=accounts(run))
@@ -55,13 +55,13 @@ def matrix_vector() -> Iterator[Figure]:
     x, weights = random((1, 4096)), random((4096, 4096))
     for layout, b in (("[k, n]", weights), ("[n, k]", weights.T)):
         run = run_operator(_INT8, "matmul", x, b)
-        yield _bus_share(f"1×4096 by 4096×4096 as {layout}", run, weights.size, 0.90)
+        yield bus_share(f"1×4096 by 4096×4096 as {layout}", run, weights.size, 0.90)
 
 
 def copies() -> Iterator[Figure]:
     for source, target in ((0, 0), (1, 0), (0, 7), (13, 5)):
         run = run_memcpy(_INT8, _MIB, source, target)
-        yield _bus_share(f"Copy 1 MiB, offsets {source} → {target}", run, _MIB, 0.95)
+        yield bus_share(f"Copy 1 MiB, offsets {source} → {target}", run, _MIB, 0.95)
 
 
 def transposes() -> Iterator[Figure]:
@@ -70,7 +70,7 @@ def transposes() -> Iterator[Figure]:
         ("NCHW → NHWC, 64×56×56", random((64, 56, 56)).transpose(1, 2, 0)),
         ("NHWC → NCHW, 64×56×56", random((56, 56, 64)).transpose(2, 0, 1)),
     ):
-        yield _bus_share(label, run_copy(_INT8, view), view.size, 0.70)
+        yield bus_share(label, run_copy(_INT8, view), view.size, 0.70)
 
 
 def layouts() -> Iterator[Figure]:

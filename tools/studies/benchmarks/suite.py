@@ -16,6 +16,7 @@ from weftcore.studies.benchmarks import (
     slices,
     speed,
     stream_test,
+    streaming,
 )
 from weftcore.studies.benchmarks.figure import Figure
 
@@ -42,6 +43,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "cores": cores.matmuls,
         "cores-resnet18": partial(cores.resnet18, models),
         "matmul-fp16": operators.matmul_fp16,
+        "packed": streaming.matrix_vector,
         "minilm": networks.minilm,
         "simulation": speed.simulation,
         "testbench": stream_test.backends,

@@ -52,14 +52,14 @@ def run_operator(
         found = getattr(device, name)(*operands, **options)
         profile = {"gpu": device.config.gpu} if device.config.gpu else {}
         expected = getattr(golden, name)(*operands, **options, **profile)
-        return _checked(device, compare({name: found}, {name: expected}))
+        return checked(device, compare({name: found}, {name: expected}))
 
 
 def run_copy(config: Config | str, view: NDArray[Any]) -> Run:
     """The device's own copy of a view, into C order."""
     with ModelDevice(config, "compiled") as device:
         found = device.tensor(view).contiguous().numpy()
-        return _checked(device, compare({"copy": found}, {"copy": view}))
+        return checked(device, compare({"copy": found}, {"copy": view}))
 
 
 def run_memcpy(config: Config | str, size: int, source_offset: int, target_offset: int) -> Run:
@@ -68,7 +68,7 @@ def run_memcpy(config: Config | str, size: int, source_offset: int, target_offse
         source, target = device.tensor(data), device.tensor(np.zeros(size + target_offset, np.int8))
         device.memcpy(target[target_offset:], source[source_offset:])
         found = target[target_offset:].numpy()
-        return _checked(device, compare({"copy": found}, {"copy": data[source_offset:]}))
+        return checked(device, compare({"copy": found}, {"copy": data[source_offset:]}))
 
 
 def run_network(network: Network, *, latency: int = 64) -> NetworkRun:
@@ -79,7 +79,7 @@ def run_network(network: Network, *, latency: int = 64) -> NetworkRun:
         estimated = time.process_time()
         device.run(model, network.inputs)
         seconds = estimated - start, time.process_time() - estimated
-        return NetworkRun(_checked(device, model.compare_with_golden()), estimate.cycles, *seconds)
+        return NetworkRun(checked(device, model.compare_with_golden()), estimate.cycles, *seconds)
 
 
 def cycles_of(run: Run) -> int:
@@ -97,7 +97,7 @@ def best_time(work: Callable[[], Any]) -> tuple[float, Any]:
     return min(times), result
 
 
-def _checked(device: ModelDevice, comparison: Comparison) -> Run:
+def checked(device: ModelDevice, comparison: Comparison) -> Run:
     if comparison.difference is not None:
         raise WrongResult(comparison.difference)
     return device.finished_run

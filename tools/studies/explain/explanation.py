@@ -8,7 +8,16 @@ from typing import NamedTuple
 from weftcore.compiler.backend.estimate import estimate_program
 from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.tiling import Tiling
-from weftcore.golden.spec.commands import Command, Load, Product, Queue, Setup, Store, Vector
+from weftcore.golden.spec.commands import (
+    Command,
+    Load,
+    Product,
+    Queue,
+    Scales,
+    Setup,
+    Store,
+    Vector,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.backends import RtlBackend
@@ -196,6 +205,8 @@ def _work(command: Command) -> str:
             return f"{rows:,} rows past {counted(tiles, 'tile')}"
         case Vector() if command.from_accumulators:
             return f"{math.prod(command.counts):,} x {command.channels:,} sums to @{command.target}"
+        case Scales():
+            return "where packed weights have their scales"
         case Setup():
             return "the integer lanes' constants"
         case _:

@@ -55,6 +55,8 @@ def command_lines(engine: Engine, command: Product) -> Iterator[str]:
         *((name, count, "") for name, count in (("k2", k2), ("k1", k1)) if count > 1),
         ("k0", k0, _sizes(k0, engine.vector_elements, last_terms, "terms")),
     ]
+    if command.expands:
+        over_tiles.append(over_tiles.pop(0))
     over_rows = [("m1", m1, "")] * (m1 > 1) + [("m0", m0, "")]
     for depth, (name, count, comment) in enumerate([*over_tiles, *over_rows]):
         if depth == len(over_tiles):

@@ -10,6 +10,7 @@ from weftcore.verification.signoff.netlist import Module
 # A module belongs to the first block whose pattern its name contains.
 _BLOCKS = {
     "cores": "arbiter|distributor|fault_collector",
+    "expander": "expan(der|sion)",
     "mma": "^dot|mma_engine|preload",
     "float": "float",
     "array": "^pe_|array",
@@ -42,6 +43,21 @@ SUBJECTS = {
         Config.preset("full").replace(cols=2, float_lanes=2, scratchpad_kib=32, accumulator_kib=2),
         ("mma", "float"),
         only="commands|arithmetic|extents.loops|rates|faults.fields|resets",
+    ),
+    "packed": Subject(
+        Config(
+            gpu="ampere",
+            formats=("fp16", "bf16"),
+            weight_formats=("int4", "int8"),
+            rows=8,
+            cols=8,
+            lanes=1,
+            float_lanes=1,
+            scratchpad_kib=32,
+            accumulator_kib=4,
+        ),
+        ("expander",),
+        only="commands|arithmetic.packed|extents.loops|rates|faults.fields|faults.packed|resets",
     ),
     "cores": Subject(
         Config.preset("tiny").replace(cores=2),
