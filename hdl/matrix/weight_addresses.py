@@ -9,15 +9,16 @@ from amaranth.lib.wiring import In, Out
 from weftcore.golden.spec.commands import LOCAL_ADDRESS_BITS, packed_elements, packed_vector_bytes
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.formats import SCALE_FORMATS
+from weftcore.golden.spec.timing import EXPANDED_VECTORS
 from weftcore.hdl.common.byte_lanes import low_mask
 from weftcore.hdl.common.commands import fields_from
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import (
     assign,
+    fifo,
     fires,
     named,
     new_request,
-    new_stream,
     skid_buffer,
     stage,
     struct,
@@ -26,6 +27,9 @@ from weftcore.hdl.matrix.engine import Part, for_expander, packed_read, weight_b
 from weftcore.hdl.matrix.tile_addresses import activation_run, read_bytes, setup_port, tile
 from weftcore.hdl.memories.access import access_layout, locate
 from weftcore.hdl.mma.stages import FormatSelect
+
+# Cycles from the address of a packed tile's scales until its vectors leave a full buffer.
+_EXPANDER_LEAD = 16
 
 
 class WeightAddressGenerator(wiring.Component):
@@ -107,9 +111,10 @@ class WeightAddressGenerator(wiring.Component):
         ]
         if config.weight_formats:
             self._describe_packed(m, loop)
-            # The expander's reads run two more tiles ahead of the activations.
-            early, runs = runs, new_stream("early_runs", tile.run.shape())
-            skid_buffer(m, "early_runs", early, runs)
+            # The expander's reads run ahead of the activations, by several short tiles.
+            tiles = -(-_EXPANDER_LEAD * EXPANDED_VECTORS // config.cols)
+            early, (tail, runs) = runs, fifo(m, "early_runs", tile.run.shape(), tiles)
+            wiring.connect(m, early, tail)
         skid_buffer(m, "runs", runs, self.runs)
 
         point, shape = loop.points.payload, loop.points.p.tag
