@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+_EXACT_TERMS = 256
+
 
 def wrap(values: ArrayLike, bits: int) -> NDArray[np.int64]:
     """The low `bits` bits, read as a signed number."""
@@ -19,17 +21,22 @@ def shift_rounded(values: NDArray[np.int64], shift: ArrayLike) -> NDArray[np.int
     return values + ((1 << places) - 1 + is_odd >> 1) >> places
 
 
-def centered(values: NDArray[Any], zero: ArrayLike) -> NDArray[np.float64]:
+def centered(values: NDArray[Any], zero: ArrayLike) -> NDArray[np.float32]:
     """An operand of 8 bits or fewer less its zero point, ready for `sums_of_products`."""
-    result = values.astype(np.float64, order="C")
-    result -= np.asarray(zero, np.float64)
+    result = values.astype(np.float32, order="C")
+    result -= np.asarray(zero, np.float32)
     return result
 
 
-def sums_of_products(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.int64]:
+def sums_of_products(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.int64]:
     """The matrix product of `centered` operands, by BLAS.
 
     Each product is a whole number below 2**16 in size, so in any order of addition, every partial
-    sum of up to 2**37 of them is one that float64 holds exactly.
+    sum of `_EXACT_TERMS` of them is one that float32 holds exactly.
     """
-    return np.asarray(a @ b).astype(np.int64)
+    total = 0
+    for start in range(0, max(a.shape[-1], 1), _EXACT_TERMS):
+        terms = slice(start, start + _EXACT_TERMS)
+        part = a[..., terms] @ (b[terms] if b.ndim == 1 else b[..., terms, :])
+        total += np.asarray(part).astype(np.int64)
+    return np.asarray(total)

@@ -11,7 +11,7 @@ from weftcore.golden.machine.storage import Storage
 from weftcore.golden.spec.commands import Element, Matrix, Product
 from weftcore.golden.spec.config import Config
 
-# Operands larger than this are multiplied in parts, as float64 takes eight times their memory.
+# Operands larger than this are multiplied in parts, as float32 takes four times their memory.
 _MOST_BYTES_AT_ONCE = 1 << 21
 
 
@@ -96,7 +96,7 @@ def _product(
     return sums
 
 
-def _values(data: NDArray[np.uint8], kind: Element, zero: ArrayLike) -> list[NDArray[np.float64]]:
+def _values(data: NDArray[np.uint8], kind: Element, zero: ArrayLike) -> list[NDArray[np.float32]]:
     """The bytes less their zero point, or their low nibbles and their high ones."""
     dtype = np.int8 if kind.format.signed else np.uint8
     values = data.view(dtype)

@@ -10,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from weftcore.golden.spec.encoding import with_fields
 from weftcore.golden.spec.errors import Error
 
 # A program has thousands of tiles, of a few shapes.
 _remembered = lru_cache(maxsize=4096)
+_WHOLE = slice(None)
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,10 @@ class View:
     ) -> Self:
         """A view with no gaps. `order` lists the axes from outermost to innermost."""
         dtype = np.dtype(dtype)
-        strides, stride = [0] * len(shape), dtype.itemsize
-        for axis in reversed(range(len(shape)) if order is None else order):
-            strides[axis] = stride
-            stride *= shape[axis]
-        return cls(address, tuple(shape), tuple(strides), dtype)
+        order = tuple(range(len(shape)) if order is None else order)
+        return cls(
+            address, tuple(shape), _dense_strides(tuple(shape), dtype.itemsize, order), dtype
+        )
 
     @property
     def ndim(self) -> int:
@@ -76,10 +77,14 @@ class View:
         axes = zip(self.shape, self.strides, strict=True)
         for key in keys:
             count, stride = (1, 0) if key is None else next(axes)
+            if key is None or key is _WHOLE:
+                shape.append(count)
+                strides.append(stride)
+                continue
             if isinstance(key, bool):
                 raise Error(f"{key} is no index or slice: numpy would take it as a mask, and copy")
             try:
-                chosen = range(count)[slice(None) if key is None else key]
+                chosen = range(count)[key]
             except (IndexError, TypeError, ValueError) as error:
                 raise Error(f"{key!r} is no index or slice of an axis of size {count}") from error
             if isinstance(chosen, range):
@@ -88,7 +93,7 @@ class View:
                 strides.append(chosen.step * stride)
             else:
                 address += chosen * stride
-        return type(self)(address, tuple(shape), tuple(strides), self.dtype)
+        return with_fields(self, address=address, shape=tuple(shape), strides=tuple(strides))
 
     def _one_for_each_axis(self, keys: tuple[Any, ...]) -> tuple[Any, ...]:
         kinds = list(map(type, keys))
@@ -97,7 +102,7 @@ class View:
         if spare < 0 or ellipses > 1:
             raise Error(f"too many indices for the shape {self.shape}")
         place = kinds.index(EllipsisType) if ellipses else len(keys)
-        return *keys[:place], *[slice(None)] * spare, *keys[place + 1 :]
+        return *keys[:place], *[_WHOLE] * spare, *keys[place + 1 :]
 
     def transpose(self, *axes: int) -> Self:
         order = [axis + self.ndim if axis < 0 else axis for axis in axes or range(self.ndim)[::-1]]
@@ -142,6 +147,15 @@ class View:
             strides.append(stride)
             left, stride = left // wanted, stride * wanted
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+
+
+@_remembered
+def _dense_strides(shape: tuple[int, ...], size: int, order: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [0] * len(shape)
+    for axis in reversed(order):
+        strides[axis] = size
+        size *= int(shape[axis])
+    return tuple(strides)
 
 
 @_remembered

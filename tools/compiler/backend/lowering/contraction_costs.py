@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from functools import cache
 
 from weftcore.compiler.backend.kernel.vectors import channel_groups, table_cycles
 from weftcore.compiler.backend.lowering.contraction import Contraction
@@ -26,25 +27,39 @@ def peak_cycles(problem: Contraction) -> float:
     return macs / problem.engine.columns / problem.engine.vector_elements
 
 
-def matrix_cycles(planner: Planner, kind: type[Patches], tile: Tile) -> int:
-    """For one group."""
-    problem, timing = planner.problem, planner.engine.timing
-    parts = list(map(_parts, problem.whole, tile))
-    in_turn = 1
-    if problem.layout:
-        timing = engine_timing(planner.config, on_mma=True, packed=True)
-        in_turn = -(-tile.outputs // planner.engine.columns)
-    flowing = sum(
-        rows * columns * timing.tile(height * width, in_turn)
-        for (height, rows), (width, columns) in itertools.product(*parts[:2])
-    )
-    blocks = sum(count * -(-outputs // planner.engine.columns) for outputs, count in parts[2])
-    steps = sum(
-        math.prod(count for _, count in depth)
-        * planner.engine_tiles(kind, tile.width, *(size for size, _ in depth))
-        for depth in itertools.product(*parts[3:])
-    )
-    return problem.y.shape[1] * flowing * blocks * steps
+class MatrixCycles:
+    """The engine's cycles for one group, as three factors that each serve many tiles."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._whole = planner, planner.problem.whole
+        self._pixels, self._steps = cache(self._pixel_cycles), cache(self._engine_tiles)
+
+    def __call__(self, kind: type[Patches], tile: Tile) -> int:
+        problem, columns = self._planner.problem, self._planner.engine.columns
+        parts = _parts(self._whole.outputs, tile.outputs)
+        blocks = sum(count * -(-outputs // columns) for outputs, count in parts)
+        in_turn = -(-tile.outputs // columns) if problem.layout else 1
+        pixels = self._pixels(tile.height, tile.width, in_turn)
+        return problem.y.shape[1] * pixels * blocks * self._steps(kind, tile.width, *tile[3:])
+
+    def _pixel_cycles(self, height: int, width: int, in_turn: int) -> int:
+        """For all pixels of an image to pass one of the engine's tiles."""
+        timing = self._planner.engine.timing
+        if self._planner.problem.layout:
+            timing = engine_timing(self._planner.config, on_mma=True, packed=True)
+        parts = map(_parts, self._whole[:2], (height, width))
+        return sum(
+            rows * columns * timing.tile(down * across, in_turn)
+            for (down, rows), (across, columns) in itertools.product(*parts)
+        )
+
+    def _engine_tiles(self, kind: type[Patches], width: int, *depth: int) -> int:
+        """Those of a whole sum, in steps of this depth."""
+        return sum(
+            math.prod(count for _, count in step)
+            * self._planner.engine_tiles(kind, width, *(size for size, _ in step))
+            for step in itertools.product(*map(_parts, self._whole[3:], depth))
+        )
 
 
 def least_cycles(problem: Contraction, matrix: float, tiles: int, depth: int) -> float:

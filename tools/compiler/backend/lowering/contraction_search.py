@@ -10,9 +10,9 @@ from weftcore.compiler.backend.kernel.operands import Local, whole_words
 from weftcore.compiler.backend.lowering.axes import tile_counts, tile_sizes
 from weftcore.compiler.backend.lowering.contraction import Contraction, channel_group
 from weftcore.compiler.backend.lowering.contraction_costs import (
+    MatrixCycles,
     PlanCost,
     least_cycles,
-    matrix_cycles,
     peak_cycles,
 )
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan, Planner
@@ -65,6 +65,7 @@ class _Search:
         self.workspace, self.room = workspace, workspace.room
         self.problem, self.engine, self.whole = problem, problem.engine, problem.whole
         self.planner = Planner(workspace, problem, packs_weights)
+        self.matrix_cycles = MatrixCycles(self.planner)
         self.peak_cycles, self.best_cycles = peak_cycles(problem), math.inf
 
     def tap_tiles(self) -> Iterator[tuple[int, int]]:
@@ -125,7 +126,7 @@ class _Search:
         tiles = patches * blocks
         if least_cycles(problem, self.peak_cycles, tiles, depth) > self.best_cycles:
             return
-        matrix = matrix_cycles(self.planner, kind, tile)
+        matrix = self.matrix_cycles(kind, tile)
         if least_cycles(problem, matrix, tiles, depth) > self.best_cycles:
             return
         base = self.planner.plan(kind, tile)
@@ -136,6 +137,9 @@ class _Search:
         cost = PlanCost(self.workspace, problem, base, matrix, tiles, depth)
         if problem.is_streamed:
             yield from self._streaming(base, cost, room, (patches, blocks, depth))
+            return
+        # No choice of buffers does better than to load each operand once, far ahead.
+        if cost.total((patches * depth, blocks * depth), ahead=3) >= self.best_cycles:
             return
         sizes = [whole_words(self.config, needs[name].size) for name in ("input", "weights")]
         for weights_stay in (False, True):

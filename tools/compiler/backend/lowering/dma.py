@@ -1,7 +1,7 @@
 """How a tile travels between memory and the scratchpad."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from weftcore.compiler.backend.kernel.operands import Local
@@ -14,6 +14,7 @@ from weftcore.compiler.backend.lowering.costs import VECTOR_COMMAND_CYCLES, DmaW
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.encoding import with_fields
 
 Sides = Sequence[tuple[int, int]]
 
@@ -121,7 +122,7 @@ def needs_of(*dmas: DmaPlan) -> dict[str, Need]:
 
 def with_shape(view: View, shape: Sequence[int]) -> View:
     """A view with these strides and another shape, to judge a tile by. It is never accessed."""
-    return replace(view, shape=tuple(shape))
+    return with_fields(view, shape=tuple(shape))
 
 
 def without_repeats(view: View, *, keeps_last: bool = False) -> View:

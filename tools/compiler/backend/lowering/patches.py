@@ -12,6 +12,7 @@ from weftcore.compiler.backend.lowering.dma import DmaPlan, with_shape
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.encoding import with_fields
 from weftcore.golden.spec.window import Window
 
 
@@ -121,7 +122,7 @@ class Patches:
     def _taps(self, local: Local, patch: Patch) -> Local:
         outputs, taps = (map(len, ranges) for ranges in zip(*patch.reaches, strict=True))
         shape = (*outputs, *taps, local.shape[-1])
-        return replace(local, shape=shape, strides=self._tap_strides(local, patch))
+        return with_fields(local, shape=shape, strides=self._tap_strides(local, patch))
 
     def _tap_strides(self, local: Local, patch: Patch) -> tuple[int, ...]:
         (down, across), (row, column, channel) = map(patch.positions, (0, 1)), local.strides
