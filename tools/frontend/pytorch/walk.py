@@ -145,6 +145,10 @@ class Walk:
                 value = self._fold(target, arguments, keywords)
             self._sizes.note(node.meta.get("val"), value)
             return value
+        if operator == "aten.index" and all(isinstance(x, _CONSTANTS) for x in given[1:]):
+            # PyTorch leaves the size open that a mask gives, even a constant one.
+            with explained("it fails on its indices"):
+                self._sizes.note(node.meta["val"], target(_zeros_like(given[0]), arguments[1]))
         assert handler is not None
         return self._handled(handler, node, name, *_by_schema(target, arguments, keywords))
 

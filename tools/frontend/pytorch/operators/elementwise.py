@@ -123,6 +123,21 @@ def logarithm(base: float) -> Handler:
     return lambda node, x: node.times(node.lanes("log", [x]), 1 / math.log(base))
 
 
+def tangent(node: AtenNode, x: Value) -> Value:
+    return node.lanes("divide", [node.lanes("sin", [x]), node.lanes("cos", [x])])
+
+
+def hyperbolic(join: str) -> Handler:
+    """By expm1, which keeps the accuracy of sinh near 0."""
+
+    def handler(node: AtenNode, x: Value) -> Value:
+        rising, falling = (node.lanes("expm1", [node.times(x, sign)]) for sign in (1, -1))
+        halves = node.lanes(join, [node.times(rising, 0.5), node.times(falling, 0.5)])
+        return computed(node, "add", halves, 1) if join == "add" else halves
+
+    return handler
+
+
 def clamp(
     node: AtenNode, x: Value, low: Operand | None = None, high: Operand | None = None
 ) -> Value:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from weftcore.compiler.ir import Array
 from weftcore.frontend.operands import broadcast
@@ -66,6 +67,13 @@ def index_put(
     sources[key] = size + np.arange(count).reshape(values.shape)
     both = moves.concatenate(node, [node.reshape(x, (size,)), node.reshape(values, (count,))], 0)
     return node.reshape(node.pick(both, {0: sources.ravel()}), x.shape)
+
+
+def rearranged(node: AtenNode, x: Value, *arguments: Any) -> Value:
+    """For an operator that only picks elements: PyTorch applies it to their places."""
+    size = math.prod(x.shape)
+    places = node.source.target(torch.arange(size).reshape(x.shape), *arguments).numpy()
+    return node.reshape(node.pick(node.reshape(x, (size,)), {0: places.ravel()}), node.shape)
 
 
 def _take(node: AtenNode, x: Value, axis: int, indices: Value) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.frontend.operators import joining, pooling, reductions, volumes
-from weftcore.frontend.operators.arithmetic import converted
+from weftcore.frontend.operators.arithmetic import converted, power
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.elementwise import Handler
 from weftcore.frontend.pytorch.operators.gemms import Sizes, for_each_axis
@@ -60,6 +60,15 @@ def variance(
     count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
     total = reductions.reduced(node, "reduce_sum", squares, axes, keepdim)
     return node.lanes("divide", [total, scalar(max(count, 0))])
+
+
+def vector_norm(node: AtenNode, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
+    axes, sizes = _axes(x, dims), node.lanes("absolute" if order else "truth", [x])
+    if order in (0, 1, math.inf, -math.inf):
+        formula = {math.inf: "reduce_max", -math.inf: "reduce_min"}.get(order, "reduce_sum")
+        return reductions.reduced(node, formula, sizes, axes, keepdim)
+    total = reductions.reduced(node, "reduce_sum", power(node, sizes, scalar(order)), axes, keepdim)
+    return power(node, total, scalar(1 / order))
 
 
 def arg_extreme(largest: bool) -> Handler:

@@ -7,6 +7,7 @@ from weftcore.frontend.pytorch.operators import (
     moves,
     normalization,
     reductions,
+    resizing,
 )
 from weftcore.frontend.pytorch.operators.elementwise import Handler, bitwise, formula, predicate
 from weftcore.frontend.pytorch.operators.normalization import native
@@ -60,6 +61,7 @@ _LOOK_UPS = {
     "gather": look_ups.gather,
     **_all(look_ups.index, "index _unsafe_index"),
     "index_put": look_ups.index_put,
+    **_all(look_ups.rearranged, "diagonal unfold"),
 }
 
 # The rows of the manual's table.
@@ -83,6 +85,13 @@ _KINDS: dict[str, dict[str, Handler]] = {
         **{f"adaptive_avg_pool{n}d": reductions.adaptive_pool("reduce_mean") for n in _RANKS},
         **{f"adaptive_max_pool{n}d": reductions.adaptive_pool("reduce_max") for n in _RANKS},
         **{f"_adaptive_avg_pool{n}d": reductions.adaptive_pool("reduce_mean") for n in (2, 3)},
+    },
+    "Resizing": {
+        **{f"upsample_nearest{n}d.vec": resizing.nearest(0) for n in _RANKS},
+        **{f"_upsample_nearest_exact{n}d.vec": resizing.nearest(0.5) for n in _RANKS},
+        **_all(resizing.blended("linear"), "upsample_linear1d.vec upsample_bilinear2d.vec"),
+        "upsample_trilinear3d.vec": resizing.blended("linear"),
+        "upsample_bicubic2d.vec": resizing.blended("cubic"),
     },
     "Normalisations": {
         "layer_norm": normalization.layer_norm,
@@ -120,6 +129,9 @@ _KINDS: dict[str, dict[str, Handler]] = {
         **{name: formula(name) for name in ("sqrt", "reciprocal", "exp", "expm1", "log", "log1p")},
         **{name: formula(name) for name in ("erf", "sin", "cos")},
         "rsqrt": formula("inverse_root"),
+        "tan": elementwise.tangent,
+        "sinh": elementwise.hyperbolic("subtract"),
+        "cosh": elementwise.hyperbolic("add"),
         "log2": elementwise.logarithm(2),
         "log10": elementwise.logarithm(10),
     },
@@ -156,6 +168,7 @@ _KINDS: dict[str, dict[str, Handler]] = {
         "sum": reductions.reduction("reduce_sum"),
         "mean": reductions.reduction("reduce_mean"),
         "var.correction": reductions.variance,
+        "linalg_vector_norm": reductions.vector_norm,
         "logsumexp": reductions.reduction("log_sum_exp"),
         **_all(reductions.reduction("reduce_max"), "amax max.default"),
         **_all(reductions.reduction("reduce_min"), "amin min.default"),
