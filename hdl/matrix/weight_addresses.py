@@ -41,7 +41,7 @@ class WeightAddressGenerator(wiring.Component):
         zero point per column starts with one more read, marked `is_zeros`. The reads of a packed
         tile are marked `expands`, and `packed` describes them.
     runs : stream out
-        The tile's activations, a cycle after its last vector starts out.
+        The tile's activations, a cycle after its last vector starts out; two with an expander.
     """
 
     tiles: Any
@@ -112,10 +112,12 @@ class WeightAddressGenerator(wiring.Component):
         if config.weight_formats:
             self._describe_packed(m, loop)
             # The expander's reads run ahead of the activations, by several short tiles.
-            tiles = -(-_EXPANDER_LEAD * EXPANDED_VECTORS // config.cols)
-            early, (tail, runs) = runs, fifo(m, "early_runs", tile.run.shape(), tiles)
-            wiring.connect(m, early, tail)
-        skid_buffer(m, "runs", runs, self.runs)
+            ahead = -(-_EXPANDER_LEAD * EXPANDED_VECTORS // config.cols)
+            tail, head = fifo(m, "runs", tile.run.shape(), ahead + 2)
+            wiring.connect(m, runs, tail)
+            wiring.connect(m, head, wiring.flipped(self.runs))
+        else:
+            skid_buffer(m, "runs", runs, self.runs)
 
         point, shape = loop.points.payload, loop.points.p.tag
         mask = Mux(point.number < shape.vectors, low_mask(shape.length, read_bytes(config)), 0)

@@ -103,15 +103,18 @@ def _packed(config: Config, n: int) -> Iterator[tuple[list[Command], int]]:
     """
     results = [Element(x.code) for x in EXPANDED_FORMATS if x.name in config.formats]
     setup = Scales(scale_type=Element.FP32, column_zeros=1)
-    # Rows lie in an even word, and weights in the odd one after it, unless a tile is longer.
     for element, rows in itertools.product(packed_elements(config)[::3], (1, 4, 9, 32)):
-        blocks = 8 if rows == 1 else 4
+        # The first words lie in different banks, so rows never meet tiles.
         product = Mma(weight_type=element, input_type=results[0], weights=config.word_bytes)
-        product = replace(product, counts=(blocks, 1, 1, 1, 1, rows), accumulate=1)
-        cycles = blocks * timing.tile_cycles(config, product)
+        engine = timing.product_timing(config, product)
+        tile = max(rows, engine.weight_vectors)
+        blocks = -(-engine.recurrence // tile)
+        # A command lasts long enough to hide the next.
+        steps = -(-_steady_rows(config) // (blocks * tile))
         if blocks * rows <= config.accumulator_rows:
-            yield [setup, replace(product, counts=(blocks, 1, n, 1, 1, rows))], cycles
-            yield [setup, *[product] * n], cycles
+            for k2, commands in ((n, 1), (1, n)):
+                product = replace(product, counts=(blocks, k2, steps, 1, 1, rows), accumulate=1)
+                yield [setup, *[product] * commands], blocks * steps * tile
 
 
 def _products(config: Config) -> list[Product]:
