@@ -110,17 +110,23 @@ class Feed:
     """Where a graph input comes from: an input of the model, which `qparams` may quantize.
 
     With `picks`, it holds the indices of a look-up, from those places of the flattened input.
+    Indices that `may_be_negative` then count from the end.
     """
 
     source: str
     qparams: QuantParams | None = None
     picks: Array | None = None
+    may_be_negative: bool = True
 
     def convert(self, array: Array, dtype: np.dtype[Any]) -> Array:
         if self.qparams:
             self._refuse(array, np.isnan(array), "no integer stands for that")
             return self.qparams.round(array)
         held = array.astype(dtype, copy=False)
+        if not self.may_be_negative:
+            is_read = self.picks is None or np.isin(np.arange(array.size), self.picks)
+            is_wrong = (is_read & (array.ravel() < 0)).reshape(array.shape)
+            self._refuse(array, is_wrong, "these indices count from 0")
         if array.dtype == np.int64:
             self._refuse(array, held != array, "the device's integers have 32 bits")
         return held if self.picks is None else np.asarray(held.ravel()[self.picks])

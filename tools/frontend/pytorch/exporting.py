@@ -33,6 +33,8 @@ class _TensorOutputs(torch.nn.Module):
 def export_module(module: torch.nn.Module, inputs: Mapping[str, Any]) -> ExportedProgram:
     """`inputs` are the arguments of `forward` by name. The program shares the module's weights."""
     _check_arguments(module, as_mapping(inputs))
+    for path, weights in (*module.named_parameters(), *module.named_buffers()):
+        check_on_host(path, weights)
     examples = {name: _example(name, value) for name, value in inputs.items()}
     with explained("torch.export cannot trace it with these inputs"), torch.no_grad():
         return torch.export.export(_TensorOutputs(module), (), examples, strict=False)
@@ -57,6 +59,14 @@ def explained(failure: str) -> Generator[None]:
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise Error(f"{failure}: {type(error).__name__}: {reason}") from error
+
+
+def check_on_host(path: str, weights: torch.Tensor) -> None:
+    if weights.device.type != "cpu":
+        raise Error(
+            f"its weight {path!r} is on the device {str(weights.device)!r}, and weftcore reads the "
+            "host's memory: load the weights there, as the module's cpu() does"
+        )
 
 
 def own_path(path: str) -> str:

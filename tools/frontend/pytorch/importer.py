@@ -178,7 +178,8 @@ def _walked(
     walk = Walk(root, program.graph_module, sizes, handlers, fold)
     for node, (path, value) in exporting.stored_tensors(program).items():
         if isinstance(value, torch.Tensor) and path not in placeholders:
-            value = _weight(path, value)
+            exporting.check_on_host(path, value)
+            value = value.detach()
             root.paths.setdefault(value.data_ptr(), path)
         walk.values[node] = placeholders[path](root.named(path)) if path in placeholders else value
 
@@ -204,15 +205,6 @@ def _walked(
         root.graph.outputs = [layer.output for layer in root.graph.layers]
     rewrite(root.graph, casts.read_narrow, rotary.in_one_pass)
     return Traced(root.graph, arrays, fixed, root.feeds, results, walk)
-
-
-def _weight(path: str, value: torch.Tensor) -> torch.Tensor:
-    if value.device.type != "cpu":
-        raise Error(
-            f"its weight {path!r} is on the device {str(value.device)!r}, and weftcore reads the "
-            "host's memory: load the weights there, as the module's cpu() does"
-        )
-    return value.detach()
 
 
 def _fixed(arguments: Mapping[str, torch.fx.Node], inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Reading what `torch.export.save` wrote."""
 
+import importlib
+import re
 import zipfile
 from functools import lru_cache
 from os import PathLike, stat
@@ -11,6 +13,10 @@ from weftcore.errors import reading
 from weftcore.frontend.pytorch.exporting import explained
 from weftcore.golden.spec.errors import Error
 
+_GRAPH = re.compile(r"(^|/)(models/model|serialized_exported_program)\.json$")
+# The classes of a model's outputs register with PyTorch as their module is imported.
+_OUTPUT_MODULE = re.compile(r'"type\\*": \\*"(transformers\.[\w.]+)\.\w+\\*"')
+
 
 def load_program(path: str | PathLike[str]) -> ExportedProgram:
     """A command asks for a file's inputs before it imports it, and the file is read once."""
@@ -21,7 +27,12 @@ def load_program(path: str | PathLike[str]) -> ExportedProgram:
 
 @lru_cache(maxsize=1)
 def _loaded(path: str, *identity: int) -> ExportedProgram:
-    if not zipfile.is_zipfile(path):
-        raise Error("this is not an intact file of torch.export.save")
+    with explained("it is not an intact file of torch.export.save"):
+        with zipfile.ZipFile(path) as archive:
+            graphs = [archive.read(x) for x in archive.namelist() if _GRAPH.search(x)]
+    if not graphs:
+        raise Error("it holds no exported program: write one with torch.export.save")
     with explained("torch.export.load cannot read it"):
+        for module in set(_OUTPUT_MODULE.findall(graphs[0].decode())):
+            importlib.import_module(module)
         return torch.export.load(path)

@@ -89,7 +89,7 @@ class Walk:
         self.lacks_handlers = False
         self.folded = 0
         self._root, self._sizes, self._handlers, self._fold = root, sizes, handlers, fold
-        self._calls_in = Counter(map(module_path, calls(module)))
+        self._calls_in = Counter(map(module_path, filter(_does_work, calls(module))))
 
     def run(self, module: fx.GraphModule, results: Sequence[fx.Node]) -> None:
         """Its placeholders have their values. Nodes on which no result depends are left out."""
@@ -105,7 +105,8 @@ class Walk:
 
     def _visit(self, node: fx.Node) -> Any:
         path, operator = module_path(node), operator_name(node.target)
-        name = path if path and self._calls_in[path] == 1 else f"{path}/{node.name}".lstrip("/")
+        is_alone = path and _does_work(node) and self._calls_in[path] == 1
+        name = path if is_alone else f"{path}/{node.name}".lstrip("/")
         self.operators[name] = operator
         try:
             value = self._result(node, name)
@@ -201,6 +202,13 @@ class Walk:
             return self._root.declare(name, kind.shape, kind.dtype) if is_held else UNKNOWN
         except Error:
             return UNKNOWN
+
+
+def _does_work(node: fx.Node) -> bool:
+    """Whether it is an ATen operator that has a result, and no view."""
+    schema = getattr(node.target, "_schema", None)
+    is_view = getattr(node.target, "is_view", False)
+    return schema is not None and bool(schema.returns) and not is_view
 
 
 def _flat(values: Sequence[Any]) -> Iterator[Any]:

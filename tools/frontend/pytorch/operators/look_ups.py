@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from weftcore.compiler.ir import Array
+from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ops.move import Gather
+from weftcore.frontend.boundary import Feed
 from weftcore.frontend.operands import broadcast
 from weftcore.frontend.operators import look_ups
 from weftcore.frontend.pytorch.node import AtenNode
@@ -18,11 +21,11 @@ from weftcore.golden.spec.errors import Error
 
 def embedding(node: AtenNode, table: Value, indices: Value, *_: Any) -> Value:
     """The other arguments are about gradients."""
-    return _take(node, table, 0, indices)
+    return _take_from_the_start(node, table, 0, indices)
 
 
 def index_select(node: AtenNode, x: Value, dim: int, indices: Value) -> Value:
-    return node.reshape(_take(node, x, dim, indices), node.shape)
+    return node.reshape(_take_from_the_start(node, x, dim, indices), node.shape)
 
 
 def gather(node: AtenNode, x: Value, dim: int, indices: Value, sparse_grad: bool = False) -> Value:
@@ -80,6 +83,15 @@ def _take(node: AtenNode, x: Value, axis: int, indices: Value) -> Value:
     """A table of weights is one constant, of its own type."""
     table = x if isinstance(indices, np.ndarray) else node.as_tensor(x)
     return look_ups.gather(node.with_attributes(axis=axis), table, indices)
+
+
+def _take_from_the_start(node: AtenNode, x: Value, axis: int, indices: Value) -> Value:
+    """As in PyTorch, a negative token is an error, and not the vocabulary's last."""
+    y = _take(node, x, axis, indices)
+    maker = node.makers.get(y.name) if isinstance(y, Tensor) else None
+    if isinstance(maker, Gather) and isinstance(feed := node.feeds.get(maker.inputs[1]), Feed):
+        node.feeds[maker.inputs[1]] = replace(feed, may_be_negative=False)
+    return y
 
 
 def _by_axis(indices: Sequence[Value | None]) -> dict[int, Value]:
