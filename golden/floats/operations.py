@@ -52,6 +52,14 @@ def _multiply_add(a: Floats, b: Floats, c: Floats) -> NDArray[np.float64]:
     return total
 
 
+def _floor(a: Floats, b: Floats, c: Floats) -> Floats:
+    """Rounding to odd passes no whole number. Only from 2**24 on can the nearest lie above."""
+    whole = np.floor(_multiply_add(a, b, c))
+    nearest = whole.astype(np.float32)
+    is_above = (nearest > whole) & (whole < 2.0**128)
+    return np.where(is_above, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
 def _larger(x: Floats, y: Floats) -> Floats:
     """Equal numbers differ at most in the sign of zero."""
     return np.where(x == y, (x.view(np.int32) & y.view(np.int32)).view(x.dtype), np.maximum(x, y))
@@ -69,4 +77,6 @@ _OPERATIONS: dict[Operation, Callable[[Floats, Floats, Floats], NDArray[Any]]] =
     Operation.LESS: lambda a, b, c: a < c,
     Operation.EQUAL: lambda a, b, c: a == c,
     Operation.SELECT: lambda a, b, c: np.where(b != 0, a, c),
+    Operation.DIVIDE: lambda a, b, c: a / b,
+    Operation.FLOOR: _floor,
 }

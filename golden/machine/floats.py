@@ -1,16 +1,18 @@
-"""Float."""
+"""Float and ExtendedFloat."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from weftcore.golden.floats import apply, clamp, from_fp32, operate, to_fp32
-from weftcore.golden.machine.overlaps import claim_elements
+from weftcore.golden.floats import apply, clamp, from_fp32, operate, reduce, to_fp32
+from weftcore.golden.machine.overlaps import claim_apart, claim_elements
 from weftcore.golden.machine.region import Region, Space, scratchpad
 from weftcore.golden.machine.storage import Storage
 from weftcore.golden.spec.commands import Float, Source
+from weftcore.golden.spec.commands.floats import NEIGHBOURS, reduces
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.formulas import Order
 
 
 def compute_floats(command: Float, config: Config, storage: Storage) -> bool:
@@ -22,12 +24,20 @@ def compute_floats(command: Float, config: Config, storage: Storage) -> bool:
         for name, at in sources.items()
         if at != Source.CONSTANT
     }
-    claim_elements(storage, reads, target)
+    if reduces(command):
+        target = scratchpad(target.address, (*command.counts, 1, target.shape[-1]), target.strides)
+        claim_apart(storage, list(reads.values()), target)
+    else:
+        claim_elements(storage, reads, target)
 
     operands = {name: _constant(getattr(command, name)) for name in sources}
     operands |= {name: _values(command, name, storage[region]) for name, region in reads.items()}
     x = apply(command.function, operate(command.operation, **operands))
     x = clamp(x, _constant(command.low), _constant(command.high))
+    if reduces(command):
+        order = Order(1 << command.log_ways, NEIGHBOURS if command.neighbours else 1)
+        x = np.broadcast_to(x, (*command.counts, command.channels))
+        x = reduce(command.reduction.name.lower(), x, order=order)
     result = from_fp32(x, command.target_type.format)
     storage[target].view(result.dtype)[..., 0] = result
     with np.errstate(invalid="ignore"):

@@ -18,6 +18,14 @@ def claim_elements(storage: Storage, reads: Mapping[str, Region], target: Region
         _check_read_for_own_output(field, region, target)
 
 
+def claim_apart(storage: Storage, reads: list[Region], target: Region) -> None:
+    """For a command that may not work in place."""
+    storage.claim(reads, [target])
+    check_written_once(target)
+    for region in reads:
+        check_disjoint(region, target)
+
+
 def check_written_once(target: Region) -> None:
     if (place := target.first_repeat()) is not None:
         raise Error(f"it writes scratchpad byte {place:#x} twice")

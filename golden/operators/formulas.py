@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 from weftcore.golden import floats
 from weftcore.golden.floats.elements import Floats
 from weftcore.golden.spec.commands import Element
-from weftcore.golden.spec.formulas import Input, Reduce, ReduceOp, Step, Term, Value
-from weftcore.golden.spec.formulas.terms import halves, in_order, operands
+from weftcore.golden.spec.formulas import Input, Reduce, Step, Term, Value
+from weftcore.golden.spec.formulas.terms import in_order, operands
 
 
 def evaluate(result: Term, inputs: Sequence[Any], dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -30,7 +30,7 @@ def evaluate(result: Term, inputs: Sequence[Any], dtype: DTypeLike = np.float32)
             case Step():
                 values[term] = _step(term, value(term.a), value(term.b), value(term.c))
             case Reduce():
-                values[term] = _reduced(values[term.a], term.how, term.axis)
+                values[term] = floats.reduce(term.how, values[term.a], term.axis, term.order)
         for operand in set(operands(term)):
             if last_reader[operand] is term:
                 del values[operand]
@@ -43,11 +43,3 @@ def _step(step: Step, a: Any, b: Any, c: Any) -> Floats:
     if step.rounding == Element.FP32:
         return x
     return floats.to_fp32(floats.from_fp32(x, step.rounding.format))
-
-
-def _reduced(x: Floats, how: ReduceOp, axis: int) -> Floats:
-    x = np.moveaxis(x, axis, 0)
-    for length, half in () if how is ReduceOp.FIRST else halves(len(x)):
-        joined = floats.operate(how.operation, x[: length - half], c=x[half:])
-        x = np.concatenate([joined, x[length - half : half]])
-    return np.moveaxis(x[:1], 0, axis)

@@ -87,6 +87,12 @@ def fields_of(kind: type) -> dict[str, Field]:
     return {field.name: field.metadata["bits"] for field in dataclasses.fields(kind)}
 
 
+def choices_of(kind: type, name: str) -> list[Any]:
+    """The members of a field's enumeration that its bits can hold."""
+    field = fields_of(kind)[name]
+    return [member for member in field.choices or () if member.value in field.values]
+
+
 @cache
 def packer_of(kind: type, position: int) -> Callable[[Any], int]:
     """What turns an instance into the bits of all its fields, which start at `position`."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from weftcore.golden.spec.commands import Element, Matrix, Product
+from weftcore.golden.spec.commands.floats import NEIGHBOURS
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.gpus import Gpu
 
@@ -33,8 +34,10 @@ INTEGER_LANE = 7
 SCALED_ADD = 5
 FLOAT_LANE = 4
 FLOAT_MULTIPLY_ADD = 5
+FLOAT_DIVIDE = 15
 FLOAT_FUNCTION = 8
 FLOAT_NARROWING = 1
+FLOAT_REDUCTION = 5
 FP64_MULTIPLY_ADD = 7
 # The stages of an MMA block, and those of them that need no C.
 MMA_BLOCK, MMA_BLOCK_BEFORE_C = 8, 2
@@ -62,6 +65,8 @@ BUFFER_TURNAROUND = 86
 INTEGER_COMMAND = VECTOR_START + SCRATCHPAD_READ + INTEGER_LANE
 SCALED_ADD_COMMAND = INTEGER_COMMAND + SCALED_ADD + 1
 FLOAT_COMMAND = VECTOR_START + SCRATCHPAD_READ + FLOAT_LANE + FLOAT_MULTIPLY_ADD + FLOAT_NARROWING
+# From one use of a reduction's partial result to the next.
+REDUCTION_RECURRENCE = FLOAT_REDUCTION + 1
 TRANSPOSE_COMMAND = VECTOR_START + TRANSPOSER
 
 
@@ -88,6 +93,21 @@ def transposed_block(reads: float, columns: int) -> float:
     """From one block that the integer lanes transpose to the next."""
     round_trip = SCRATCHPAD_READ + INTEGER_LANE + TRANSPOSER + reads + columns
     return max(reads, columns, round_trip / TRANSPOSER_BUFFERS)
+
+
+def reduction_steps(config: Config, rows: int, channels: int, ways: int, neighbours: bool) -> int:
+    """What the float lanes take, beyond their reads, for `rows` that they reduce together.
+
+    A sweep over partial results takes a cycle for each word of them, and lasts at least until the
+    first can be used again.
+    """
+    lanes = config.fp32_lanes
+    words = rows * max(ways // lanes, 1)
+    waits = (-(-channels // ways) - 1) * max(REDUCTION_RECURRENCE - words, 0)
+    distances = [ways >> level for level in range(1, max(ways.bit_length(), 2))]
+    sweeps = [rows * max(far // lanes, 1) for far in distances if far >= NEIGHBOURS * neighbours]
+    sweeps += [words] * (NEIGHBOURS - 1) * neighbours
+    return waits + sum(max(sweep, REDUCTION_RECURRENCE) for sweep in sweeps)
 
 
 @dataclass(frozen=True)

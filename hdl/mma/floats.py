@@ -96,6 +96,13 @@ def normalise(m: Module, name: str, magnitude: Any, zeros: Any, room: Any) -> tu
     return shifted[:-1], Mux(shifted[-1], (spare + 1)[: len(room) + 1], 0)
 
 
+def denormalise(m: Module, name: str, magnitude: Any, zeros: Any, room: Any) -> tuple[Any, Any]:
+    """As `normalise`, for a signed `room`: below 0, the magnitude shifts right."""
+    room = named(m, f"{name}_room", room)
+    magnitude = shift_sticky(m, magnitude, 0, Mux(room < 0, -room, 0).as_unsigned())
+    return normalise(m, name, magnitude, zeros, Mux(room < 0, 0, room[:-1]))
+
+
 def pack(m: Module, name: str, format: Format, fraction: Any, field: Any, *, nearest: bool) -> Any:
     """The pattern without its sign: cut, or rounded to nearest even. Overflow gives infinity."""
     bits = format.fraction_bits
@@ -106,6 +113,22 @@ def pack(m: Module, name: str, format: Format, fraction: Any, field: Any, *, nea
         pattern = pattern[: format.bits - 1] + (half & (sticky | kept[0]))
     overflow = field >= (1 << format.exponent_bits) - 1
     return sized(m, name, format.bits - 1, Mux(overflow, format.infinity, pattern))
+
+
+def floor(m: Module, format: Format, fraction: Any, field: Any, negative: Any) -> Any:
+    """As `pack`, down to a whole number."""
+    bits = format.fraction_bits
+    pattern = sized(m, "unrounded", format.bits - 1, Cat(fraction[-bits:], field))
+    is_small = named(m, "is_below_one", field < format.bias)
+    places = sized(m, "whole_places", len(field), field - format.bias)
+    mask = sized(
+        m, "after_point", len(pattern), Mux(is_small, -1, Const((1 << bits) - 1) >> places)
+    )
+    grows = negative & Cat(pattern & mask, fraction[:-bits]).any()
+    grown = Mux(is_small, format.bias << bits, (pattern | mask) + 1)
+    overflow = field >= (1 << format.exponent_bits) - 1
+    whole = Mux(overflow, format.infinity, Mux(grows, grown, pattern & ~mask))
+    return sized(m, "floored", len(pattern), whole)
 
 
 def result(format: Format, negative: Any, magnitude: Any, infinite: Any) -> Any:

@@ -19,21 +19,34 @@ _GUARD_BITS = 4
 
 
 class FusedMultiplyAdd(wiring.Component):
-    """d = a·b + c, `latency` cycles of `enable` later: one for each step in `registered`."""
+    """d = a·b + c, `latency` cycles of `enable` later: one for each step in `registered`.
+
+    With `has_floor` there is an input `floors`, which rounds down to a whole number instead. It
+    holds still meanwhile.
+    """
 
     enable: Signal
     a: Signal
     b: Signal
     c: Signal
     d: Signal
+    floors: Signal
 
     _STEPS = ("unpack", "multiply", "align", "add", "count", "normalise", "round")
     latency = len(_STEPS)
     assert latency == timing.FP64_MULTIPLY_ADD, f"golden/spec/timing.py must say {latency}"
 
-    def __init__(self, format: Format = FP64, registered: Collection[str] = _STEPS) -> None:
+    def __init__(
+        self,
+        format: Format = FP64,
+        registered: Collection[str] = _STEPS,
+        *,
+        has_floor: bool = False,
+    ) -> None:
         self._format, self._registered, self.latency = format, registered, len(registered)
         operands = dict.fromkeys("abc", In(format.bits))
+        operands |= {"floors": In(1)} if has_floor else {}
+        self._has_floor = has_floor
         super().__init__({"enable": In(1), **operands, "d": Out(format.bits)})
 
     def elaborate(self, platform: Any) -> Module:
@@ -85,6 +98,9 @@ class FusedMultiplyAdd(wiring.Component):
 
         s = normalised
         magnitude = floats.pack(m, "rounded", format, s.fraction, s.field, nearest=True)
+        if self._has_floor:
+            whole = floats.floor(m, format, s.fraction, s.field, s.negative)
+            magnitude = Mux(self.floors, whole, magnitude)
         rounded.take(d=floats.result(format, s.negative, magnitude, s.infinite))
         m.d.comb += self.d.eq(rounded.d)
         return m

@@ -9,8 +9,8 @@ from weftcore.golden.spec.commands import (
     Combine,
     Command,
     Element,
+    ExtendedFloat,
     Float,
-    Function,
     Reduction,
     Scope,
     Setup,
@@ -20,8 +20,11 @@ from weftcore.golden.spec.commands import (
     float_elements,
     lanes_can_transpose,
 )
+from weftcore.golden.spec.commands.floats import can_join_neighbours, rows_at_once
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.encoding import choices_of
 from weftcore.hdl.common.commands import view_as
+from weftcore.hdl.common.pipeline import reaches
 
 
 def is_legal(config: Config, word: Any) -> Value:
@@ -30,7 +33,10 @@ def is_legal(config: Config, word: Any) -> Value:
         opcode.matches(Setup.opcode, Scope.opcode),
         (opcode == Vector.opcode) & _vector_is_legal(config, view_as(Vector, word)),
         (opcode == Transpose.opcode) & _transpose_is_legal(config, view_as(Transpose, word)),
-        (opcode == Float.opcode) & _float_is_legal(config, view_as(Float, word)),
+        (opcode == Float.opcode) & _float_is_legal(config, Float, word),
+        (opcode == ExtendedFloat.opcode)
+        & _float_is_legal(config, ExtendedFloat, word)
+        & _reduction_is_legal(config, view_as(ExtendedFloat, word)),
     ).any()
 
 
@@ -47,14 +53,29 @@ def _vector_is_legal(config: Config, command: Any) -> Value:
     ).all()
 
 
-def _float_is_legal(config: Config, command: Any) -> Value:
+def _float_is_legal(config: Config, kind: type[Float], word: Any) -> Value:
+    command = view_as(kind, word)
     types = (command.a_type, command.b_type, command.c_type, command.target_type)
     return Cat(
         config.has_floats,
         *(element.matches(*float_elements(config)) for element in types),
         *(source != Source.ACCUMULATORS for source in (command.b_source, command.c_source)),
-        command.function.matches(*Function),
+        *(command[name].matches(*choices_of(kind, name)) for name in ("operation", "function")),
     ).all()
+
+
+def _reduction_is_legal(config: Config, command: Any) -> Value:
+    """The fields that count hold their number less one."""
+    fits = Cat(
+        (command.log_ways == log_ways)
+        & (command.channels >= ways - 1)
+        & ~reaches(command.counts[1], rows_at_once(config, ways))
+        & (~command.neighbours | can_join_neighbours(config, ways))
+        for log_ways in range(1 << len(command.log_ways))
+        if rows_at_once(config, ways := 1 << log_ways)
+    )
+    has_places = (command.a_source != Source.ACCUMULATORS) & (command.target_type == Element.FP32)
+    return (command.reduction == 0) | fits.any() & has_places
 
 
 def _transpose_is_legal(config: Config, command: Any) -> Value:

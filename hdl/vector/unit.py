@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import (
     Command,
+    ExtendedFloat,
     Float,
     Setup,
     Transpose,
@@ -67,8 +68,11 @@ class VectorUnit(wiring.Component):
         m.submodules.buffers = buffers = BlockBuffers(config)
         runs: dict[type[Command], Any] = {
             kind: registered(m, f"runs_{kind.__name__.lower()}", opcode == kind.opcode)
-            for kind in (Setup, Vector, Transpose, *[Float] * config.has_floats)
+            for kind in (Setup, Vector, Transpose)
         }
+        if config.has_floats:
+            is_float = opcode.matches(Float.opcode, ExtendedFloat.opcode)
+            runs[Float] = registered(m, "runs_float", is_float)
         self._share(m, buffers, transposer, integer_path, runs[Vector])
         wiring.connect(m, integer_path.drain, wiring.flipped(self.drain))
 

@@ -73,6 +73,12 @@ def lanes():
     }
 
 
+def function_samples():
+    """Arguments of the special-function unit, and by each function's name its results' bits."""
+    arrays = dict(np.load((FULL or CUT) / "h100_functions" / "samples.npz"))
+    return arrays.pop("x").view(np.float32), arrays
+
+
 def torch_cases(operator):
     """The files of `conv`, `linear`, `matmul` or `scaled_mm`."""
     files = [x for x in _files((FULL or CUT) / "h100_torch") if x.name.startswith(operator)]

@@ -12,6 +12,7 @@ from weftcore.diagnosis.samples import Bytes, Numbers
 from weftcore.diagnosis.units import ACCUMULATORS, SCRATCHPAD, unit_of
 from weftcore.golden.machine.region import Region, Space
 from weftcore.golden.spec.commands import Command, Float, Product, Source, Vector
+from weftcore.golden.spec.commands.floats import reduces
 from weftcore.golden.spec.config import Config
 
 
@@ -108,10 +109,13 @@ def _element(
     if not isinstance(command, Vector | Float):
         return _byte_name(config, target.space, address), None, np.dtype("u1"), address
     *point, channel, byte = np.argwhere(_addresses(target) == address)[0].tolist()
-    lane = _lane(config, command, channel)
+    lane = None if reduces(command) else _lane(config, command, channel)
     name = _byte_name(config, target.space, address - byte)
     index = _listed(point[:3])
-    name += f" (channel {channel} at the loop indices {index}, from lane {lane})"
+    if lane is None:
+        name += f" (the reduction at the loop indices {index})"
+    else:
+        name += f" (channel {channel} at the loop indices {index}, from lane {lane})"
     return name, lane, command.target_type.format.dtype, address - byte
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from weftcore.golden.spec.commands import (
     Command,
+    ExtendedFloat,
     Float,
     Load,
     Matrix,
@@ -79,6 +80,13 @@ _EXPANDER = Unit(
     ("matrix.sequencer.expander", "matrix.mma_engine", "matrix.sequencer"),
     "matrix.mma_engine.unit.dot_{}_0*",
 )
+_FLOAT_LANES = Unit(
+    "float lanes",
+    "the vector unit's float path",
+    ("vector/floats/", "mma/ieee.py"),
+    ("vector.float_path", "vector.float_path.addresses", "vector"),
+    "vector.float_path.lane_{}",
+)
 _BY_COMMAND: dict[type[Command], Unit] = {
     Load: _transfer("load unit", "loader"),
     Store: _transfer("store unit", "storer"),
@@ -110,13 +118,8 @@ _BY_COMMAND: dict[type[Command], Unit] = {
     Scales: _EXPANDER,
     Setup: _INTEGER_LANES,
     Vector: _INTEGER_LANES,
-    Float: Unit(
-        "float lanes",
-        "the vector unit's float path",
-        ("vector/floats/", "mma/ieee.py"),
-        ("vector.float_path", "vector.float_path.addresses", "vector"),
-        "vector.float_path.lane_{}",
-    ),
+    Float: _FLOAT_LANES,
+    ExtendedFloat: _FLOAT_LANES,
     Transpose: Unit(
         "transposer",
         "with the vector unit's block buffers",

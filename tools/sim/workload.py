@@ -23,8 +23,9 @@ from weftcore.golden.spec.commands import (
     Vector,
     decode,
 )
+from weftcore.golden.spec.commands.floats import reduces
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.timing import tile_cycles
+from weftcore.golden.spec.timing import reduction_steps, tile_cycles
 from weftcore.sim.memory_model import MemoryModel
 
 
@@ -105,6 +106,12 @@ def _steps(command: Command, config: Config) -> tuple[int, int]:
             return math.prod(command.counts), -(-command.channels // config.byte_lanes)
         case Transpose():
             return math.prod(command.counts), max(command.height, command.width)
+        case Float() if reduces(command):
+            ways = 1 << command.log_ways
+            shape = command.channels, ways, bool(command.neighbours)
+            reads = -(-command.channels // min(ways, max(config.fp32_lanes, 1)))
+            joins = reduction_steps(config, 1, *shape) if config.has_floats else 0
+            return math.prod(command.counts), reads + joins
         case Float():
             return math.prod(command.counts), -(-command.channels // max(config.fp32_lanes, 1))
         case Setup() | Scales() | Scope():

@@ -12,6 +12,7 @@ from weftcore.compiler.backend.program import Program
 from weftcore.golden.spec.commands import (
     COMMANDS,
     Command,
+    ExtendedFloat,
     Float,
     Matrix,
     Mma,
@@ -58,7 +59,8 @@ class CommandStream:
 def command_kinds(config: Config) -> list[type[Command]]:
     """Those that a unit of the configuration runs. No unit runs a Scope."""
     has_mma = config.mma is not None
-    has = {Matrix: config.has_array, Mma: has_mma, Seed: has_mma, Float: config.has_floats}
+    has = {Matrix: config.has_array, Mma: has_mma, Seed: has_mma}
+    has |= dict.fromkeys((Float, ExtendedFloat), config.has_floats)
     has[Scales] = bool(config.weight_formats)
     return [kind for kind in COMMANDS.values() if has.get(kind, kind is not Scope)]
 

@@ -14,11 +14,12 @@ from weftcore.golden.spec.commands import (
     Combine,
     Command,
     Element,
+    ExtendedFloat,
     Float,
+    FloatReduction,
     Function,
     Load,
     Matrix,
-    Operation,
     Reduction,
     Setup,
     Source,
@@ -29,7 +30,13 @@ from weftcore.golden.spec.commands import (
     float_elements,
     lanes_can_transpose,
 )
+from weftcore.golden.spec.commands.floats import (
+    PARTIALS_PER_LANE,
+    can_join_neighbours,
+    rows_at_once,
+)
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.encoding import choices_of
 from weftcore.golden.spec.errors import Error
 
 KINDS = (Load, Store, Matrix, Setup, Vector, Transpose)
@@ -62,7 +69,8 @@ class CommandSource:
             Setup: self._setup,
             Vector: self._vector,
             Transpose: self._transpose,
-            Float: self._float,
+            Float: lambda: self._float(Float),
+            ExtendedFloat: self._extended_float,
         }
 
     def commands(self, count: int, kinds: Sequence[type[Command]] = KINDS) -> list[Command]:
@@ -243,9 +251,32 @@ class CommandSource:
             transposed=transposed,
         )
 
-    def _float(self) -> Float:
-        config, dice, counts = self._config, self._random, self._counts(2)
-        channels = self._up_to(dice.choice([config.fp32_lanes, 3 * config.fp32_lanes + 1]))
+    def _extended_float(self) -> Float:
+        config, dice = self._config, self._random
+        if dice.random() < 0.4:
+            return self._float(ExtendedFloat)
+        log_ways = dice.randrange((config.fp32_lanes * PARTIALS_PER_LANE).bit_length())
+        ways = 1 << log_ways
+        rows = dice.choice([1, self._up_to(rows_at_once(config, ways))])
+        shape = (dice.choice([1, 1, 2, 3]), rows), ways + self._up_to(3 * ways + 4) - 1
+        command = self._float(
+            ExtendedFloat,
+            shape,
+            reduction=dice.choice([FloatReduction.SUM, dice.choice(list(FloatReduction)[1:])]),
+            log_ways=log_ways,
+            neighbours=dice.randrange(2) * can_join_neighbours(config, ways),
+        )
+        target, strides = self._walk(self._scratchpad, command.counts, 4)
+        return replace(command, target=target, target_strides=strides, target_type=Element.FP32)
+
+    def _float(
+        self, command: type[Float], shape: tuple[Any, int] | None = None, **reduction: Any
+    ) -> Float:
+        config, dice = self._config, self._random
+        counts, channels = shape or (
+            self._counts(2),
+            self._up_to(dice.choice([config.fp32_lanes, 3 * config.fp32_lanes + 1])),
+        )
 
         def constant() -> int:
             return int(np.float32(dice.choice([0, 1, -1, dice.uniform(-4, 4)])).view(np.uint32))
@@ -267,20 +298,21 @@ class CommandSource:
             is_in_place = source == Source.SCRATCHPAD and dice.random() < 0.2
             places[name] = places["target"] if is_in_place else place(source)
             fields[f"{name}_source"] = source
-        if dice.random() < 0.3:
+        if not reduction and dice.random() < 0.3:
             blocks = -(-channels // config.cols)
             row, (*strides, step) = self._walk(self._rows, (*counts, blocks), 1)
             places["a"] = row + (blocks - 1) * min(step, 0), tuple(strides), places["a"][2]
             fields |= {"a_source": Source.ACCUMULATORS, "block_stride": abs(step)}
         for name, (address, strides, kind) in places.items():
             fields |= {name: address, f"{name}_strides": strides, f"{name}_type": kind}
-        return Float(
+        return command(
             channels=channels,
             counts=counts,
-            operation=dice.choice(list(Operation)),
-            function=dice.choice([Function.NONE, dice.choice(list(Function))]),
+            operation=dice.choice(choices_of(command, "operation")),
+            function=dice.choice([Function.NONE, dice.choice(choices_of(command, "function"))]),
             channels_outermost=dice.randrange(2),
             **fields,
+            **reduction,
         )
 
     def _transpose(self) -> Transpose:

@@ -1,5 +1,6 @@
 """The datapaths at full rate, on thousands of operands that are aimed at their corners."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,9 @@ from weftcore.golden.spec.commands import (
     Combine,
     Command,
     Element,
+    ExtendedFloat,
     Float,
+    FloatReduction,
     Function,
     Load,
     Mma,
@@ -30,6 +33,12 @@ from weftcore.golden.spec.commands import (
     Vector,
     float_elements,
     mma_modes,
+)
+from weftcore.golden.spec.commands.floats import (
+    PARTIALS_PER_LANE,
+    can_join_neighbours,
+    float_command,
+    rows_at_once,
 )
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FP64, Mode
@@ -113,6 +122,8 @@ def check_float_lanes(target: Target, seed: int) -> None:
         _check_floats(target, (a, a, float_values.neighbours(random, a)), operation=operation)
     residues = float_values.residues(random, _VALUES, np.float32)
     _check_floats(target, residues, operation=Operation.MULTIPLY_ADD)
+    _check_floats(target, float_values.quotients(random, _VALUES), operation=Operation.DIVIDE)
+    _check_floats(target, float_values.near_whole(random, _VALUES), operation=Operation.FLOOR)
     for _ in range(24):
         bound = float_values.anywhere(random, 1)
         bounds = np.append(bound, float_values.neighbours(random, bound))
@@ -135,13 +146,51 @@ def check_float_lanes(target: Target, seed: int) -> None:
             _check_sums(target, part, element)
 
 
+def check_float_reductions(target: Target, seed: int) -> None:
+    """The reducer's own arithmetic on pairs, and then every order on rows of like sizes."""
+    config, random = target.config, np.random.default_rng(seed)
+    for how in list(FloatReduction)[1:]:
+        a, b, c = float_values.triples(random, _VALUES)
+        near = float_values.neighbours(random, a)
+        specials = float_values.special_triples()[:2, :: len(float_values.SPECIALS)]
+        with np.errstate(all="ignore"):
+            for pairs in ([a * b, c], [a, near], [a, -near], specials):
+                _check_reduction(target, np.transpose(pairs), reduction=how, log_ways=1)
+    for log_ways in range((PARTIALS_PER_LANE * config.fp32_lanes).bit_length()):
+        for neighbours in range(1 + can_join_neighbours(config, ways := 1 << log_ways)):
+            length = int(random.integers(ways, 3 * ways + 1))
+            rows = min(2 * rows_at_once(config, ways), 4 * _VALUES // length)
+            values = float_values.with_exponents(random, random.integers(-3, 3, rows * length))
+            order = {"log_ways": log_ways, "neighbours": neighbours}
+            _check_reduction(
+                target, values.reshape(rows, -1), reduction=FloatReduction.SUM, **order
+            )
+
+
+def _check_reduction(target: Target, values: NDArray[Any], **fields: Any) -> None:
+    rows, length = values.shape
+    batch = math.gcd(rows, rows_at_once(target.config, 1 << fields["log_ways"]))
+    command = ExtendedFloat(
+        a_source=Source.SCRATCHPAD,
+        target=values.nbytes,
+        channels=length,
+        counts=(rows // batch, batch),
+        a_strides=(4 * batch * length, 4 * length),
+        target_strides=(4 * batch, 4),
+        **fields,
+    )
+    _check_work(target, values.tobytes(), [command], 4 * rows)
+
+
 def _check_floats(target: Target, operands: tuple[NDArray[Any], ...], **fields: Any) -> None:
     count = len(operands[0])
     data = b"".join(operand.tobytes().ljust(4 * count, b"\0") for operand in operands)
     for number, name in enumerate("abc"[: len(operands)]):
         fields |= {name: 4 * count * number, f"{name}_source": Source.SCRATCHPAD}
     size = fields.get("target_type", Element.FP32).format.dtype.itemsize
-    _check_work(target, data, [Float(target=len(data), channels=count, **fields)], size * count)
+    _check_work(
+        target, data, [float_command(target=len(data), channels=count, **fields)], size * count
+    )
 
 
 def _check_sums(target: Target, values: NDArray[Any], element: Element) -> None:

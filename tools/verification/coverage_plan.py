@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from weftcore.axi.behaviour import OPTIONS
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.spec import commands as spec
 from weftcore.golden.spec.commands import Command, Element, Queue, Source
+from weftcore.golden.spec.commands.floats import NEIGHBOURS, rows_at_once
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.encoding import choices_of
 from weftcore.golden.spec.formats import EXPANDED_FORMATS, SCALE_FORMATS
 from weftcore.golden.spec.registers import MEMORY_BASES
 from weftcore.runtime.run import Run
@@ -236,8 +240,8 @@ def _transpose(config: Config) -> _Group:
 def _float(config: Config) -> _Group:
     in_scratchpad = [source for source in Source if source != Source.ACCUMULATORS]
     points = {
-        **_field("operation", spec.Operation),
-        **_field("function", spec.Function),
+        **_field("operation", choices_of(spec.Float, "operation")),
+        **_field("function", choices_of(spec.Float, "function")),
         **_field("a_source", Source),
         **_field("b_source", in_scratchpad),
         **_field("c_source", in_scratchpad),
@@ -248,6 +252,30 @@ def _float(config: Config) -> _Group:
         **_loops("1", "0"),
     }
     return _Group(points, [("b_source", "c_source"), ("a_source", "channels_outermost")])
+
+
+def _extended_float(config: Config) -> _Group:
+    def of_reduction(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda command: read(command) if command.reduction else None
+
+    lanes, flag = config.fp32_lanes, {"no": False, "yes": True, "no reduction": None}
+    ways = {"no reduction": None, "fewer than lanes": -1, "as many as lanes": 0, "more": 1}
+    if lanes == 1:
+        del ways["fewer than lanes"]
+    points = {
+        **_field("operation", spec.Operation),
+        **_field("function", spec.Function),
+        **_field("reduction", spec.FloatReduction),
+        "ways": (of_reduction(lambda c: np.sign((1 << c.log_ways) - lanes)), ways),
+        "whole_rounds": (of_reduction(lambda c: c.channels % (1 << c.log_ways) == 0), flag),
+        "lanes_full": (
+            of_reduction(lambda c: c.counts[1] == rows_at_once(config, 1 << c.log_ways)),
+            flag,
+        ),
+        **(_field("neighbours") if lanes >= NEIGHBOURS else {}),
+        **_loops("1", "0"),
+    }
+    return _Group(points)
 
 
 def _scope(config: Config) -> _Group:
@@ -267,5 +295,6 @@ _GROUPS: dict[type[Command], Callable[[Config], _Group]] = {
     spec.Vector: _vector,
     spec.Transpose: _transpose,
     spec.Float: _float,
+    spec.ExtendedFloat: _extended_float,
     spec.Scope: _scope,
 }

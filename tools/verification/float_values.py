@@ -52,6 +52,28 @@ def triples(rng: Generator, count: int) -> tuple[NDArray[Any], ...]:
     return (*np.where(odd, rng.choice(SPECIALS, (2, count)), [a, b]), c)
 
 
+def quotients(rng: Generator, count: int) -> tuple[NDArray[Any], ...]:
+    """a and b whose quotient is exact, or all but halfway between two floats; many subnormal."""
+    a, b, _ = triples(rng, count)
+    small = with_exponents(rng, rng.integers(-151, -124, count)).astype(np.float64)
+    with np.errstate(all="ignore"):
+        q = np.where(rng.random(count) < 0.3, small, a)
+        halfway = q + np.spacing(q.astype(np.float32)).astype(np.float64) / 2
+        return (np.where(rng.random(count) < 0.5, q, halfway) * b).astype(np.float32), b
+
+
+def near_whole(rng: Generator, count: int) -> tuple[NDArray[Any], ...]:
+    """a, b and c of which a·b + c is whole, or so nearly that rounding would make it so."""
+    b = with_exponents(rng, rng.integers(-4, 8, count))
+    whole, c = np.round(with_exponents(rng, rng.integers(-1, 26, 2 * count))).reshape(2, -1)
+    tiny = with_exponents(rng, rng.integers(-149, -10, count))
+    return (
+        np.where(rng.random(count) < 0.8, whole / b, tiny),
+        b,
+        c * rng.integers(0, 2, count, "i1"),
+    )
+
+
 def residues(rng: Generator, count: int, dtype: Any) -> tuple[NDArray[Any], ...]:
     """a, b and c of which a·b + c leaves only the product's last bits, however few."""
     places = np.finfo(dtype).nmant
@@ -87,7 +109,11 @@ def arguments(rng: Generator, function: Function, count: int) -> NDArray[Any]:
     inside = anywhere(rng, count, -13, 4)
     if function == Function.EXP:
         inside = np.where(rng.random(count) < 0.6, rng.uniform(-106, 90, count), inside)
-    elif function in (Function.RECIPROCAL, Function.INVERSE_ROOT):
+    elif function == Function.EX2:
+        spread = rng.uniform(-130, 130, count)
+        spread = np.where(rng.random(count) < 0.2, spread.round(), spread)
+        inside = np.where(rng.random(count) < 0.6, spread, anywhere(rng, count, -26, 8))
+    elif function not in (Function.ERF, Function.TANH):
         inside = np.where(rng.random(count) < 0.8, abs(inside), anywhere(rng, count, 125, 128))
     values = np.where(rng.random(count) < 0.7, inside.astype(np.float32), anywhere(rng, count))
     return np.concatenate([SPECIALS, values])[:count]

@@ -12,6 +12,7 @@ from weftcore.testbench.strategies import seeds
 from weftcore.verification.arithmetic import (
     check_dot_products,
     check_float_lanes,
+    check_float_reductions,
     check_integer_lanes,
 )
 from weftcore.verification.bit_errors import check_bit_errors
@@ -106,6 +107,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "arithmetic.mma": (check_dot_products, 2 * bool(config.mma)),
         "arithmetic.packed": (check_expansion, 2 * bool(config.weight_formats)),
         "arithmetic.floats": (check_float_lanes, 2 * config.has_floats),
+        "arithmetic.reductions": (check_float_reductions, int(config.has_floats)),
         "arithmetic.integers": (check_integer_lanes, 2),
         "cores.barriers": (check_relay, 10 * (config.cores > 1)),
         "extents.loops": (check_long_loops, 2),

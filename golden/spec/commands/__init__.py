@@ -18,7 +18,15 @@ from weftcore.golden.spec.commands.base import (
     Element,
     Queue,
 )
-from weftcore.golden.spec.commands.floats import Float, Function, Operation, Source, float_elements
+from weftcore.golden.spec.commands.floats import (
+    ExtendedFloat,
+    Float,
+    FloatReduction,
+    Function,
+    Operation,
+    Source,
+    float_elements,
+)
 from weftcore.golden.spec.commands.matrix import (
     Matrix,
     Mma,
@@ -64,7 +72,9 @@ __all__ = [
     "Combine",
     "Command",
     "Element",
+    "ExtendedFloat",
     "Float",
+    "FloatReduction",
     "Function",
     "Load",
     "Matrix",
@@ -95,7 +105,20 @@ __all__ = [
 
 COMMANDS: dict[int, type[Command]] = {
     kind.opcode: kind
-    for kind in (Load, Store, Matrix, Setup, Vector, Transpose, Mma, Seed, Float, Scope, Scales)
+    for kind in (
+        Load,
+        Store,
+        Matrix,
+        Setup,
+        Vector,
+        Transpose,
+        Mma,
+        Seed,
+        Float,
+        ExtendedFloat,
+        Scope,
+        Scales,
+    )
 }
 
 

@@ -1,8 +1,8 @@
-"""The float command of the vector queue."""
+"""The float commands of the vector queue."""
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self, TypeGuard
 
 from weftcore.golden.spec.commands.base import (
     ACCUMULATOR_ADDRESS_BITS,
@@ -14,11 +14,14 @@ from weftcore.golden.spec.commands.base import (
     first_illegal,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.encoding import choice, count, flag, number
+from weftcore.golden.spec.encoding import choice, count, fields_of, flag, number
 from weftcore.golden.spec.errors import Error
 
 _LOCAL = LOCAL_ADDRESS_BITS
 _MINUS_INFINITY, _PLUS_INFINITY = 0xFF800000, 0x7F800000
+# The partial results of a reduction that each float lane can hold.
+PARTIALS_PER_LANE = 64
+NEIGHBOURS = 4
 
 
 class Source(IntEnum):
@@ -43,6 +46,8 @@ class _Step(IntEnum):
 
 
 class Operation(_Step):
+    """The codes from 8 on are for `ExtendedFloat`."""
+
     MOVE = 0
     MULTIPLY_ADD = 1
     MULTIPLY_SUBTRACT = 2
@@ -51,17 +56,19 @@ class Operation(_Step):
     LESS = 5
     EQUAL = 6
     SELECT = 7
+    DIVIDE = 8
+    FLOOR = 9
 
     @property
     def operands(self) -> str:
         """The names of those that it reads."""
         if self in (Operation.MAX, Operation.MIN, Operation.LESS, Operation.EQUAL):
             return "ac"
-        return "a" if self == Operation.MOVE else "abc"
+        return {Operation.MOVE: "a", Operation.DIVIDE: "ab"}.get(self, "abc")
 
 
 class Function(_Step):
-    """golden/spec/functions.py defines their bits."""
+    """golden/spec/functions.py defines their bits. The codes from 8 on are for `ExtendedFloat`."""
 
     NONE = 0
     EXP = 1
@@ -69,6 +76,17 @@ class Function(_Step):
     INVERSE_ROOT = 3
     ERF = 4
     TANH = 5
+    EX2 = 8
+    RCP = 9
+    RSQRT = 10
+    RSQRT_SUBNORMAL = 11
+
+
+class FloatReduction(_Step):
+    NONE = 0
+    SUM = 1
+    MAX = 2
+    MIN = 3
 
 
 def float_elements(config: Config) -> tuple[Element, ...]:
@@ -145,6 +163,72 @@ class Float(Command):
             opcode=config.has_floats,
             b_source=self.b_source != Source.ACCUMULATORS,
             c_source=self.c_source != Source.ACCUMULATORS,
+            operation=self.operation in list(Operation),
             function=self.function in list(Function),
             **{name: kind in float_elements(config) for name, kind in types.items()},
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtendedFloat(Float):
+    """`Float` with division, a GPU's special functions, and a reduction over the channels.
+
+    It has two more operations and four more functions:
+
+        DIVIDE             a / b, correctly rounded
+        FLOOR              the largest whole FP32 number that is not above the exact a * b + c
+        EX2, RCP, RSQRT    PTX's ex2, rcp and rsqrt with .approx.ftz.f32, as on an H100
+        RSQRT_SUBNORMAL    RSQRT without the flush of a subnormal argument to zero
+
+    With a `reduction`, the clamped values of each point become one FP32 element of the target.
+    There are W = 2**log_ways partial results, and channel i joins number i % W, in rising order.
+    With `neighbours`, each four neighbouring ones are then joined from left to right. Of those that
+    are left, the upper half joins the lower until there is one. Each sum is rounded to FP32.
+
+    W is at most `channels`, and with `neighbours` at least 8. The points of the inner loop are
+    reduced together, and each lane holds 64 partial results, so `counts[1]` * max(W / lanes, 1) is
+    at most 64. `neighbours` needs four lanes. The accumulators cannot be read, no byte may be both
+    read and written, and `channels_outermost` is ignored.
+    """
+
+    opcode = 13
+
+    operation: Operation = choice(4, Operation.MOVE, "the first step")
+    function: Function = choice(4, Function.NONE, "the second step")
+    reduction: FloatReduction = choice(2, FloatReduction.NONE, "what joins the channels")
+    log_ways: int = number(4, "a reduction has 2**log_ways partial results")
+    neighbours: int = flag("join each four neighbouring partial results first")
+
+    def illegal_field(self, config: Config) -> str | None:
+        if (field := super().illegal_field(config)) or not self.reduction:
+            return field
+        ways = 1 << self.log_ways
+        return first_illegal(
+            a_source=self.a_source != Source.ACCUMULATORS,
+            target_type=self.target_type == Element.FP32,
+            log_ways=ways <= self.channels,
+            neighbours=not self.neighbours or can_join_neighbours(config, ways),
+            counts=self.counts[1] <= rows_at_once(config, ways),
+        )
+
+
+def rows_at_once(config: Config, ways: int) -> int:
+    """The points whose partial results the lanes can hold."""
+    return PARTIALS_PER_LANE * config.fp32_lanes // max(ways, config.fp32_lanes)
+
+
+def can_join_neighbours(config: Config, ways: int) -> bool:
+    return config.fp32_lanes >= NEIGHBOURS and ways > NEIGHBOURS
+
+
+def float_command(**fields: Any) -> Float:
+    """A `Float` if that can hold these fields, and otherwise an `ExtendedFloat`."""
+    own = fields_of(Float)
+    fits = own.keys() >= fields.keys() and all(
+        int(fields.get(name, 0)) in own[name].values for name in ("operation", "function")
+    )
+    return (Float if fits else ExtendedFloat)(**fields)
+
+
+def reduces(command: Command) -> TypeGuard[ExtendedFloat]:
+    return isinstance(command, ExtendedFloat) and command.reduction != FloatReduction.NONE

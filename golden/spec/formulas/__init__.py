@@ -9,9 +9,29 @@ from collections.abc import Callable
 from typing import Any
 
 from weftcore.golden.spec.formulas import table
-from weftcore.golden.spec.formulas.terms import Formula, Input, Reduce, ReduceOp, Step, Term, Value
+from weftcore.golden.spec.formulas.terms import (
+    Formula,
+    Input,
+    Order,
+    Reduce,
+    ReduceOp,
+    Step,
+    Term,
+    Value,
+)
 
-__all__ = ["FORMULAS", "Formula", "Input", "Reduce", "ReduceOp", "Step", "Term", "Value", "formula"]
+__all__ = [
+    "FORMULAS",
+    "Formula",
+    "Input",
+    "Order",
+    "Reduce",
+    "ReduceOp",
+    "Step",
+    "Term",
+    "Value",
+    "formula",
+]
 
 FORMULAS: dict[str, Callable[..., Term]] = {
     name.rstrip("_"): define

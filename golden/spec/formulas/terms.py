@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from weftcore.golden.spec.checks import whole_number
 from weftcore.golden.spec.commands import Element, Function, Operation
 from weftcore.golden.spec.errors import Error
 
@@ -26,7 +27,7 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One `Float` command over operands that broadcast. Its result is rounded to `rounding`."""
+    """One float command over operands that broadcast. Its result is rounded to `rounding`."""
 
     a: "Value"
     b: "Value" = 1.0
@@ -50,17 +51,49 @@ class ReduceOp(Enum):
         return Operation.MULTIPLY_ADD if self is ReduceOp.SUM else Operation[self.name]
 
 
+@dataclass(frozen=True)
+class Order:
+    """The order of a sum, each addition of which is rounded to FP32.
+
+    Element i joins partial sum i % `ways`, in rising order; without `ways`, each element is one.
+    Each run of `neighbours` partial sums is then added from left to right. Last, while n > 1 are
+    left, with h the largest power of two below n: x[:n - h] += x[h:n], and h are left.
+    """
+
+    ways: int | None = None
+    neighbours: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("neighbours", *["ways"] * (self.ways is not None)):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), 1, 1 << 31))
+
+    def partials(self, length: int) -> int:
+        return min(self.ways or length, length)
+
+    def joins(self, length: int) -> list[tuple[slice, slice]]:
+        """(low, high) for each x[low] += x[high] that comes before the halving."""
+        count, run = self.partials(length), self.neighbours
+        parts = [range(length)[start : start + count] for start in range(count, length, count or 1)]
+        chain = [(slice(0, len(part)), slice(part.start, part.stop)) for part in parts]
+        shifts = range(1, min(run, count))
+        return chain + [(slice(0, count - k, run), slice(k, count, run)) for k in shifts]
+
+    def left(self, length: int) -> slice:
+        """Where the `joins` leave the sums that are then halved."""
+        return slice(0, self.partials(length), self.neighbours)
+
+
 @dataclass(frozen=True, eq=False)
 class Reduce:
-    """Reduces an axis, counted from the end, to a size of 1.
+    """Reduces an axis, counted from the end, to a size of 1. FIRST is x[0].
 
-    The order is part of the definition. While n > 1 elements are left, with h the largest power
-    of two below n: x[:n - h] += x[h:n], in FP32, and h are left. FIRST is x[0].
+    The order is part of a sum's definition. It makes no difference to the others.
     """
 
     a: "Term"
     how: ReduceOp
     axis: int = -1
+    order: Order = Order()
 
 
 Term: TypeAlias = Input | Step | Reduce

@@ -5,9 +5,11 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from weftcore.golden.spec.commands import (
     LOCAL_ADDRESS_BITS,
+    ExtendedFloat,
     Float,
     Operation,
     Source,
@@ -16,14 +18,27 @@ from weftcore.golden.spec.commands import (
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FORMAT_CODE_BITS
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import COMMANDS, view_as
+from weftcore.hdl.common.commands import COMMANDS, command_layout, view_as
 from weftcore.hdl.common.loop_nest import LoopNest
-from weftcore.hdl.common.pipeline import assign, fires, named, new_stream, stage, struct
+from weftcore.hdl.common.pipeline import assign, fires, named, new_stream, registered, stage, struct
 from weftcore.hdl.vector.beats import beat_layout, located, read_layout
 from weftcore.hdl.vector.floats.lane import OPERANDS
+from weftcore.hdl.vector.floats.reducer import join_layout
+from weftcore.hdl.vector.floats.sweeps import SweepSequencer
 from weftcore.hdl.vector.groups import cut_into_groups
 
 _LOCAL = LOCAL_ADDRESS_BITS
+
+
+def as_extended(m: Module, word: Any) -> Any:
+    """Either float command as an `ExtendedFloat`. The word must be there a cycle early."""
+    layout, plain = command_layout(ExtendedFloat), view_as(Float, word)
+    start = layout["operation"].offset
+    own = {name: field.shape for name, field in layout if field.offset >= start}
+    widened = {name: plain[name] for name in own if name in plain.shape().members}
+    widened = struct(m, "widened_fields", data.StructLayout(own), **widened)
+    fields = Mux(plain.opcode == Float.opcode, widened, word[start : layout.size])
+    return layout(Cat(word[:start], registered(m, "extended_fields", fields)))
 
 
 def by_size(config: Config, element: Any, values: dict[int, Any]) -> Any:
@@ -45,6 +60,7 @@ class FloatAddressGenerator(wiring.Component):
     beats : stream out
         One per cycle. A step has a beat for each operand in the scratchpad whose bytes are not
         those of the step before, and at least one. Its last has `is_step`, and reads the sums.
+        A reduction has further steps, which read nothing.
     """
 
     commands: Any
@@ -56,6 +72,8 @@ class FloatAddressGenerator(wiring.Component):
             "target": _LOCAL,
             "width": range(config.fp32_lanes + 1),
             "column": range(config.cols),
+            "join": join_layout(config.fp32_lanes),
+            "is_written": 1,
             "last": 1,
         }
         word = {"loads": len(OPERANDS), "type": FORMAT_CODE_BITS, "is_broadcast": 1}
@@ -67,7 +85,7 @@ class FloatAddressGenerator(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        command = view_as(Float, self.commands.payload)
+        command = as_extended(m, self.commands.payload)
         reads = self._expand_into_reads(m, command, self._generate_addresses(m, command))
         wiring.connect(m, located(m, self._config, reads), wiring.flipped(self.beats))
         tag = self.beats.p.tag
@@ -75,30 +93,38 @@ class FloatAddressGenerator(wiring.Component):
         return m
 
     def _generate_addresses(self, m: Module, command: Any) -> Any:
-        """The loops and the groups each go round and round, and either carries into the other."""
+        """The loops and the groups each go round and round, and either carries into the other.
+
+        A reduction walks the groups between the two loops, so a third loop there counts them.
+        """
         config, names = self._config, (*OPERANDS, "target")
         is_finished = Signal()
         address_bits: Any = dict.fromkeys(names, _LOCAL)
-        loops = LoopNest(2, tag=0, **address_bits)
+        reduces = named(m, "reduces", command.reduction != 0)
+        log_lanes = self._log_lanes(m)
+        loops = LoopNest(3, tag=0, **address_bits)
         m.submodules.loops = ResetInserter(is_finished)(loops)
         m.d.comb += loops.nests.valid.eq(self.commands.valid)
+        last_group = Mux(reduces, command.channels >> log_lanes, 0)
+        strides = {name: command[f"{name}_strides"] for name in names}
         m.d.comb += loops.describe(
-            command.counts,
-            **{name: (_base(command[name]), command[f"{name}_strides"]) for name in names},
+            (command.counts[0], last_group, command.counts[1]),
+            **{name: (_base(command[name]), (own[0], 0, own[1])) for name, own in strides.items()},
         )
 
         point = loops.points.payload
         pairs = new_stream("pairs", 0)
         next_group = Signal()
         from_accumulators = command.a_source == Source.ACCUMULATORS
-        group = cut_into_groups(
-            m, config, command, config.fp32_lanes, from_accumulators, next_group
-        )
+        lanes = (Const(1) << log_lanes)[: config.fp32_lanes.bit_length()]
+        group = cut_into_groups(m, config, command, lanes, from_accumulators, next_group)
         is_last_point = named(m, "is_last_point", point.last.all())
+        ends_group = Mux(reduces, point.last[-1], ~command.channels_outermost | is_last_point)
+        ends_point = reduces | command.channels_outermost | group.is_last
         m.d.comb += [
             pairs.valid.eq(loops.points.valid & ~is_finished),
-            loops.points.ready.eq(pairs.ready & (command.channels_outermost | group.is_last)),
-            next_group.eq(fires(pairs) & (~command.channels_outermost | is_last_point)),
+            loops.points.ready.eq(pairs.ready & ends_point),
+            next_group.eq(fires(pairs) & ends_group),
         ]
         with m.If(fires(pairs) & is_last_point & group.is_last):
             m.d.sync += is_finished.eq(1)
@@ -109,9 +135,11 @@ class FloatAddressGenerator(wiring.Component):
             return point[name] + in_bytes(config, group.channel, command[f"{name}_type"])
 
         span = data.StructLayout({"address": _LOCAL, "size": range(config.word_bytes + 1)})
-        layout = {**dict.fromkeys(OPERANDS, span), "row": _LOCAL}
+        layout = {**dict.fromkeys(OPERANDS, span), "row": _LOCAL, "has_operands": 1}
         layout["result"] = data.StructLayout(self._result)
-        step = struct(m, "step", data.StructLayout(layout), row=point.a + group.rows)
+        step = struct(
+            m, "step", data.StructLayout(layout), row=point.a + group.rows, has_operands=1
+        )
         for name in OPERANDS:
             is_broadcast = command[f"{name}_source"] == Source.BROADCAST
             m.d.comb += assign(
@@ -124,9 +152,51 @@ class FloatAddressGenerator(wiring.Component):
             target=address("target"),
             width=group.width,
             column=group.column,
+            is_written=1,
             last=is_last_point & group.is_last,
         )
-        return stage(m, "steps", pairs, step)
+
+        sweeps, due = self._add_sweeps(m, point), new_stream("due", 0)
+        m.d.comb += [
+            due.valid.eq(pairs.valid | sweeps.is_sweeping),
+            pairs.ready.eq(due.ready & (sweeps.takes_group | ~reduces)),
+            sweeps.advance.eq(fires(due) & reduces),
+        ]
+        with m.If(reduces):
+            m.d.comb += step.has_operands.eq(sweeps.takes_group)
+            m.d.comb += assign(
+                step.result,
+                target=sweeps.target,
+                width=Mux(sweeps.is_sweeping, 0, group.width),
+                join=sweeps.join,
+                is_written=sweeps.has_result,
+                last=sweeps.is_last,
+            )
+        return stage(m, "steps", due, step)
+
+    def _log_lanes(self, m: Module) -> Any:
+        """Of the lanes that a group takes: a reduction may have fewer partial results than that."""
+        word, most = (
+            view_as(ExtendedFloat, self.commands.payload),
+            exact_log2(self._config.fp32_lanes),
+        )
+        is_narrow = (word.opcode != Float.opcode) & (word.reduction != 0) & (word.log_ways < most)
+        return registered(m, "log_lanes", Mux(is_narrow, word.log_ways, most)[: most.bit_length()])
+
+    def _add_sweeps(self, m: Module, point: Any) -> SweepSequencer:
+        word = view_as(ExtendedFloat, self.commands.payload)
+        m.submodules.sweeps = sweeps = SweepSequencer(self._config.fp32_lanes)
+        m.d.comb += assign(
+            sweeps,
+            log_ways=word.log_ways,
+            neighbours=word.neighbours,
+            last_row=word.counts[1],
+            stride=word.target_strides[1],
+            group_target=point.target,
+            ends_row=point.last[1],
+            ends_command=point.last[0],
+        )
+        return sweeps
 
     def _expand_into_reads(self, m: Module, command: Any, steps: Any) -> Any:
         config, step = self._config, steps.payload
@@ -136,7 +206,7 @@ class FloatAddressGenerator(wiring.Component):
             _is_read(command, name) & (span.as_value() != step[name].as_value())
             for name, span in zip(OPERANDS, held, strict=True)
         )
-        stale = named(m, "stale", is_stale)
+        stale = named(m, "stale", Mux(step.has_operands, is_stale, 0))
         loads = named(m, "loads", (stale & -stale)[: len(OPERANDS)])
         is_step = named(m, "is_step", stale == loads)
 

@@ -1,9 +1,9 @@
-"""exp, reciprocal, inverse root, erf and tanh, as golden/spec/functions.py defines them."""
+"""The functions of a float lane, as golden/spec/functions.py defines them."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Shape, Signal, signed
+from amaranth import Cat, Module, Mux, Shape, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
@@ -12,23 +12,32 @@ from weftcore.golden.spec.commands import Function
 from weftcore.golden.spec.formats import FP32
 from weftcore.golden.spec.functions import (
     BEND_BITS,
+    FLUSHING,
     LINEAR,
     LOG2_E,
     LOG2_E_BITS,
     OFFSET_BITS,
     POSITION_BITS,
     SATURATION,
+    SLOPE_SHIFT,
+    SQUARE_BITS,
+    SUM_BITS,
     VALUE_BITS,
     Segment,
+    Table,
     table,
 )
 from weftcore.hdl.common.pipeline import named
 from weftcore.hdl.common.rom import Rom
 from weftcore.hdl.mma import floats
-from weftcore.hdl.mma.stages import pipeline
+from weftcore.hdl.mma.stages import pipeline, sized, tree
 from weftcore.hdl.vector.floats.comparisons import ONE
 
 _FUNCTIONS = [function for function in Function if function != Function.NONE]
+_POWERS = (Function.EXP, Function.EX2)
+_RECIPROCALS = (Function.RECIPROCAL, Function.RCP)
+_GPU_ROOTS = (Function.RSQRT, Function.RSQRT_SUBNORMAL)
+_ROOTS = (Function.INVERSE_ROOT, *_GPU_ROOTS)
 _ODD = (Function.ERF, Function.TANH)
 # Holds the exponent of any FP32 number, and any that exp gives before it saturates.
 _EXPONENT = signed(FP32.exponent_bits + 1)
@@ -40,7 +49,10 @@ _DROPPED_BITS = FP32.fraction_bits + LOG2_E_BITS - POSITION_BITS - _LARGEST_EXPO
 
 
 class FunctionUnit(wiring.Component):
-    """y = function(x), `latency` cycles of `enable` later. `function` holds still meanwhile."""
+    """y = function(x), `latency` cycles of `enable` later. `function` holds still meanwhile.
+
+    All tables share one ROM and two multipliers.
+    """
 
     enable: Signal
     function: Signal
@@ -51,7 +63,7 @@ class FunctionUnit(wiring.Component):
     latency = len(_STEPS)
 
     def __init__(self) -> None:
-        function = range(len(Function))
+        function = range(max(Function) + 1)
         super().__init__({"enable": In(1), "function": In(function), "x": In(32), "y": Out(32)})
 
     def elaborate(self, platform: Any) -> Module:
@@ -59,7 +71,12 @@ class FunctionUnit(wiring.Component):
         split, reduced, located, looked_up, bent, sloped, scaled, rounded = pipeline(
             m, _layouts(), self.enable, self._STEPS
         )
+        flushes = named(m, "flushes", self.function.matches(*FLUSHING))
+        of_gpu = (function for function in _FUNCTIONS if table(function).is_gpus)
+        is_gpus = named(m, "is_gpus", self.function.matches(*of_gpu))
+
         x = floats.unpack_as(m, "x", self.x, FP32)
+        x = x._replace(zero=named(m, "is_zero", Mux(flushes, ~x.significand[-1], x.zero)))
         zeros = named(m, "zeros", floats.leading_zeros(x.significand))
         split.take(
             significand=x.significand << zeros,
@@ -69,40 +86,44 @@ class FunctionUnit(wiring.Component):
         )
 
         s = split
+        as_it_is = s.significand.shift_left(LOG2_E_BITS)
         reduced.take(
-            t=(s.significand * LOG2_E)[_DROPPED_BITS:],
+            t=Mux(self.function == Function.EX2, as_it_is, s.significand * LOG2_E)[_DROPPED_BITS:],
             distance=_LARGEST_EXPONENT - s.exponent,
             fraction=s.significand[:-1],
         )
 
         s = reduced
         address, offset, scale = self._locate(m, s)
-        negative = s.negative & (self.function != Function.EXP)
+        negative = s.negative & ~self.function.matches(*_POWERS)
         located.take(address=address, offset=offset, scale=scale, negative=negative)
 
         s = located
         segment = self._look_up(m, s.address)
-        looked_up.take()
+        square = _truncated_square(m, s.offset[-SQUARE_BITS:])
+        looked_up.take(factor=Mux(is_gpus, square, s.offset[-BEND_BITS:]))
 
         s = looked_up
+        bending = named(m, "bending", segment.bend * s.factor)
         bent.take(
-            value=segment.value,
-            slope=segment.slope + (segment.bend * s.offset[-BEND_BITS:]).shift_right(BEND_BITS),
+            value=segment.value + Mux(is_gpus, bending, 0),
+            slope=segment.slope + Mux(is_gpus, 0, bending.shift_right(BEND_BITS)),
         )
 
         s = bent
-        value = s.value + (s.slope * s.offset).shift_right(OFFSET_BITS)
-        sloped.take(value=value)
+        value = s.value + (s.slope * s.offset).shift_right(SLOPE_SHIFT)
+        kept = {function: -1 << VALUE_BITS - table(function).value_bits for function in _FUNCTIONS}
+        sloped.take(value=value.shift_right(SUM_BITS - VALUE_BITS) & self._pick(kept))
 
         s = sloped
-        room = named(m, "room", s.scale + (FP32.bias + _WHOLE_BITS - 2))
-        magnitude = floats.shift_sticky(m, s.value, 0, Mux(room < 0, -room, 0).as_unsigned())
+        room = s.scale + (FP32.bias + _WHOLE_BITS - 2)
         zeros = floats.leading_zeros(s.value[-_LEADING_BITS:])
-        fraction, field = floats.normalise(m, "y", magnitude, zeros, Mux(room < 0, 0, room[:-1]))
+        fraction, field = floats.denormalise(m, "y", s.value, zeros, room)
         scaled.take(fraction=fraction, field=field)
 
         s = scaled
         y = floats.pack(m, "rounded", FP32, s.fraction, s.field, nearest=True)
+        y = Mux(flushes & (s.field == 0), 0, y)
         for code, pattern in enumerate(_LIMITS, start=1):
             y = Mux(s.limit == code, pattern, y)
         negative = s.negative & (s.limit != _code(FP32.nan))
@@ -111,9 +132,14 @@ class FunctionUnit(wiring.Component):
         return m
 
     def _pick(self, values: Mapping[Function, Any]) -> Any:
-        (_, chosen), *others = values.items()
-        for function, value in others:
-            chosen = Mux(self.function == function, value, chosen)
+        """Functions with the very same value share an input of the multiplexer."""
+        cases: dict[int, list[Function]] = {}
+        for function, value in values.items():
+            cases.setdefault(value if isinstance(value, int) else id(value), []).append(function)
+        first, *others = cases.values()
+        chosen = values[first[0]]
+        for functions in others:
+            chosen = Mux(self.function.matches(*functions), values[functions[0]], chosen)
         return chosen
 
     def _limit(self, x: floats.Float) -> Any:
@@ -124,10 +150,10 @@ class FunctionUnit(wiring.Component):
             return x.exponent >= FP32.bias + SATURATION[function]
 
         limits = {
-            Function.EXP: Mux(saturates(Function.EXP), Mux(x.negative, zero, infinity), 0),
-            Function.RECIPROCAL: Mux(x.zero, infinity, Mux(x.special, zero, 0)),
-            Function.INVERSE_ROOT: Mux(
-                x.zero, infinity, Mux(x.negative, nan, Mux(x.special, zero, 0))
+            **{own: Mux(saturates(own), Mux(x.negative, zero, infinity), 0) for own in _POWERS},
+            **dict.fromkeys(_RECIPROCALS, Mux(x.zero, infinity, Mux(x.special, zero, 0))),
+            **dict.fromkeys(
+                _ROOTS, Mux(x.zero, infinity, Mux(x.negative, nan, Mux(x.special, zero, 0)))
             ),
             **{odd: Mux(x.zero, zero, Mux(saturates(odd), one, 0)) for odd in _ODD},
         }
@@ -136,13 +162,18 @@ class FunctionUnit(wiring.Component):
     def _locate(self, m: Module, s: Any) -> tuple[Any, Any, Any]:
         """The segment's address, the offset in it, and the scale."""
         cut = named(m, "cut", s.t >> s.distance)
-        t = named(m, "t", Mux(s.negative, -cut, cut))
+        is_ex2, below_last = self.function == Function.EX2, POSITION_BITS - FP32.fraction_bits
+        # The GPU keeps fewer bits, and takes the ones' complement of all but whole numbers.
+        cut = named(m, "kept", Cat(Mux(is_ex2, 0, cut[:below_last]), cut[below_last:]))
+        complement = (~Cat(cut[below_last:], 0)).as_signed().shift_left(below_last)
+        negated = Mux(is_ex2 & cut[:POSITION_BITS].any(), complement, -cut)
+        t = named(m, "t", Mux(s.negative, negated, cut))
         f, e = s.fraction.shift_left(POSITION_BITS - len(s.fraction)), s.exponent
         odd = Mux(e < LINEAR, 0, e - LINEAR), f, Mux(e < 0, e, 0)
         positions = {
-            Function.EXP: (Const(0, 0), t[:POSITION_BITS], t.shift_right(POSITION_BITS)),
-            Function.RECIPROCAL: (Const(0, 0), f, -e),
-            Function.INVERSE_ROOT: (e[0], f, -e.shift_right(1)),
+            **dict.fromkeys(_POWERS, (Cat(), t[:POSITION_BITS], t.shift_right(POSITION_BITS))),
+            **dict.fromkeys(_RECIPROCALS, (Cat(), f, -e)),
+            **dict.fromkeys(_ROOTS, (e[0], f, -e.shift_right(1))),
             **dict.fromkeys(_ODD, odd),
         }
         addresses, offsets, scales = {}, {}, {}
@@ -151,7 +182,10 @@ class FunctionUnit(wiring.Component):
             index = Cat(position[below:], curve)[: ceil_log2(len(table(function).segments))]
             addresses[function] = _start(function) + index
             offsets[function] = position[:below].shift_left(OFFSET_BITS - below)
-        return self._pick(addresses), self._pick(offsets), self._pick(scales)
+        # The GPU's root is exact at powers of 4, as the start of our own table is.
+        is_exact = self.function.matches(*_GPU_ROOTS) & (Cat(s.fraction, e[0]) == 0)
+        address = Mux(is_exact, _start(Function.INVERSE_ROOT), self._pick(addresses))
+        return address, self._pick(offsets), self._pick(scales)
 
     def _look_up(self, m: Module, address: Any) -> Any:
         """The segment at `address` of all the tables, one after another, a cycle later."""
@@ -165,17 +199,23 @@ class FunctionUnit(wiring.Component):
 _LIMITS = (0, ONE, FP32.infinity, FP32.nan)
 
 
+def _truncated_square(m: Module, k: Any) -> Any:
+    rows = [Mux(k[bit], k[len(k) + 1 - bit :], 0) for bit in range(2, len(k))]
+    total = tree(rows, lambda name, x, y: named(m, name, x + y), "square")
+    return sized(m, "square", BEND_BITS, total[1:])
+
+
 def _layouts() -> dict[str, data.StructLayout]:
     precision, value = FP32.fraction_bits + 1, VALUE_BITS + _WHOLE_BITS
     t = precision + LOG2_E.bit_length() - _DROPPED_BITS
     common = {"negative": 1, "limit": range(1 + len(_LIMITS))}
     with_x, with_scale = common | {"exponent": _EXPONENT}, common | {"scale": _EXPONENT}
-    segment = {name: _segment_layout()[name].shape for name in ("value", "slope")}
+    segment = {"value": SUM_BITS + _WHOLE_BITS, "slope": _segment_layout()["slope"].shape}
     fields = {
         "split": with_x | {"significand": precision},
         "reduce": with_x | {"t": t, "distance": FP32.exponent_bits, "fraction": precision - 1},
         "locate": with_scale | {"offset": OFFSET_BITS, "address": range(len(_segments()))},
-        "table": with_scale | {"offset": OFFSET_BITS},
+        "table": with_scale | {"offset": OFFSET_BITS, "factor": BEND_BITS},
         "bend": with_scale | {"offset": OFFSET_BITS, **segment},
         "slope": with_scale | {"value": value},
         "scale": common | {"fraction": value - 1, "field": _EXPONENT.width + 1},
@@ -184,8 +224,12 @@ def _layouts() -> dict[str, data.StructLayout]:
     return {step: data.StructLayout(own) for step, own in fields.items()}
 
 
+def _tables() -> list[Table]:
+    return list(dict.fromkeys(map(table, _FUNCTIONS)))
+
+
 def _segments() -> list[Segment]:
-    return [segment for function in _FUNCTIONS for segment in table(function).segments]
+    return [segment for own in _tables() for segment in own.segments]
 
 
 def _segment_layout() -> data.StructLayout:
@@ -200,4 +244,5 @@ def _code(limit: int) -> int:
 
 
 def _start(function: Function) -> int:
-    return sum(len(table(other).segments) for other in _FUNCTIONS if other < function)
+    tables = _tables()
+    return sum(len(other.segments) for other in tables[: tables.index(table(function))])

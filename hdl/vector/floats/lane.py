@@ -8,7 +8,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec import timing
-from weftcore.golden.spec.commands import Float, Function, Operation, Source
+from weftcore.golden.spec.commands import ExtendedFloat, Function, Operation, Source
 from weftcore.golden.spec.formats import FORMAT_CODE_BITS, FP32, Format
 from weftcore.hdl.common.commands import field_shapes
 from weftcore.hdl.common.pipeline import assign, named, registered
@@ -16,18 +16,20 @@ from weftcore.hdl.common.replicated import Replicated
 from weftcore.hdl.mma.ieee import FusedMultiplyAdd
 from weftcore.hdl.vector.floats import comparisons
 from weftcore.hdl.vector.floats.conversions import CONVERSION_CYCLES, from_fp32, to_fp32
+from weftcore.hdl.vector.floats.divider import Divider
 from weftcore.hdl.vector.floats.functions import FunctionUnit
 
 OPERANDS = "abc"
 MODE = data.StructLayout(
     field_shapes(
-        Float,
+        ExtendedFloat,
         *OPERANDS,
         *("low", "high", "a_source", "b_source", "c_source", "a_type", "target_type"),
         *("operation", "function"),
     )
 )
 
+MULTIPLYING = (Operation.MULTIPLY_ADD, Operation.MULTIPLY_SUBTRACT, Operation.FLOOR)
 _MULTIPLY_ADD_STEPS = ("multiply", "align", "add", "count", "normalise", "round")
 _CHOICE_CYCLES = _CLAMP_CYCLES = 1
 
@@ -36,13 +38,18 @@ class Sections(NamedTuple):
     """The parts of a lane that a command passes only if it needs them."""
 
     multiplier: Any
+    divider: Any
     function: Any
     narrowing: Any
 
 
 def sections_in_use(mode: Any) -> Sections:
-    multiplies = mode.operation.matches(Operation.MULTIPLY_ADD, Operation.MULTIPLY_SUBTRACT)
-    return Sections(multiplies, mode.function != Function.NONE, mode.target_type != FP32.code)
+    return Sections(
+        mode.operation.matches(*MULTIPLYING),
+        mode.operation == Operation.DIVIDE,
+        mode.function != Function.NONE,
+        mode.target_type != FP32.code,
+    )
 
 
 class FloatLane(Replicated):
@@ -56,11 +63,15 @@ class FloatLane(Replicated):
 
     least_cycles = CONVERSION_CYCLES + 1 + _CHOICE_CYCLES + _CLAMP_CYCLES
     further_cycles = Sections(
-        len(_MULTIPLY_ADD_STEPS) - _CHOICE_CYCLES, FunctionUnit.latency, CONVERSION_CYCLES
+        len(_MULTIPLY_ADD_STEPS) - _CHOICE_CYCLES,
+        Divider.latency - _CHOICE_CYCLES,
+        FunctionUnit.latency,
+        CONVERSION_CYCLES,
     )
     assert least_cycles == timing.FLOAT_LANE, f"golden/spec/timing.py must say {least_cycles}"
     assert further_cycles == (
         timing.FLOAT_MULTIPLY_ADD,
+        timing.FLOAT_DIVIDE,
         timing.FLOAT_FUNCTION,
         timing.FLOAT_NARROWING,
     ), f"golden/spec/timing.py must say {further_cycles}"
@@ -100,13 +111,19 @@ class FloatLane(Replicated):
         uses = Sections(*(named(m, f"uses_{name}", is_used) for name, is_used in in_use.items()))
         a, b, c = self._operands(m)
 
-        m.submodules.multiplier = multiplier = FusedMultiplyAdd(FP32, _MULTIPLY_ADD_STEPS)
+        multiplier = FusedMultiplyAdd(FP32, _MULTIPLY_ADD_STEPS, has_floor=True)
+        m.submodules.multiplier = multiplier
         addend = c ^ (mode.operation == Operation.MULTIPLY_SUBTRACT).shift_left(FP32.bits - 1)
         m.d.comb += assign(multiplier, enable=self.enable & uses.multiplier, a=a, b=b, c=addend)
+        m.d.comb += multiplier.floors.eq(mode.operation == Operation.FLOOR)
+        m.submodules.divider = divider = Divider()
+        m.d.comb += assign(divider, enable=self.enable & uses.divider, a=a, b=b)
         choice = comparisons.choose(m, mode.operation, a, b, c)
         with m.If(self.enable & ~uses.multiplier):
             chosen = registered(m, "chosen", choice)
-        x = named(m, "operated", Mux(uses.multiplier, multiplier.d, chosen))
+        x = named(
+            m, "operated", Mux(uses.multiplier, multiplier.d, Mux(uses.divider, divider.q, chosen))
+        )
 
         m.submodules.function = function = FunctionUnit()
         m.d.comb += assign(

@@ -6,16 +6,23 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import Float, float_elements
+from weftcore.golden.spec.commands import float_elements
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import fields_from, view_as
+from weftcore.hdl.common.commands import fields_from
 from weftcore.hdl.common.pipeline import assign, delayed, fires, named, registered
 from weftcore.hdl.memories import access, accumulators
 from weftcore.hdl.memories.accumulators import SUM_BITS, drain_port
 from weftcore.hdl.vector.beats import issue
-from weftcore.hdl.vector.floats.addresses import FloatAddressGenerator, by_size, in_bytes
+from weftcore.hdl.vector.floats.addresses import (
+    FloatAddressGenerator,
+    as_extended,
+    by_size,
+    in_bytes,
+)
+from weftcore.hdl.vector.floats.comparisons import is_not_finite
 from weftcore.hdl.vector.floats.lane import MODE, FloatLane, Sections, sections_in_use
+from weftcore.hdl.vector.floats.reducer import Reducer
 from weftcore.hdl.vector.groups import SUMS_LEAD, select_sums
 from weftcore.hdl.vector.ports import datapath_ports
 
@@ -23,7 +30,7 @@ _SIZES = (1, 2, 4)
 
 
 class FloatPath(wiring.Component):
-    """Read, compute and pack, a beat per cycle. Once a beat is taken, nothing stalls.
+    """Read, compute, reduce and pack, a beat per cycle. Once a beat is taken, nothing stalls.
 
     The ports are `datapath_ports`, but a command is let go with its last beat. The next is fetched
     and decoded while the lanes drain, and its first beat follows `is_written`: the pulse with which
@@ -54,17 +61,19 @@ class FloatPath(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, view_as(Float, self.commands.payload)
+        config, command = self._config, as_extended(m, self.commands.payload)
         m.submodules.addresses = addresses = FloatAddressGenerator(config)
         wiring.connect(m, wiring.flipped(self.commands), addresses.commands)
 
         beats, is_draining = addresses.beats, Signal()
         mode: Any = Signal(MODE, reset_less=True)
+        reduction = Signal.like(command.reduction, name="reduction", reset_less=True)
         issue(m, beats, self, when=~is_draining)
         with m.If(self.is_written):
             m.d.sync += [self.is_busy.eq(0), is_draining.eq(0)]
         with m.If(fires(beats) & ~self.is_busy):
             m.d.sync += [self.is_busy.eq(1), *assign(mode, **fields_from(command, MODE.members))]
+            m.d.sync += reduction.eq(command.reduction)
         with m.If(fires(addresses.commands)):
             m.d.sync += is_draining.eq(1)
 
@@ -90,36 +99,59 @@ class FloatPath(wiring.Component):
                 word_type=tag.type,
                 sum=sums[number * SUM_BITS :][:SUM_BITS],
             )
-        self._pack(m, mode, lanes, *self._follow(m, mode, has_data & tag.is_step, tag.result))
-        return m
-
-    def _follow(self, m: Module, mode: Any, is_step: Any, tag: Any) -> tuple[Any, Any]:
-        """A step's tag goes the same way as its data."""
+        is_step, tag = has_data & tag.is_step, tag.result
         sections = zip(
             ("lane", *Sections._fields),
             (1, *sections_in_use(mode)),
             (FloatLane.least_cycles, *FloatLane.further_cycles),
             strict=True,
         )
-        for name, is_used, cycles in sections:
-            passes = named(m, f"passes_{name}", self.is_busy & is_used)
-            has_passed = delayed(m, f"in_{name}", is_step & passes, cycles, reset=True)
-            with m.If(passes):
-                passed = delayed(m, f"through_{name}", tag, cycles)
-            is_step = named(m, f"has_left_{name}", Mux(passes, has_passed, is_step))
-            tag = tag.shape()(named(m, f"after_{name}", Mux(passes, passed, tag)))
-        return is_step, tag
+        for section in sections:
+            is_step, tag = self._follow(m, is_step, tag, *section)
 
-    def _pack(self, m: Module, mode: Any, lanes: list[FloatLane], is_valid: Any, tag: Any) -> None:
-        config = self._config
-        words = {size: Cat(lane.result[: 8 * size] for lane in lanes) for size in _SIZES}
-        m.d.comb += self.results.valid.eq(is_valid)
+        reduces = named(m, "reduces", reduction != 0)
+        m.submodules.reducer = reducer = Reducer(count)
+        m.d.comb += assign(
+            reducer,
+            enable=self.is_busy & reduces,
+            reduction=reduction,
+            join=tag.join,
+            width=tag.width,
+            elements=Cat(lane.result for lane in lanes),
+        )
+        m.d.comb += reducer.join.is_valid.eq(is_step & tag.join.is_valid)
+        is_step, tag = self._follow(m, is_step, tag, "reducer", reduces, Reducer.latency)
+
+        results = [Mux(reduces, reducer.result, lanes[0].result), *(x.result for x in lanes[1:])]
+        flags = [Mux(reduces, is_not_finite(reducer.result), lanes[0].not_finite)]
+        flags += [lane.not_finite for lane in lanes[1:]]
+        width = named(m, "written_width", Mux(reduces, 1, tag.width))
+        self._pack(m, mode, results, tag, width)
+        is_valid = named(m, "has_results", is_step & tag.is_written)
+        is_raised = is_valid & (Cat(flags) & low_mask(width, count)).any()
+        m.d.comb += [
+            self.results.valid.eq(is_valid),
+            self.not_finite.eq(registered(m, "flag", is_raised, reset=True)),
+        ]
+        return m
+
+    def _follow(
+        self, m: Module, is_step: Any, tag: Any, name: str, is_used: Any, cycles: int
+    ) -> tuple[Any, Any]:
+        """A step's tag goes the same way as its data: through a section, or past it."""
+        passes = named(m, f"passes_{name}", self.is_busy & is_used)
+        has_passed = delayed(m, f"in_{name}", is_step & passes, cycles, reset=True)
+        with m.If(passes):
+            passed = delayed(m, f"through_{name}", tag, cycles)
+        is_step = named(m, f"has_left_{name}", Mux(passes, has_passed, is_step))
+        return is_step, tag.shape()(named(m, f"after_{name}", Mux(passes, passed, tag)))
+
+    def _pack(self, m: Module, mode: Any, results: list[Any], tag: Any, width: Any) -> None:
+        words = {size: Cat(result[: 8 * size] for result in results) for size in _SIZES}
         m.d.comb += assign(
             self.results.payload,
             address=tag.target,
-            size=in_bytes(config, tag.width, mode.target_type),
-            data=by_size(config, mode.target_type, words),
+            size=in_bytes(self._config, width, mode.target_type),
+            data=by_size(self._config, mode.target_type, words),
             last=tag.last,
         )
-        flags = Cat(lane.not_finite for lane in lanes) & low_mask(tag.width, len(lanes))
-        m.d.comb += self.not_finite.eq(registered(m, "flag", is_valid & flags.any(), reset=True))

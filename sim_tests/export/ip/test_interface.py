@@ -7,6 +7,7 @@ from pathlib import Path
 from support.configs import INT8, TINY
 from weftcore.export.ip.c_header import c_header
 from weftcore.export.ip.command_page import command_page
+from weftcore.export.ip.interface import snake_case
 from weftcore.golden.spec.commands import COMMAND_BYTES, COMMANDS, decode, encode
 from weftcore.golden.spec.encoding import fields_of
 from weftcore.golden.spec.errors import Fault
@@ -39,7 +40,7 @@ def initializer(values):
 
 
 def encoding(kind, values):
-    name = kind.__name__.lower()
+    name = snake_case(kind)
     return f"""{{
         uint8_t word[WEFTCORE_COMMAND_BYTES];
         struct weftcore_{name}_command fields = {initializer(tuple(values.values()))};

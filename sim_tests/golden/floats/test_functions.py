@@ -8,7 +8,7 @@ import pytest
 
 from weftcore.golden.floats import apply
 from weftcore.golden.spec.commands import Function
-from weftcore.golden.spec.functions import table
+from weftcore.golden.spec.functions import SUM_BITS, VALUE_BITS, table
 from weftcore.verification.float_values import bits
 
 EXACT = {
@@ -92,5 +92,6 @@ def test_odd(name):
 
 
 def test_the_tables_do_not_depend_on_the_host_s_math_library():
-    entries = [segment for function in list(Function)[1:] for segment in table(function).segments]
+    segments = [segment for name in EXACT for segment in table(Function.named(name)).segments]
+    entries = [(value >> SUM_BITS - VALUE_BITS, slope, bend) for value, slope, bend in segments]
     assert (len(entries), zlib.crc32(np.array(entries, "<i4").tobytes())) == (1184, 0x8AF5CB77)

@@ -8,12 +8,15 @@ import pytest
 import weftcore as wc
 from support.configs import SMALL_FULL as CONFIG
 from support.rig import Rig
+from support.silicon import function_samples
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.floats import apply, from_fp32, operate, to_fp32
 from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import (
     Element,
+    ExtendedFloat,
     Float,
+    FloatReduction,
     Function,
     Load,
     Matrix,
@@ -34,8 +37,8 @@ from weftcore.verification.float_values import anywhere, arguments, bits, for_ro
 # They need the simulator of a GPU configuration.
 pytestmark = pytest.mark.thorough
 
-BYTES, COPY = 0x4000, 0x10000
-KINDS = [Float] * 6 + [Setup, Vector, Transpose]
+BYTES, COPY, PART = 0x4000, 0x10000, 1 << 13
+KINDS = [Float] * 4 + [ExtendedFloat] * 3 + [Setup, Vector, Transpose]
 
 
 def assert_as_the_machine(rig, commands):
@@ -85,6 +88,7 @@ def test_the_flag_lasts_for_one_run(backend):
 
 
 END, LAST_ROW = CONFIG.scratchpad_bytes, CONFIG.accumulator_rows - 1
+SUM = {"reduction": FloatReduction.SUM, "a_source": Source.SCRATCHPAD, "channels": 256}
 READS = {"operation": Operation.MULTIPLY_ADD, "channels": 9}
 
 
@@ -105,6 +109,12 @@ READS = {"operation": Operation.MULTIPLY_ADD, "channels": 9}
         (Float(c_type=Element.INT4), Fault.ILLEGAL_COMMAND),
         (Float(target_type=Element.FP64), Fault.ILLEGAL_COMMAND),
         (Float(function=6), Fault.ILLEGAL_COMMAND),
+        (ExtendedFloat(operation=10), Fault.ILLEGAL_COMMAND),
+        (ExtendedFloat(**SUM, target=END - 3), Fault.SCRATCHPAD_RANGE),
+        (ExtendedFloat(**SUM, log_ways=8), Fault.ILLEGAL_COMMAND),
+        (ExtendedFloat(**SUM, log_ways=6, counts=(1, 3)), Fault.ILLEGAL_COMMAND),
+        (ExtendedFloat(**SUM, log_ways=3, neighbours=1), Fault.ILLEGAL_COMMAND),
+        (ExtendedFloat(**SUM, target_type=Element.FP16), Fault.ILLEGAL_COMMAND),
     ],
 )
 def test_a_fault_names_its_own_command_while_others_overlap_it(command, fault):
@@ -166,7 +176,7 @@ def test_cycles_from_one_short_command_to_the_next(fields, each):
 
 
 def on_the_lanes(dev, format, operands, **steps):
-    program, count, part = Program(dev.config), len(operands["a"]), 1 << 13
+    program, count, part = Program(dev.config), len(operands["a"]), PART
     inputs = {name: dev.tensor(x) for name, x in operands.items()}
     views = {name: program.scratchpad(part, x.dtype) for name, x in operands.items()}
     output = dev.tensor(np.zeros(count, format.dtype))
@@ -178,6 +188,15 @@ def on_the_lanes(dev, format, operands, **steps):
         program.store(output[start : start + part], target)
     dev.launch(program)
     return bits(output.numpy())
+
+
+def test_the_samples_of_the_gpus_special_functions():
+    x, results = function_samples()
+    padded = np.resize(x, -(-len(x) // PART) * PART)
+    with wc.Device(CONFIG) as dev:
+        for name, expected in results.items():
+            found = on_the_lanes(dev, Element.FP32.format, {"a": padded}, function=name)
+            assert np.array_equal(found[: len(x)], expected), name
 
 
 def test_many_elements():

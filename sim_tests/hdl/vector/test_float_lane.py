@@ -6,7 +6,7 @@ import pytest
 from weftcore.golden.floats import apply, clamp, from_fp32, operate, to_fp32
 from weftcore.golden.spec.commands import Function, Operation, Source
 from weftcore.golden.spec.formats import FP16, FP32
-from weftcore.hdl.vector.floats.lane import FloatLane
+from weftcore.hdl.vector.floats.lane import MULTIPLYING, FloatLane
 from weftcore.testbench.simulation import Simulation
 from weftcore.verification.float_values import (
     LANE_FORMATS,
@@ -15,11 +15,11 @@ from weftcore.verification.float_values import (
     arguments,
     bits,
     for_rounding,
+    near_whole,
+    quotients,
     special_triples,
     triples,
 )
-
-MULTIPLYING = (Operation.MULTIPLY_ADD, Operation.MULTIPLY_SUBTRACT)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,8 @@ def check(lane, a, b=1, c=0, *, operation=Operation.MOVE, function=Function.NONE
         "operation": operation,
         "function": function,
     }
-    uses = operation in MULTIPLYING, function != Function.NONE, target != FP32
+    divides = operation == Operation.DIVIDE
+    uses = operation in MULTIPLYING, divides, function != Function.NONE, target != FP32
     latency = lane.least_cycles + np.dot(uses, lane.further_cycles)
     simulation, seen, steps = Simulation(lane), [], []
 
@@ -79,7 +80,7 @@ def check(lane, a, b=1, c=0, *, operation=Operation.MOVE, function=Function.NONE
 
 @pytest.mark.parametrize("operation", Operation, ids=lambda operation: operation.name)
 def test_operations(lane, operation):
-    count = 600 if operation in MULTIPLYING else 60
+    count = 600 if operation in MULTIPLYING[:2] else 60
     check(lane, *triples(np.random.default_rng(operation), count), operation=operation)
 
 
@@ -87,6 +88,16 @@ def test_multiply_add_of_special_values(lane):
     values = np.float32([0, -0.0, 1e-45, -1, np.inf, -np.inf, np.nan])
     b, a, c = special_triples(values)
     check(lane, a, b, c, operation=Operation.MULTIPLY_ADD)
+
+
+def test_division_beside_ties_and_of_special_values(lane):
+    check(lane, *quotients(np.random.default_rng(0), 100), operation=Operation.DIVIDE)
+    a, b = (grid.ravel() for grid in np.meshgrid(*[SPECIALS[[0, 1, 2, 9, 10, 13, 14]]] * 2))
+    check(lane, a, b, operation=Operation.DIVIDE)
+
+
+def test_floor_beside_whole_numbers(lane):
+    check(lane, *near_whole(np.random.default_rng(0), 100), operation=Operation.FLOOR)
 
 
 @pytest.mark.parametrize("name", ["max", "min", "less", "equal"])

@@ -6,7 +6,7 @@ import pytest
 from support.configs import ODD
 from support.effort import one_case_in
 from support.units import OnChip, QueueDriver, UnitRun
-from weftcore.golden.spec.commands import Float, Setup, Transpose, Vector
+from weftcore.golden.spec.commands import ExtendedFloat, Float, Setup, Transpose, Vector
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.vector.unit import VectorUnit
 from weftcore.testbench import Bench, given
@@ -29,7 +29,11 @@ def vector_unit(config):
 
 @pytest.mark.parametrize(
     ("config", "kind"),
-    [*itertools.product([NARROW, WIDE], [Vector, Transpose]), (FLOATS, Float)],
+    [
+        *itertools.product([NARROW, WIDE], [Vector, Transpose]),
+        (FLOATS, Float),
+        (FLOATS, ExtendedFloat),
+    ],
     ids=str,
 )
 @one_case_in(6)

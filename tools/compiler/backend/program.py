@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from weftcore.compiler.backend import assembly, program_file
 from weftcore.compiler.backend.access import Access, AddressSpace
 from weftcore.compiler.backend.call_log import CallLog, CommandGroup, CommandList
-from weftcore.compiler.backend.kernel import checks, floats, matrix, transfers, vectors
+from weftcore.compiler.backend.kernel import checks, floats, matrix, reductions, transfers, vectors
 from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local, whole_words
 from weftcore.compiler.backend.kernel.packed import PackedWeights
@@ -32,6 +32,7 @@ from weftcore.golden.spec.commands import (
 )
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formulas import Order
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
 
 _COMMANDS_SHOWN = 20
@@ -335,8 +336,9 @@ class Program:
         """target = clamp(function(operation(a, b, c)), low, high), in FP32.
 
         The operation is a * b + c unless named, so `floats(target, a)` copies or converts. "max",
-        "min", "less" and "equal" take `a` and `c`; "select" is a if b != 0, else c. Operands
-        broadcast, and may be the target itself. `tf32` rounds a float32 target to TF32.
+        "min", "less" and "equal" take `a` and `c`; "select" is a if b != 0, else c; "divide" is
+        a / b; "floor" rounds a * b + c down to a whole number. Operands broadcast, and may be the
+        target itself. `tf32` rounds a float32 target to TF32.
         """
         operation, function = Operation.named(operation), Function.named(function)
         given = checks.float_operands(operation, a, b, c)
@@ -345,6 +347,38 @@ class Program:
         command = floats.template(self.config, target, operands, operation, function, bounds, tf32)
         reads = [x for x in given.values() if isinstance(x, View | AccumulatorView)]
         self._emit(floats.floats(self.config, command, target, operands), reads, writes=[target])
+
+    @_memoized
+    def reduce(
+        self,
+        target: Local,
+        a: Local | float,
+        b: Local | float = 1.0,
+        c: Local | float = -0.0,
+        *,
+        how: str = "sum",
+        ways: int | None = None,
+        neighbours: int = 1,
+        operation: Operation | str = Operation.MULTIPLY_ADD,
+        function: Function | str = Function.NONE,
+        low: float = -math.inf,
+        high: float = math.inf,
+    ) -> None:
+        """The "sum", "max" or "min" along the last axis of what `floats` gives for these operands.
+
+        The target is float32, with a last axis of 1. In a sum, element i joins partial sum
+        i % `ways`; by default each element is one. With `neighbours=4`, each four partial sums are
+        then added from left to right. Last, the upper half joins the lower until one is left.
+        """
+        config, order = self.config, Order(ways, neighbours)
+        operation, function = Operation.named(operation), Function.named(function)
+        given = checks.float_operands(operation, a, b, c)
+        operands, length = checks.reduced(config, target, given)
+        own = reductions.fields(config, checks.float_reduction(how), order, target.size, length)
+        bounds = {"low": low, "high": high}
+        command = floats.template(config, target, operands, operation, function, bounds, **own)
+        reads = [x for x in given.values() if isinstance(x, View)]
+        self._emit(reductions.reductions(config, command, target, operands), reads, [target])
 
     def barrier(self) -> None:
         """No later command, of any core, starts before all earlier ones have finished."""

@@ -10,7 +10,7 @@ from weftcore.export.ip import interface
 from weftcore.export.ip.datasheet import table
 from weftcore.golden.spec import commands
 from weftcore.golden.spec.commands import COMMAND_BYTES, COMMAND_SET_VERSION, COMMANDS, Command
-from weftcore.golden.spec.encoding import Field, fields_of
+from weftcore.golden.spec.encoding import Field
 
 _INTRODUCTION = f"""\
 # Commands and registers
@@ -63,10 +63,11 @@ def _command(kind: type[Command]) -> Iterator[str]:
     yield _text(interface.description(kind))
     if len(bases) > 1:
         yield f"It starts with the fields of {_link(bases[-1])}.\n"
+    inherited = list(interface.placed_fields(bases[-1])) if bases else []
     rows = [
         (f"`{name}`", _span(bit, field.bits), _values(field), field.meaning)
         for name, bit, field in interface.placed_fields(kind)
-        if not bases or name not in fields_of(bases[-1])
+        if (name, bit, field) not in inherited
     ]
     if rows:
         yield table(["Field", "Bits", "Values", "Meaning"], rows)

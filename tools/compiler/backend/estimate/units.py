@@ -17,6 +17,7 @@ from weftcore.golden.spec.commands import (
     Element,
     Float,
     Function,
+    Operation,
     Product,
     Scales,
     Seed,
@@ -24,6 +25,7 @@ from weftcore.golden.spec.commands import (
     Transpose,
     Vector,
 )
+from weftcore.golden.spec.commands.floats import reduces
 from weftcore.golden.spec.config import Config
 
 
@@ -70,10 +72,7 @@ def _work(config: Config, command: Command) -> _Work:
         case Vector():
             return _Work(0, _vector_cycles(config, command), 1)
         case Float():
-            depth = timing.FLOAT_COMMAND + timing.FLOAT_FUNCTION * (
-                command.function != Function.NONE
-            )
-            return _Work(0, _float_cycles(config, command) + depth, 2)
+            return _Work(0, _float_cycles(config, command) + _float_depth(command), 2)
         case Transpose():
             lines = math.prod(command.counts) * max(command.height, command.width)
             return _Work(
@@ -117,6 +116,15 @@ def _vector_cycles(config: Config, command: Vector) -> float:
     return groups * (math.prod(command.counts[:2]) * reads + table) + depth
 
 
+def _float_depth(command: Float) -> int:
+    further = (
+        (timing.FLOAT_DIVIDE - timing.FLOAT_MULTIPLY_ADD, command.operation == Operation.DIVIDE),
+        (timing.FLOAT_FUNCTION, command.function != Function.NONE),
+        (timing.FLOAT_REDUCTION - timing.FLOAT_NARROWING, reduces(command)),
+    )
+    return timing.FLOAT_COMMAND + sum(cycles for cycles, is_used in further if is_used)
+
+
 def _float_cycles(config: Config, command: Float) -> int:
     sources = {name: getattr(command, f"{name}_source") for name in command.operation.operands}
     block = config.cols if command.a_source == Source.ACCUMULATORS else None
@@ -126,6 +134,12 @@ def _float_cycles(config: Config, command: Float) -> int:
         for level, count in enumerate(command.counts)
     ]
     steps = tuple(config.word_bytes * (sources[name] == Source.SCRATCHPAD) for name in read)
+    if reduces(command):
+        (batches, rows), ways = loops, 1 << command.log_ways
+        groups = Loop(channel_groups(command.channels, min(ways, config.fp32_lanes), None), steps)
+        reading = walk_cycles([groups, rows], range(len(read))) + max(len(read), 1)
+        shape = rows.trips, command.channels, ways, bool(command.neighbours)
+        return batches.trips * (reading + timing.reduction_steps(config, *shape))
     groups = Loop(channel_groups(command.channels, config.fp32_lanes, block), steps)
     walk = [groups, *loops] if command.channels_outermost else [*loops, groups]
     return walk_cycles(walk, range(len(read))) + max(len(read), 1)

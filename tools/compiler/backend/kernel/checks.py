@@ -11,7 +11,7 @@ from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local, is
 from weftcore.compiler.backend.kernel.vectors import TABLE_ENTRY
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.checks import whole_number
-from weftcore.golden.spec.commands import Operation, Reduction
+from weftcore.golden.spec.commands import FloatReduction, Operation, Reduction
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
@@ -235,6 +235,34 @@ def floats(config: Config, target: Local, operands: dict[str, Any]) -> dict[str,
             if _places(view) != _places(target):
                 apart(target, view)
     return fitted
+
+
+def float_reduction(how: Any) -> FloatReduction:
+    if not isinstance(how, str) or how not in ("sum", "max", "min"):
+        raise Error(f"how must be 'sum', 'max' or 'min', not {how!r}")
+    return FloatReduction[how.upper()]
+
+
+def reduced(config: Config, target: Local, operands: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """Returns the operands, with the views among them in one shape, and the length of a row."""
+    floats(config, target, {})
+    if target.dtype != np.float32 or target.shape[-1:] != (1,):
+        raise Error(
+            "the target of a reduction must be float32 with a last axis of 1, "
+            f"not {target.dtype} of shape {target.shape}"
+        )
+    if any(isinstance(operand, AccumulatorView) for operand in operands.values()):
+        raise Error("a reduction cannot read the accumulators: copy them with `floats` first")
+    views = {name: local(config, name, x) for name, x in operands.items() if isinstance(x, View)}
+    if not views:
+        raise Error("a reduction needs an operand that is a view from `Program.scratchpad`")
+    length = max((1, *view.shape)[-1] for view in views.values())
+    for name, view in views.items():
+        views[name] = view = view.broadcast_to((*target.shape[:-1], length))
+        if view.strides[-1] not in (0, view.dtype.itemsize):
+            raise Error(f"the elements of {name} must lie side by side along its last axis")
+        apart(target, view)
+    return operands | views, length
 
 
 def _places(view: View) -> tuple[int, ...]:

@@ -29,6 +29,7 @@ from weftcore.golden.spec.commands import (
     Source,
     float_elements,
 )
+from weftcore.golden.spec.commands.floats import float_command
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 
@@ -46,10 +47,11 @@ def template(
     operation: Operation,
     function: Function,
     bounds: Mapping[str, float],
-    tf32: bool,
+    tf32: bool = False,
+    **reduction: Any,
 ) -> Float:
     """The fields that do not depend on where the operands lie."""
-    fields: dict[str, Any] = {name: _bits(name, bound) for name, bound in bounds.items()}
+    fields: dict[str, Any] = {name: _bits(name, x) for name, x in bounds.items()} | reduction
     for name, operand in operands.items():
         if isinstance(operand, View | AccumulatorView):
             fields[f"{name}_type"] = _element(config, name, operand.dtype)
@@ -62,7 +64,7 @@ def template(
     if tf32 and (target_type != Element.FP32 or Element.TF32 not in float_elements(config)):
         raise Error(f"tf32 needs a float32 target and that format, not {target.dtype} on {config}")
     target_type = Element.TF32 if tf32 else target_type
-    return Float(operation=operation, function=function, target_type=target_type, **fields)
+    return float_command(operation=operation, function=function, target_type=target_type, **fields)
 
 
 def floats(
@@ -77,10 +79,7 @@ def floats(
         command = replace(command, block_stride=sums.block_rows)
     loops, channels = _channel_loop(list(views.values()), has_sums)
 
-    sources: dict[str, Any] = {
-        f"{name}_source": Source.SCRATCHPAD if stride else Source.BROADCAST
-        for name, stride in zip(list(views)[1:], channels.strides[1:], strict=True)
-    }
+    sources = local_sources(list(views)[1:], channels.strides[1:])
     if has_sums:
         sources["a_source"] = Source.ACCUMULATORS
     command = replace(command, **sources)
@@ -100,6 +99,13 @@ def floats(
                 channels_outermost=int(channels_outermost),
                 **places,
             )
+
+
+def local_sources(names: Sequence[str], channel_strides: Sequence[int]) -> dict[str, Any]:
+    return {
+        f"{name}_source": Source.SCRATCHPAD if stride else Source.BROADCAST
+        for name, stride in zip(names, channel_strides, strict=True)
+    }
 
 
 def _channel_loop(views: Sequence[View], has_sums: bool) -> tuple[list[Loop], Loop]:

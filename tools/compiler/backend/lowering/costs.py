@@ -33,6 +33,13 @@ def command_cycles(config: Config) -> int:
     return COMMAND_BYTES // config.bus_bytes + timing.COMMAND_REQUEST
 
 
+def float_pass_cycles(config: Config, shape: tuple[int, ...], reads: int) -> int:
+    """Of a float command. The lanes read one operand per cycle."""
+    *points, channels = shape or (1,)
+    groups = math.prod(points) * -(-channels // config.fp32_lanes)
+    return reads * groups + VECTOR_COMMAND_CYCLES
+
+
 def run_work(config: Config, count: int, length: int, places: Iterable[int]) -> DmaWork:
     """On average, for runs that start at any sum of `places`, and so may take a beat more."""
     alignment = math.gcd(config.bus_bytes, *places)

@@ -11,6 +11,8 @@ from weftcore.golden.spec.commands import Element, Function, Operation
 from weftcore.golden.spec.formulas import Input, Reduce, ReduceOp, Step, Term, Value
 from weftcore.golden.spec.formulas.terms import in_order, shapes_of
 
+_SMALLEST_NORMAL = 2.0**-126
+
 
 def formula_range(
     result: Term, inputs: Sequence[Range], shapes: Sequence[tuple[int, ...]]
@@ -53,6 +55,18 @@ def _multiply_add(a: Range, b: Range, c: Range) -> Range:
     return Range(min(corners) + c.low, max(corners) + c.high).rounded(np.float32)
 
 
+def _floor(a: Range, b: Range, c: Range) -> Range:
+    x = _multiply_add(a, b, c)
+    return Range(min(x.low * SLACK, x.low / SLACK) - 1, x.high, x.may_be_nan)
+
+
+def _divide(a: Range, b: Range) -> Range:
+    if not (a.is_finite and b.is_finite) or b.low <= 0 <= b.high:
+        return UNKNOWN
+    corners = [x / y for x in (a.low, a.high) for y in (b.low, b.high)]
+    return Range(min(corners), max(corners)).rounded(np.float32)
+
+
 def _extreme(choose: Callable[[float, float], float]) -> Callable[[Range, Range, Range], Range]:
     return lambda a, _, c: Range(
         choose(a.low, c.low), choose(a.high, c.high), a.may_be_nan or c.may_be_nan
@@ -70,11 +84,13 @@ _OPERATIONS: dict[Operation, Callable[[Range, Range, Range], Range]] = {
     Operation.LESS: lambda a, b, c: Range(0, 1),
     Operation.EQUAL: lambda a, b, c: Range(0, 1),
     Operation.SELECT: lambda a, b, c: Range.hull([a, c]),
+    Operation.DIVIDE: lambda a, b, c: _divide(a, b),
+    Operation.FLOOR: _floor,
 }
 
 
-def _falling(power: float) -> Callable[[Range], Range]:
-    return lambda x: Range(0, x.low**power * SLACK, x.may_be_nan) if x.low > 0 else UNKNOWN
+def _falling(power: float, least: float = 0) -> Callable[[Range], Range]:
+    return lambda x: Range(0, x.low**power * SLACK, x.may_be_nan) if x.low > least else UNKNOWN
 
 
 _FUNCTIONS: dict[Function, Callable[[Range], Range]] = {
@@ -84,4 +100,8 @@ _FUNCTIONS: dict[Function, Callable[[Range], Range]] = {
     Function.INVERSE_ROOT: _falling(-0.5),
     Function.ERF: lambda x: Range(-SLACK, SLACK, x.may_be_nan),
     Function.TANH: lambda x: Range(-SLACK, SLACK, x.may_be_nan),
+    Function.EX2: lambda x: Range(0, 2 ** min(max(x.high, -120), 140) * SLACK, x.may_be_nan),
+    Function.RCP: _falling(-1, least=_SMALLEST_NORMAL),
+    Function.RSQRT: _falling(-0.5, least=_SMALLEST_NORMAL),
+    Function.RSQRT_SUBNORMAL: _falling(-0.5),
 }

@@ -9,13 +9,14 @@ import numpy as np
 from weftcore.compiler.backend.kernel.loops import at_least, loops_over, merged
 from weftcore.compiler.backend.lowering.axes import growing_plans, tile_counts
 from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape, without_repeats
-from weftcore.compiler.backend.lowering.lanes.code import LaneCode, along
+from weftcore.compiler.backend.lowering.lanes.code import LaneCode
+from weftcore.compiler.backend.lowering.lanes.reductions import along, order_of, sliced
 from weftcore.compiler.backend.lowering.lanes.simplify import rounded, simplified
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footprint
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.formats import FP32
-from weftcore.golden.spec.formulas import Input, Reduce, ReduceOp, Step, Term
+from weftcore.golden.spec.formulas import Input, Order, Reduce, ReduceOp, Step, Term
 from weftcore.golden.spec.formulas.terms import Shape, halves, in_order, rewritten, shapes_of
 
 
@@ -60,9 +61,22 @@ def _reduce_in_memory(
     workspace: Workspace, reduction: Reduce, x: View, order: Sequence[int]
 ) -> View:
     """Halve the axis until the rest of the reduction fits a tile."""
-    axis, rest = reduction.axis, [rounded(replace(reduction, a=Input(0)), Element.FP32)]
+    axis = reduction.axis
     if reduction.how is ReduceOp.FIRST:
         return along(x, axis, 0, 1)
+    join = Step(Input(0), c=Input(1), operation=reduction.how.operation)
+    move = rounded(Input(0), Element.FP32)
+    if (own := order_of(reduction)) != Order():
+        sums = along(x, axis, 0, own.partials(x.shape[axis]))
+        work = workspace.temporary(sums.shape, FP32.dtype, order)
+        compute(workspace, [move], [sums], [work], order)
+        for low, high in own.joins(x.shape[axis]):
+            source = x if high.start >= work.shape[axis] else work
+            pairs = sliced(work, axis, low), sliced(source, axis, high)
+            compute(workspace, [join], pairs, pairs[:1], order)
+        x = sliced(work, axis, own.left(x.shape[axis]))
+
+    rest = [rounded(replace(reduction, a=Input(0), order=Order()), Element.FP32)]
     result = workspace.temporary(along(x, axis, 0, 1).shape, FP32.dtype, order)
     for length, half in halves(x.shape[axis]):
         if _run_if_it_fits(workspace, _Problem.of(rest, [x], [result], order)):
@@ -70,11 +84,9 @@ def _reduce_in_memory(
         paired = length - half
         work = workspace.temporary(along(x, axis, 0, half).shape, FP32.dtype, order)
         pairs = along(x, axis, 0, paired), along(x, axis, half, length)
-        join = Step(Input(0), c=Input(1), operation=reduction.how.operation)
         compute(workspace, [join], pairs, [along(work, axis, 0, paired)], order)
         if paired < half:
             source, target = (along(view, axis, paired, half) for view in (x, work))
-            move = rounded(Input(0), Element.FP32)
             compute(workspace, [move], [source], [target], order)
         x = work
     return x
@@ -182,7 +194,8 @@ def _plan(workspace: Workspace, problem: _Problem) -> _FormulaPlan | None:
             DmaPlan(config, f"output {number}", part(view), order)
             for number, view in enumerate(problem.targets)
         ]
-        code = LaneCode(config, problem.results, [part(view).shape for view in problem.inputs])
+        shapes = [part(view).shape for view in problem.inputs]
+        code = LaneCode(config, problem.results, shapes, fuses=True)
         plan = _FormulaPlan(tuple(tile), code, inputs, targets)
         return plan if footprint(config, plan.needs) <= workspace.room else None
 

@@ -1,0 +1,81 @@
+"""The sum, the larger or the smaller of two FP32 numbers."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from weftcore.golden.spec.commands import FloatReduction
+from weftcore.golden.spec.formats import FP32
+from weftcore.hdl.common.pipeline import named
+from weftcore.hdl.mma import floats
+from weftcore.hdl.mma.stages import pipeline
+
+# Enough to round after cancelling one bit, and a sticky bit.
+_GUARD_BITS = 3
+_TOTAL_BITS = 1 + FP32.fraction_bits + 1 + _GUARD_BITS
+_RESULT = {"negative": 1, "infinite": 2}
+_STAGES = {
+    "order": {"first": FP32.bits, "second": FP32.bits},
+    "add": _RESULT | {"total": _TOTAL_BITS, "room": FP32.exponent_bits},
+    "normalise": _RESULT | {"fraction": _TOTAL_BITS - 1, "field": FP32.exponent_bits + 1},
+    "round": {"y": FP32.bits},
+}
+
+
+class Joiner(wiring.Component):
+    """y joins a and b, `latency` cycles of `enable` later. `reduction` holds still meanwhile.
+
+    A sum puts the larger magnitude first. MAX and MIN put their result first, and add nothing.
+    """
+
+    enable: Signal
+    reduction: Signal
+    a: Signal
+    b: Signal
+    y: Signal
+
+    latency = len(_STAGES)
+
+    def __init__(self) -> None:
+        mode = {"enable": In(1), "reduction": In(range(len(FloatReduction)))}
+        super().__init__({**mode, "a": In(32), "b": In(32), "y": Out(32)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        layouts = {step: data.StructLayout(fields) for step, fields in _STAGES.items()}
+        ordered, added, normalised, rounded = pipeline(m, layouts, self.enable, layouts)
+        a, b, adds = self.a, self.b, named(m, "adds", self.reduction == FloatReduction.SUM)
+
+        is_smaller = named(m, "is_smaller", a[:-1] < b[:-1])
+        is_below = a[-1] ^ (is_smaller & (a[-1] == b[-1]))
+        loses = is_below ^ (self.reduction == FloatReduction.MIN)
+        swaps = named(m, "swaps", Mux(adds, is_smaller, loses))
+        ordered.take(first=Mux(swaps, b, a), second=Mux(swaps, a, b))
+
+        first = floats.unpack_as(m, "first", ordered.first, FP32)
+        second = floats.unpack_as(m, "second", ordered.second, FP32)
+        distance = (first.exponent - second.exponent)[: FP32.exponent_bits]
+        aligned = floats.shift_sticky(m, Mux(adds, second.significand, 0), _GUARD_BITS, distance)
+        aligned, larger = named(m, "aligned", aligned), first.significand.shift_left(_GUARD_BITS)
+        subtracts = named(m, "subtracts", adds & (first.negative != second.negative))
+        cancels = subtracts & (ordered.first[:-1] == ordered.second[:-1])
+        added.take(
+            total=Mux(subtracts, larger - aligned, larger + aligned),
+            room=first.exponent,
+            negative=first.negative & ~cancels,
+            infinite=floats.infinities(first)
+            | Mux(adds | second.nan, floats.infinities(second), 0),
+        )
+
+        s = added
+        zeros = named(m, "zeros", floats.leading_zeros(s.total))
+        fraction, field = floats.normalise(m, "sum", s.total, zeros, s.room)
+        normalised.take(fraction=fraction, field=field)
+
+        s = normalised
+        magnitude = floats.pack(m, "rounded", FP32, s.fraction, s.field, nearest=True)
+        rounded.take(y=floats.result(FP32, s.negative, magnitude, s.infinite))
+        m.d.comb += self.y.eq(rounded.y)
+        return m
