@@ -30,8 +30,9 @@ TABLES = {
     "explain": "conv2d --backend golden",
     "doctor": "",
 }
-# These print sentences or assembly text. `synth` has a test of its own below.
-OTHERS = {"verilog", "compile", "disasm", "synth"}
+# These print sentences or assembly text. `synth` has a test of its own below, and so has `generate`
+# in test_generate.py.
+OTHERS = {"generate", "verilog", "compile", "disasm", "synth"}
 
 
 @pytest.fixture

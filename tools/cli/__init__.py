@@ -17,6 +17,7 @@ from weftcore.reports.exit_status import REFUSED, exit_status
 
 COMMANDS = {
     "run": "weftcore.cli.run",
+    "generate": "weftcore.cli.generate",
     "matmul": "weftcore.cli.matmul",
     "quantize": "weftcore.cli.quantize",
     "verify": "weftcore.cli.verify",

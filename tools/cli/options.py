@@ -42,6 +42,10 @@ def option_type(
     return checked
 
 
+def at_least(least: int) -> Callable[[str], int]:
+    return option_type(f"a whole number of at least {least}", lambda x: x >= least, int)
+
+
 def refuse_options(arguments: argparse.Namespace, names: Iterable[str], message: str) -> None:
     """`message` has a {} for the first of them that was given."""
     for name in names:
@@ -163,9 +167,27 @@ def chosen_memory(arguments: argparse.Namespace) -> "MemoryModel":
     return MemoryModel(**{key: value for key, value in given.items() if value is not None})
 
 
-def add_device(parser: argparse.ArgumentParser) -> None:
+def add_decoder(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--weights", choices=["int4", "int8"], type=str.lower, help="quantize the model's matrices"
+    )
+    parser.add_argument(
+        "--context",
+        type=at_least(1),
+        metavar="N",
+        help="the places in the cache, at most the model's own (default: 2048)",
+    )
+    parser.add_argument(
+        "--position",
+        type=at_least(0),
+        metavar="N",
+        help="of the token to estimate, from 0 (default: the last of the context)",
+    )
+
+
+def add_device(parser: argparse.ArgumentParser, config: str | None = None) -> None:
     device = parser.add_argument_group("the device")
-    add_config(device, None)
+    add_config(device, config)
     device.add_argument(
         "--backend",
         metavar="NAME",

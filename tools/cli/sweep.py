@@ -7,12 +7,13 @@ those that are missing.
   weftcore sweep model.onnx --vary rows,cols=8,16,32:16 --estimate
   weftcore sweep model.onnx --vary lanes=1,2 --config tiny --synth asic \\
       --scheduler tcp://host:8786
+  weftcore sweep gpt2 --position 128 --vary bus_bits=128,256 --estimate
   weftcore sweep --show sweep/sweep.json --plot front.pdf
 """
 
 import argparse
 
-from weftcore.cli.options import add_device, add_model_inputs, add_workers
+from weftcore.cli.options import add_decoder, add_device, add_model_inputs, add_workers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_model_inputs(parser)
     add("--batch", type=int, metavar="N", help="take only the first N samples of the inputs")
+    add_decoder(parser.add_argument_group("one token of a language model, as for generate"))
     files = parser.add_argument_group("the files")
     files.add_argument("-o", "--output", metavar="DIR", help="for all of them (default: sweep)")
     files.add_argument("--csv", metavar="FILE", help="in place of DIR/sweep.csv")

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from weftcore.cli.generating import DecoderJob
 from weftcore.cli.images import ImageOptions
 from weftcore.cli.model_inputs import given_inputs, parse_inputs, placeholders
 from weftcore.cli.options import by_flag, chosen_config, flag, refuse_options
@@ -12,6 +13,7 @@ from weftcore.cli.output_files import check_outputs
 from weftcore.cli.simulation import setup_of
 from weftcore.cli.workers import backend_of, workers_of
 from weftcore.example import digits
+from weftcore.frontend.pretrained import folder_files
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report, json_bytes
@@ -31,6 +33,9 @@ from weftcore.whole_files import write_together
 
 _DEFAULT_FOLDER = "sweep"
 _EXAMPLE_DIGITS = 16
+_MODEL_SUFFIXES = (".onnx", ".pt2")
+# A sweep, and the files that it reads.
+_Plan = tuple[Sweep, list[str]]
 
 _NAMES = {"json": "sweep.json", "csv": "sweep.csv", "plot": "sweep.svg"}
 _PLOT_FORMS = ("svg", "png", "pdf")
@@ -40,10 +45,9 @@ _NEEDS_MATPLOTLIB = f"the plot needs matplotlib: {how_to_install('matplotlib')}"
 def run_sweep(arguments: argparse.Namespace) -> int:
     space, folder = parse_points(arguments.vary), arguments.output or _DEFAULT_FOLDER
     backend, files = _backend(arguments, space[0]), _files(arguments, folder)
-    path, inputs, read = _model_and_inputs(arguments)
-    config, name = chosen_config(arguments), arguments.model or digits.MODEL.name
-    setup = setup_of(arguments, config or Config(), backend)
-    sweep = Sweep.plan(path, inputs, space, setup, arguments.precision, fits_config=config is None)
+    name = arguments.model or digits.MODEL.name
+    plan = _plan_token if _is_decoder(arguments) else _plan_run
+    sweep, read = plan(arguments, space, backend)
     saved = SavedWork(Path(folder, "points"), ".json")
     check_outputs(files, [*read, arguments.config], saved.folder)
     saved.make_folder()
@@ -54,6 +58,30 @@ def run_sweep(arguments: argparse.Namespace) -> int:
         sweep.measure(workers, saved, arguments.synth, _PrintedProgress())
     _write(sweep.report(name, arguments.synth), files)
     return _exit_status(sweep.points)
+
+
+def _is_decoder(arguments: argparse.Namespace) -> bool:
+    """A folder or a name on the hub is one."""
+    if (model := arguments.model) is None:
+        return False
+    return not os.path.isfile(model) and Path(model).suffix.lower() not in _MODEL_SUFFIXES
+
+
+def _plan_run(arguments: argparse.Namespace, space: list[Values], backend: str) -> _Plan:
+    refuse_options(arguments, ("weights", "context", "position"), "{} is for a language model")
+    (path, inputs, read), config = _model_and_inputs(arguments), chosen_config(arguments)
+    setup, is_open = setup_of(arguments, config or Config(), backend), config is None
+    return Sweep.plan(path, inputs, space, setup, arguments.precision, fits_config=is_open), read
+
+
+def _plan_token(arguments: argparse.Namespace, space: list[Values], backend: str) -> _Plan:
+    options = ("input", "format", *vars(ImageOptions()), "batch")
+    refuse_options(arguments, options, "a language model's token takes no {}")
+    setup = setup_of(arguments, chosen_config(arguments) or Config.preset("llm"), backend)
+    job = DecoderJob.of(arguments, setup.config)
+    position, step = job.position, job.decoder.import_step(job.settings)
+    print(f"Each point runs the token at position {position:,}, with random values in the cache")
+    return Sweep.of_token(step, position, space, setup), folder_files(arguments.model)
 
 
 class _PrintedProgress:

@@ -1,7 +1,7 @@
 """What the host does to a model's inputs and outputs, and the error for what cannot run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -172,6 +172,7 @@ class ImportedModel:
     floats: dict[str, Tensor | Scaled]
     guards: list[Guard]
     operators: dict[str, str]
+    other_host_work: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def output_types(self) -> dict[str, TensorType]:
@@ -192,7 +193,7 @@ class ImportedModel:
                 work.append(f"converted the output {name!r} to {result.dtype}")
         if watched := self.graph.watched:
             work.append(f"tensors whose range is checked after the run: {len(watched)}")
-        return list(dict.fromkeys(work))
+        return list(dict.fromkeys([*work, *self.other_host_work]))
 
     def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """From the model's inputs to the graph's."""
@@ -202,9 +203,11 @@ class ImportedModel:
             return self.converted(checked_inputs(expected, arrays))
 
     def converted(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The graph's inputs that come from these. An importer has none for a decoder's cache."""
         return {
             name: feed.convert(arrays[feed.source], self.graph.types[name].dtype)
             for name, feed in self.feeds.items()
+            if feed.source in arrays
         }
 
     def finish(self, tensors: Mapping[str, Array]) -> dict[str, Array]:

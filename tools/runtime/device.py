@@ -20,6 +20,7 @@ from weftcore.diagnosis.memory_copy import loaded_memory
 from weftcore.diagnosis.replay import diagnose
 from weftcore.golden.machine import Traffic
 from weftcore.golden.spec.arrays import host_array
+from weftcore.golden.spec.checks import whole_number
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.launch import LaunchArguments
@@ -46,7 +47,9 @@ from weftcore.sim.ring import place_ring
 
 if TYPE_CHECKING:
     from weftcore.frontend.boundary import ImportedModel
+    from weftcore.frontend.decoder import Decoder, Settings
     from weftcore.frontend.host.plan import Plan
+    from weftcore.runtime.generation import CompiledDecoder, Generation
 
 
 class Device(MemoryCalls, Operators):
@@ -252,6 +255,41 @@ class Device(MemoryCalls, Operators):
                 warnings.warn(f"{message} elements", RuntimeWarning, stacklevel=2)
         return outputs
 
+    def generate(
+        self,
+        model: Any,
+        prompt_ids: Any,
+        max_new_tokens: int = 16,
+        context: int = 2048,
+        weights: str | None = None,
+        match_gpu: bool = False,
+        *,
+        precision: str | None = None,
+    ) -> "Generation":
+        """Continue a row of token ids, each time with the token of the greatest logit.
+
+        `model` is a causal language model of transformers. Its cache stays on the device, and has
+        `context` places, or as many as the model allows. `weights` is "int4" or "int8", to which
+        its matrices are quantized. `match_gpu` gives the bits of eager PyTorch on the GPU.
+        `precision` is "fp16" or "bf16", for the cache and the matrix engine. By default it is the
+        model's own type, with FP16 for float32. The end of a text does not stop the generation.
+        """
+        from weftcore.frontend.decoder import Settings, decoder_of
+        from weftcore.runtime.generation import Generation
+
+        count, decoder = whole_number("max_new_tokens", max_new_tokens, 1), decoder_of(model)
+        settings = Settings.of(decoder, self.config, context, weights, match_gpu, precision)
+        ids = decoder.checked_prompt(prompt_ids, count, settings.context)
+        compiled = self._place_decoder(decoder, settings, len(ids), has_steps=count > 1)
+
+        def run(model: CompiledModel, inputs: dict[str, Any]) -> tuple[dict[str, Any], Run]:
+            outputs = self._run_model(model, inputs)
+            assert self._last_run is not None
+            return outputs, self._last_run
+
+        tokens, logits, runs = zip(*compiled.generate(ids, count, run), strict=True)
+        return Generation(list(tokens), np.stack(logits), list(runs))
+
     def close(self) -> None:
         """Wait for all launches, finish the waveform file and release the simulator."""
         try:
@@ -295,6 +333,16 @@ class Device(MemoryCalls, Operators):
     def _place_model(self, imported: "ImportedModel") -> CompiledModel:
         self.synchronize()
         return CompiledModel(imported, self.config, self._memory, self._optimisations)
+
+    def _place_decoder(
+        self, decoder: "Decoder", settings: "Settings", tokens: int, has_steps: bool
+    ) -> "CompiledDecoder":
+        from weftcore.runtime.generation import CompiledDecoder
+
+        prompt = decoder.import_prompt(tokens, settings) if tokens else None
+        step = decoder.import_step(settings) if has_steps else None
+        self.synchronize()
+        return CompiledDecoder(prompt, step, self.config, self._memory, self._optimisations)
 
     def _place_plan(self, plan: "Plan") -> SplitModel:
         self.synchronize()

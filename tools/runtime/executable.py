@@ -1,6 +1,7 @@
 """A graph that has been compiled into one device's memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,13 +14,14 @@ from weftcore.compiler.optimisations import Optimisation
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.memory import Allocation, DeviceMemory
+from weftcore.runtime.shared_memory import SharedMemory
 
 
 class Executable:
     """Owns the memory of the graph's constants and results. The caller owns that of its inputs.
 
     Each result has memory of its own, so that all can be read after a run. If they do not fit
-    like that, or with `shares_memory`, they share it. `share` places the constants instead.
+    like that, or with `shares_memory`, they share it. With `shared`, the constants lie there.
     """
 
     def __init__(
@@ -30,10 +32,12 @@ class Executable:
         inputs: Mapping[str, View],
         optimisations: frozenset[Optimisation],
         shares_memory: bool = False,
-        share: Callable[[NDArray[Any]], int] | None = None,
+        shared: SharedMemory | None = None,
     ) -> None:
         self.blocks: list[Allocation] = []
         self._memory, self._may_fit_shared = memory, False
+
+        share = None if shared is None else partial(self._share, shared)
 
         def compiled(shares_memory: bool) -> CompiledGraph:
             self.blocks, job = [], (graph, config, inputs, self._allocate, optimisations)
@@ -61,6 +65,13 @@ class Executable:
     def release(self) -> None:
         for block in self.blocks:
             block.release()
+
+    def _share(self, shared: SharedMemory, constant: NDArray[Any]) -> int:
+        try:
+            return shared.place(constant)
+        except Error:
+            self._may_fit_shared = True
+            raise
 
     def _allocate(self, nbytes: int) -> int:
         try:

@@ -17,6 +17,7 @@ from weftcore.runtime.comparison import Comparison, compare
 from weftcore.runtime.display import Displayed, fact_table
 from weftcore.runtime.executable import Executable
 from weftcore.runtime.memory import Allocation, DeviceMemory
+from weftcore.runtime.shared_memory import SharedMemory
 from weftcore.runtime.summary import layer_table
 
 if TYPE_CHECKING:
@@ -33,17 +34,20 @@ class CompiledModel(Displayed):
         memory: DeviceMemory,
         optimisations: frozenset[Optimisation],
         shares_memory: bool = False,
+        shared: SharedMemory | None = None,
     ) -> None:
         self.imported = imported
-        self._memory = memory
+        self._memory, self._shared = memory, shared
+        resident = shared.views if shared else {}
         self._blocks: list[Allocation] = []
         self._input_views: dict[str, View] = {}
-        for name in imported.graph.inputs:
+        for name in (name for name in imported.graph.inputs if name not in resident):
             kind = imported.graph.types[name]
             self._blocks.append(memory.block(View.dense(0, kind.shape, kind.dtype).nbytes))
             self._input_views[name] = View.dense(self._blocks[-1].address, kind.shape, kind.dtype)
+        views = self._input_views | resident
         self._executable = Executable(
-            imported.graph, config, memory, self._input_views, optimisations, shares_memory
+            imported.graph, config, memory, views, optimisations, shares_memory, shared
         )
         self.compiled = self._executable.compiled
         self._inputs_of_last_run: dict[str, NDArray[Any]] | None = None

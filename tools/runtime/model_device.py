@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.backend.compiled import CompiledLayer
@@ -13,6 +14,7 @@ from weftcore.diagnosis.memory_copy import loaded_memory
 from weftcore.golden.spec.errors import DeviceFault, Malfunction
 from weftcore.runtime.comparison import Comparison, joined_comparison
 from weftcore.runtime.device import Device
+from weftcore.runtime.estimate import EstimatedRun, estimate_run
 from weftcore.runtime.executable import Executable
 from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.run import Run
@@ -21,7 +23,9 @@ from weftcore.sim.analyser import Launch
 
 if TYPE_CHECKING:
     from weftcore.frontend.boundary import ImportedModel
+    from weftcore.frontend.decoder import Decoder, Settings
     from weftcore.frontend.host.plan import Plan
+    from weftcore.runtime.generation import CompiledDecoder
 
 _Arrays = dict[str, NDArray[Any]]
 
@@ -53,6 +57,17 @@ class ModelDevice(Device):
             return self._place_model(imported)
         return self._place_plan(imported)
 
+    def place_decoder(
+        self, decoder: "Decoder", settings: "Settings", tokens: int, has_steps: bool
+    ) -> "CompiledDecoder":
+        """For a prompt of so many `tokens`, which may be none."""
+        return self._place_decoder(decoder, settings, tokens, has_steps)
+
+    def estimate_at(self, model: CompiledModel, position: int | None) -> EstimatedRun:
+        """As `estimate`, also for a decoder's step."""
+        count = 0 if position is None else position + 1
+        return estimate_run(model.compiled, self.memory, self._ring, count)
+
     def run_checked(
         self, model: CompiledModel | SplitModel, inputs: _Arrays
     ) -> tuple[_Arrays, Comparison]:
@@ -60,10 +75,12 @@ class ModelDevice(Device):
         if isinstance(model, SplitModel):
             return self._run_parts_checked(model, inputs)
         golden: Future[_Arrays] = Future()
+        # A cache is the device's own memory, which the run changes.
+        before = {name: np.array(array) for name, array in inputs.items()}
 
         def evaluate() -> None:
             try:
-                golden.set_result(model.golden_tensors(inputs))
+                golden.set_result(model.golden_tensors(before))
             except Exception as error:
                 golden.set_exception(error)
 

@@ -49,6 +49,12 @@ class QuantizedWeights:
         return self.values.size
 
     @property
+    def nbytes(self) -> int:
+        """Packed, with the scales and the zero points, and with no padding."""
+        integers = self.size + (self.zeros.size if np.ptp(self.zeros.astype(np.int16)) else 0)
+        return integers * self.format.bits // 8 + self.scales.nbytes
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         return (FP32, *self.roundings)[-1].dtype
 

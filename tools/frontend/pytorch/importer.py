@@ -15,6 +15,7 @@ from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.passes import casts, prepare_model, rotary
 from weftcore.compiler.passes.patterns import REWRITES
+from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.errors import naming
 from weftcore.frontend.boundary import Expected, Feed, Result, checked_inputs, host_inputs
 from weftcore.frontend.pytorch import exporting
@@ -64,6 +65,7 @@ def import_module(
     *,
     passes: Sequence[Callable[[Graph], None]] = (),
     rewrites: Collection[Rule] = REWRITES,
+    quantizer: WeightQuantizer | None = None,
     **options: Any,
 ) -> ImportedModule:
     """The result serves any inputs of the same shapes. `options` are those of `trace`.
@@ -80,7 +82,7 @@ def import_module(
         traced = trace(program, inputs, **options)
         for change in passes:
             change(traced.graph)
-        return traced.prepared(title, precision, config, rewrites)
+        return traced.prepared(title, precision, config, rewrites, quantizer)
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,10 @@ class Traced:
         precision: str | None,
         config: Config | None,
         rewrites: Collection[Rule] = REWRITES,
+        quantizer: WeightQuantizer | None = None,
     ) -> ImportedModule:
         formats, graph, walk = Precision.of(precision, config), self.graph, self.walk
-        guards, wrong = prepare_model(graph, formats, rewrites)
+        guards, wrong = prepare_model(graph, formats, rewrites, quantizer=quantizer)
         with without_way_out():
             refuse(graph, config, walk.operators, walk.problems, wrong, {})
         if not any(math.prod(result.value.shape) for result in self.results.values()):

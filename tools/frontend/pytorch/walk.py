@@ -15,6 +15,7 @@ from weftcore.frontend.node import TooLarge
 from weftcore.frontend.pytorch.exporting import explained, own_path
 from weftcore.frontend.pytorch.imported import Step
 from weftcore.frontend.pytorch.node import AtenNode
+from weftcore.frontend.pytorch.positions import ByPosition
 from weftcore.frontend.pytorch.sizes import Sizes
 from weftcore.frontend.pytorch.tensors import as_torch, torch_type
 from weftcore.frontend.values import VALUE_TYPES, is_float
@@ -126,12 +127,12 @@ class Walk:
         if (place := _READS_NO_VALUES.get(operator.removeprefix("aten."))) is not None:
             arguments[place] = _zeros_like(arguments[place])
         given = list(_flat([*arguments, *keywords.values()]))
-        if operator == "getitem":
+        if operator == "getitem" and not isinstance(arguments[0], ByPosition):
             return _item(*arguments)
         if (inlined := _inlined(operator, arguments)) is not None:
             return self._call(*inlined)
 
-        is_constant = all(isinstance(x, _CONSTANTS) or x is UNKNOWN for x in given)
+        is_constant = all(isinstance(x, (*_CONSTANTS, ByPosition)) or x is UNKNOWN for x in given)
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         is_folded = is_constant and not is_random and not works_in_place(node)
         handler = handler_of(target, self._handlers)
@@ -142,6 +143,8 @@ class Walk:
             return UNKNOWN
         if is_folded:
             self.folded += 1
+            if position := next((x for x in given if isinstance(x, ByPosition)), None):
+                return position.through(self._fold, target, arguments, keywords)
             with explained("it fails on its constants"), torch.no_grad():
                 value = self._fold(target, arguments, keywords)
             self._sizes.note(node.meta.get("val"), value)
@@ -167,7 +170,8 @@ class Walk:
         types = [self._sizes.type_of(x) for x in fakes if isinstance(x, torch.Tensor)]
         if is_single and types and 0 in types[0].shape:
             return torch.empty(types[0].shape, dtype=torch_type(types[0].dtype))
-        arguments, keywords = _as_arrays(arguments), _as_arrays(keywords)
+        tables = self._root.named(f"{name} by position")
+        arguments, keywords = _as_arrays(arguments, tables), _as_arrays(keywords, tables)
         float_type = _float_type(arguments, types)
         build = self._root.named(name, source=node, results=tuple(types), float_type=float_type)
         try:
@@ -247,11 +251,13 @@ def _by_schema(
     return positional, {name: value for name, value in keywords.items() if name not in named}
 
 
-def _as_arrays(value: Any) -> Any:
+def _as_arrays(value: Any, tables: AtenNode) -> Any:
+    if isinstance(value, ByPosition):
+        return value.tensor(tables)
     if isinstance(value, dict):
-        return {key: _as_arrays(item) for key, item in value.items()}
+        return {key: _as_arrays(item, tables) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_arrays(item) for item in value]
+        return [_as_arrays(item, tables) for item in value]
     return as_numpy("its constant", value) if isinstance(value, torch.Tensor) else value
 
 

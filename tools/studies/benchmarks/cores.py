@@ -30,7 +30,7 @@ def resnet18(folder: Path) -> Iterator[Figure]:
     network = resnet(folder, "resnet18")
     alone, shared = (run_network(replace(network, config=_with_cores(n))) for n in (1, 4))
     yield _gain("ResNet-18", alone.run, shared.run, 3.4)
-    yield estimate_error(shared)
+    yield estimate_error(shared.run, shared.estimated_cycles)
 
 
 def _with_cores(cores: int) -> Config:

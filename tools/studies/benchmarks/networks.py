@@ -8,6 +8,7 @@ import numpy as np
 
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.runtime.run import Run
 from weftcore.sim.requirements import require
 from weftcore.studies.benchmarks.figure import Figure, accounts
 from weftcore.studies.benchmarks.operators import utilization
@@ -69,13 +70,13 @@ def minilm() -> Iterator[Figure]:
     yield from _figures(name, run_network(minilm_network()), 0.85)
 
 
-def estimate_error(result: NetworkRun) -> Figure:
-    error = abs(result.estimated_cycles / cycles_of(result.run) - 1)
-    details = {"estimated_cycles": result.estimated_cycles}
+def estimate_error(run: Run, estimated_cycles: int) -> Figure:
+    error = abs(estimated_cycles / cycles_of(run) - 1)
+    details = {"estimated_cycles": estimated_cycles}
     return Figure("  the estimate's error", error, target=0.03, is_limit=True, details=details)
 
 
 def _figures(name: str, result: NetworkRun, target: float) -> Iterator[Figure]:
     yield utilization(name, result.run, target)
-    yield estimate_error(result)
+    yield estimate_error(result.run, result.estimated_cycles)
     yield Figure("  the estimate's time", result.estimate_seconds, "s", target=10, is_limit=True)

@@ -9,6 +9,7 @@ from weftcore.studies.benchmarks import (
     bus_width,
     compiling,
     cores,
+    decoders,
     mapping,
     networks,
     operators,
@@ -45,6 +46,11 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "matmul-fp16": operators.matmul_fp16,
         "packed": streaming.matrix_vector,
         "minilm": networks.minilm,
+        "token-int4": decoders.token_int4,
+        "token-bf16": decoders.token_bf16,
+        "late-token": decoders.late_token,
+        "prompt": decoders.prompt,
+        "perplexity": decoders.accuracy,
         "simulation": speed.simulation,
         "testbench": stream_test.backends,
         "command": partial(speed.whole_command, models),
@@ -77,6 +83,8 @@ def check_needs(names: Iterable[str], models: Path) -> None:
         "golden": [speed.require_mma_sim],
         "scale-sim": [scale_sim.interpreter, resnet18],
     }
+    for name in ("token-int4", "token-bf16", "late-token", "prompt", "perplexity"):
+        needs[name] = [decoders.smollm2]
     for name in names:
         for check in needs.get(name, []):
             check()

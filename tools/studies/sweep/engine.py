@@ -1,6 +1,7 @@
 """A sweep from its plan to its report. Finished points are saved, and not measured again."""
 
 import json
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib import metadata
@@ -11,10 +12,13 @@ import numpy as np
 
 from weftcore.compiler.ir.needs import fitting_config, unmet_need
 from weftcore.frontend.boundary import ImportedModel
+from weftcore.frontend.decoder import caches_of
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report, json_bytes
 from weftcore.runtime.device import Device
+from weftcore.runtime.generation import step_inputs
 from weftcore.runtime.sources import import_source
+from weftcore.sim.build_cache import digest
 from weftcore.studies.cluster.sources import source_version
 from weftcore.studies.cluster.workers import Workers
 from weftcore.studies.data_set.runs import Record, Setup
@@ -50,7 +54,7 @@ class Sweep:
     `identity` is taken as the model is read: its file may change while the sweep waits for workers.
     """
 
-    identity: dict[str, str]
+    identity: dict[str, Any]
     imported: ImportedModel
     inputs: Arrays
     base: Setup
@@ -86,6 +90,21 @@ class Sweep:
         _, imported, base, points = max(choices, key=lambda choice: choice[0])
         digests = {"model_digest": model_digest(path), "inputs_digest": arrays_digest(inputs)}
         return cls(digests | {"precision": imported.precision}, imported, inputs, base, points)
+
+    @classmethod
+    def of_token(cls, step: ImportedModel, position: int, space: list[Values], base: Setup) -> Self:
+        """Of a decoder's step at this position. No prompt runs: the cache holds random values."""
+        Device(base.config, "golden", host_pace=base.host_pace).close()
+        inputs = step_inputs(0, position)
+        for name, kind in caches_of(step.graph).items():
+            inputs[name] = filled(np.zeros(kind.shape, kind.dtype))
+        identity = {
+            "model_digest": digest([pickle.dumps(step.graph)]),
+            "inputs_digest": arrays_digest(inputs),
+            "precision": step.precision,
+            "position": position,
+        }
+        return cls(identity, step, inputs, base, [_point(base, values) for values in space])
 
     def measure(
         self, workers: Workers, saved: SavedWork, target: str | None, progress: SweepProgress

@@ -60,7 +60,8 @@ def _cycles(imported: ImportedModel, inputs: Arrays, setup: Setup) -> Record:
         except Error as error:
             return {"status": "impossible", "reason": str(error)}
         if is_estimate:
-            return device.estimate(model).to_dict()
+            position = imported.graph.position
+            return device.estimate_at(model, int(inputs[position]) if position else None).to_dict()
         _, comparison = device.run_checked(model, inputs)
     record = device.finished_run.to_dict() | {"matches_golden": comparison.matches}
     if comparison.matches:

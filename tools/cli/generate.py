@@ -1,0 +1,48 @@
+"""Generate text with a language model on the RTL.
+
+MODEL is a name on the Hugging Face hub, or a folder. It needs the extra `pytorch`. Decoding is
+greedy, and each token's run is checked, bit for bit, against the golden model.
+
+  weftcore generate HuggingFaceTB/SmolLM2-135M-Instruct --weights int4 \\
+      --prompt "What is a systolic array?"
+  weftcore generate gpt2 --prompt "Once upon a time" --backend golden
+  weftcore generate gpt2 --estimate --position 1000
+"""
+
+import argparse
+
+from weftcore.cli.options import RUN_FILES, add_decoder, add_device, add_workers, at_least
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="such as gpt2; no code from it is run")
+    add("--prompt", metavar="TEXT", help="what the model continues or answers")
+    add(
+        "--tokens",
+        type=at_least(1),
+        metavar="N",
+        help="the most new tokens; the end of the text stops it earlier (default: 16)",
+    )
+    add("--raw", action="store_true", help="leave out the model's chat template")
+    add(
+        "--precision",
+        choices=["fp16", "bf16"],
+        type=str.lower,
+        help="of the cache and the matmuls (default: the model's own type, or fp16 for float32)",
+    )
+    add("--match-gpu", action="store_true", help="give the bits of eager PyTorch on an H100")
+    add("--estimate", action="store_true", help="give the cycles without simulation")
+    add_decoder(parser)
+    add("--json", metavar="FILE", help="the report, with every run")
+    add_device(parser, "llm")
+    add_workers(parser).add_argument(
+        "--slices", type=int, metavar="N", help="simulate each run as N parts at the same time"
+    )
+    parser.set_defaults(output=None, **dict.fromkeys(RUN_FILES.keys() - {"json"}))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from weftcore.cli.generating import estimate, generate
+
+    return estimate(arguments) if arguments.estimate else generate(arguments)

@@ -1,0 +1,86 @@
+"""A language model and its tokenizer, from the hub or a folder. No code from there is run."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from weftcore.frontend.decoder import Decoder, id_set
+from weftcore.golden.spec.errors import Error
+
+
+def folder_files(name: str) -> list[str]:
+    """Those of a folder, which no output may replace."""
+    folder = Path(os.path.expanduser(name))
+    return list(map(str, folder.iterdir())) if name and os.path.isdir(folder) else []
+
+
+def load_decoder(name: str) -> Decoder:
+    """In the type in which it was saved."""
+    from weftcore.frontend.pytorch.decoder import TransformersDecoder
+
+    with _loading(name, "model") as (transformers, source):
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            raise Error(f"{name}: a {config.model_type} model is no decoder, and generates no text")
+        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+            source, dtype="auto", trust_remote_code=False, output_loading_info=True
+        )
+    # transformers would fill them with random numbers.
+    if missing := sorted(found["missing_keys"]):
+        raise Error(f"{name} is no whole decoder: it lacks the weights {missing[0]!r}")
+    return TransformersDecoder(model, name)
+
+
+class Tokenizer:
+    def __init__(self, name: str) -> None:
+        with _loading(name, "tokenizer") as (transformers, source):
+            self._own = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        # With none of its files, transformers makes one that has only the special tokens.
+        if len(self._own) <= len(self._own.added_tokens_decoder):
+            raise Error(f"{name} has no tokenizer")
+        self.end_ids = id_set(self._own.eos_token_id)
+
+    def encode(self, text: str, is_chat: bool) -> list[int]:
+        """With `is_chat`, as a user's message, if the model has a template for that."""
+        if not text:
+            return []
+        try:
+            text.encode()
+        except UnicodeError as error:
+            raise Error("the prompt is not valid UTF-8") from error
+        if not (is_chat and self._own.chat_template):
+            return self._own.encode(text, verbose=False)
+        chat = self._own.apply_chat_template(
+            [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
+        )
+        return self._own.encode(chat, add_special_tokens=False, verbose=False)
+
+    def continuation(self, prompt: Any, tokens: Sequence[int]) -> str:
+        """Decoded after the prompt, since some tokenizers drop a space at the start."""
+        before, whole = (
+            self._own.decode([*map(int, prompt), *more], clean_up_tokenization_spaces=False)
+            for more in ((), tokens)
+        )
+        return whole[len(before) :]
+
+
+@contextlib.contextmanager
+def _loading(name: str, what: str) -> Iterator[tuple[Any, str]]:
+    import transformers
+
+    source = os.path.expanduser(name)
+    if os.path.isfile(source):
+        raise Error(f"{name} is a file: give the model's folder, or its name on the hub")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers, source
+    except (Error, MemoryError):
+        raise
+    # Each file format has errors of its own.
+    except Exception as error:
+        where = "the folder" if os.path.isdir(source) else "no such folder, and the hub"
+        reason = str(error).strip().partition("\n")[0]
+        raise Error(f"{name}: {where} has no {what} that can be loaded: {reason}") from error

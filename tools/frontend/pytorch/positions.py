@@ -1,0 +1,93 @@
+"""What a decoder's step computes from the position alone. The host computes that as it compiles.
+
+Rotary angles and learned positions become tables. A mask would be a table of context² elements,
+so it is recognised as a band.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import fx
+
+from weftcore.compiler.ir import Tensor
+from weftcore.frontend.decoder import CacheBuilder
+from weftcore.frontend.pytorch.exporting import explained
+from weftcore.frontend.pytorch.node import AtenNode
+from weftcore.golden.spec.arrays import as_numpy
+
+# In a context longer than 4,096, a mask's rows are checked at evenly spread positions.
+_MOST_MASK_ELEMENTS = 1 << 24
+# Added to a score, this leaves no weight. FP16's least number is below it.
+_HIDING = -60000
+_RESHAPES = (torch.ops.aten.unsqueeze.default, torch.ops.aten.alias.default)
+
+
+class _Call(NamedTuple):
+    fold: Callable[..., Any]
+    operator: Any
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+
+@dataclass(eq=False)
+class ByPosition:
+    """The result of a `call` on constants and others of its kind, or else the position itself.
+
+    It becomes a `tensor` of the graph where it meets one.
+    """
+
+    cache: CacheBuilder
+    call: _Call | None = None
+    _tensor: Tensor | None = field(default=None, init=False)
+
+    def through(self, *call: Any) -> "ByPosition":
+        """For an operator that it is an argument of: the fold, the operator, and its arguments."""
+        return ByPosition(self.cache, _Call(*call))
+
+    def tensor(self, build: AtenNode) -> Tensor:
+        if self._tensor is None:
+            with explained("it fails at a position of the context"), torch.no_grad():
+                self._tensor = self._built(build)
+        return self._tensor
+
+    def _built(self, build: AtenNode) -> Tensor:
+        first = self._at(0, {})
+        shape, dtype = tuple(first.shape), as_numpy("its operand", first).dtype
+        if self.call and self.call.operator in _RESHAPES:
+            # Each layer takes its own view of the rotary tables, which is no new table.
+            return build.as_tensor(build.reshape(self.call.arguments[0].tensor(build), shape))
+        if band := self._band(first):
+            return self.cache.mask(build, shape, dtype, *band)
+        rows = [self._at(position, {}) for position in range(self.cache.settings.context)]
+        return self.cache.table(build, as_numpy("its operand", torch.stack(rows)))
+
+    def _at(self, position: int, known: dict["ByPosition", Any]) -> Any:
+        def value(x: Any) -> Any:
+            return x._at(position, known) if isinstance(x, ByPosition) else x
+
+        if self.call is None:
+            return torch.tensor(position)
+        if self not in known:
+            fold, operator, *given = self.call
+            known[self] = fold(operator, *map(partial(fx.node.map_aggregate, fn=value), given))
+        return known[self]
+
+    def _band(self, first: torch.Tensor) -> tuple[int | None, float] | None:
+        """The window and the hiding value, if it shows a token the keys up to its own."""
+        context, is_bool = self.cache.settings.context, first.dtype == torch.bool
+        if first.shape[-1:] != (context,) or first.numel() != context:
+            return None
+        seen, hidden = float(is_bool), float(first.ravel()[-1])
+        if not (hidden == 0 if is_bool else first.is_floating_point() and hidden < _HIDING):
+            return None
+        window, keys = int((self._at(context - 1, {}) == seen).sum()), torch.arange(context)
+        count = min(context, max(_MOST_MASK_ELEMENTS // context, 2))
+        for position in np.linspace(0, context - 1, count).round().astype(int).tolist():
+            expected = torch.where((position - window < keys) & (keys <= position), seen, hidden)
+            if not window or not torch.equal(self._at(position, {}).ravel().float(), expected):
+                return None
+        return window if window < context else None, hidden

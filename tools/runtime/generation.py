@@ -1,0 +1,93 @@
+"""Greedy generation: a run for the prompt, and then one run of one program for each token."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weftcore.compiler.optimisations import Optimisation
+from weftcore.frontend.boundary import ImportedModel
+from weftcore.frontend.decoder import IDS, LOGITS, POSITION, caches_of
+from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.errors import Error
+from weftcore.runtime.memory import DeviceMemory
+from weftcore.runtime.model import CompiledModel
+from weftcore.runtime.run import Run
+from weftcore.runtime.shared_memory import SharedMemory
+
+_Arrays = dict[str, NDArray[Any]]
+# Runs a model on these inputs, and gives its outputs and its record.
+Runner = Callable[[CompiledModel, _Arrays], tuple[_Arrays, Run]]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What `Device.generate` gives: the new `tokens`, and the `logits` that each was chosen from.
+
+    The logits are [tokens, vocabulary]. Each token has one of the `runs`, and the first is the
+    prompt's.
+    """
+
+    tokens: list[int]
+    logits: NDArray[Any] = field(repr=False)
+    runs: list[Run] = field(repr=False)
+
+
+class CompiledDecoder:
+    """Two programs with one copy of the weights, and one cache. Either may be left out."""
+
+    def __init__(
+        self,
+        prompt: ImportedModel | None,
+        step: ImportedModel | None,
+        config: Config,
+        memory: DeviceMemory,
+        optimisations: frozenset[Optimisation],
+    ) -> None:
+        caches = [caches_of(imported.graph) for imported in (step, prompt) if imported]
+        if caches[0] != caches[-1]:
+            raise Error("the model stores other keys and values for a prompt than for one token")
+        self._shared = SharedMemory(memory, caches[0])
+        # The step first: a long prompt's results can share what memory is left.
+        self.step, self.prompt = (
+            imported and CompiledModel(imported, config, memory, optimisations, shared=self._shared)
+            for imported in (step, prompt)
+        )
+
+    @property
+    def cache(self) -> _Arrays:
+        """In place, in device memory."""
+        return self._shared.arrays()
+
+    def generate(
+        self, ids: NDArray[Any], count: int, run: Runner
+    ) -> Iterator[tuple[int, NDArray[Any], Run]]:
+        """Each new token with its logits and its run."""
+        # A hidden place has a weight of 0, which would not hide an earlier NaN.
+        for array in self.cache.values():
+            array[...] = 0
+        model, inputs = self.prompt, {IDS: ids[None]}
+        for position in range(len(ids), len(ids) + count):
+            assert model is not None
+            outputs, record = run(model, inputs | self.cache)
+            logits = outputs[LOGITS].ravel()
+            token = _greatest(logits, position)
+            yield token, logits, record
+            model, inputs = self.step, step_inputs(token, position)
+
+
+def step_inputs(token: int, position: int) -> _Arrays:
+    return {IDS: np.array([[token]], np.int64), POSITION: np.array(position, np.int32)}
+
+
+def _greatest(logits: NDArray[Any], position: int) -> int:
+    """The first of equal ones."""
+    scores = logits.astype(np.float32)
+    if not np.isfinite(scores.max()):
+        raise Error(
+            f"the logits for position {position} hold {scores.max()}, so no token is the "
+            "likeliest: if the model overflows fp16, use the precision bf16"
+        )
+    return int(scores.argmax())

@@ -1,0 +1,155 @@
+"""SmolLM2-135M on the preset `llm`: a token, a prompt, and how much the number formats cost."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weftcore.compiler.ir.reference import evaluate
+from weftcore.frontend.decoder import IDS, LOGITS, Decoder, Settings, weight_and_cache_bytes
+from weftcore.frontend.pretrained import Tokenizer, load_decoder
+from weftcore.golden.spec.config import Config
+from weftcore.reports.errors import relative_error
+from weftcore.runtime.generation import step_inputs
+from weftcore.runtime.model import CompiledModel
+from weftcore.runtime.model_device import ModelDevice
+from weftcore.runtime.run import Run
+from weftcore.sim.requirements import require
+from weftcore.studies.benchmarks.figure import Figure, accounts
+from weftcore.studies.benchmarks.networks import estimate_error
+from weftcore.studies.benchmarks.operators import utilization
+from weftcore.studies.benchmarks.workloads import checked, cycles_of
+
+_MODEL, _PRESET = "HuggingFaceTB/SmolLM2-135M-Instruct", "llm"
+_TOKENS, _LATE = 128, 2000
+# From the last paragraph of Darwin's "On the Origin of Species" (1859), in the public domain.
+_TEXT = (
+    "It is interesting to contemplate an entangled bank, clothed with many plants of many kinds, "
+    "with birds singing on the bushes, with various insects flitting about, and with worms "
+    "crawling through the damp earth, and to reflect that these elaborately constructed forms, so "
+    "different from each other, and dependent on each other in so complex a manner, have all been "
+    "produced by laws acting around us. There is grandeur in this view of life, with its several "
+    "powers, having been originally breathed into a few forms or into one; and that, whilst this "
+    "planet has gone cycling on according to the fixed law of gravity, from so simple a beginning "
+    "endless forms most beautiful and most wonderful have been, and are being, evolved."
+)
+
+
+class _Step(NamedTuple):
+    run: Run
+    estimated_cycles: int
+    needed_bytes: int
+
+
+@cache
+def smollm2() -> Decoder:
+    require("torch", "transformers")
+    return load_decoder(_MODEL)
+
+
+def token_int4() -> Iterator[Figure]:
+    step = _step("int4", _TOKENS)
+    yield from _token_figures("INT4", step, 0.94)
+    ratio = step.run.bytes_read / step.needed_bytes
+    yield Figure("  all bytes read, over those", ratio, "×", 1.05, is_limit=True)
+
+
+def token_bf16() -> Iterator[Figure]:
+    yield from _token_figures("BF16", _step(None, _TOKENS), 0.96)
+
+
+def late_token() -> Iterator[Figure]:
+    early, late = _step("int4", _TOKENS), _step("int4", _LATE)
+    beats = (late.needed_bytes - early.needed_bytes) / late.run.config.bus_bytes
+    share = beats / (cycles_of(late.run) - cycles_of(early.run))
+    label = f"SmolLM2 in INT4 at {_LATE:,}, with a random cache: the extra cache's share of the bus"
+    yield Figure(f"{label} in the extra cycles", share, target=0.85, details=accounts(late.run))
+
+
+def prompt() -> Iterator[Figure]:
+    with ModelDevice(_PRESET, "compiled") as device:
+        settings = Settings.of(smollm2(), device.config)
+        compiled = device.place_decoder(smollm2(), settings, _TOKENS, has_steps=False)
+        assert compiled.prompt is not None
+        run = _checked_run(device, compiled.prompt, {IDS: _ids()} | compiled.cache)
+    yield utilization(f"SmolLM2 in BF16, a prompt of {_TOKENS}", run, 0.90)
+
+
+def accuracy() -> Iterator[Figure]:
+    """By the golden operators, which every run of the device must equal."""
+    smollm2()
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    def in_pytorch(dtype: torch.dtype) -> Any:
+        with torch.no_grad():
+            return module(dtype)(torch.tensor(_ids())).logits[0].float().numpy()
+
+    def module(dtype: torch.dtype) -> Any:
+        return AutoModelForCausalLM.from_pretrained(
+            _MODEL, dtype=dtype, attn_implementation="eager"
+        )
+
+    exact, bf16 = in_pytorch(torch.float32), _all_logits(module(torch.bfloat16), None)
+    ours, theirs = (relative_error(x, exact) for x in (bf16, in_pytorch(torch.bfloat16)))
+    label = f"SmolLM2's BF16 logits, off FP32's by {ours:.2%}, over PyTorch's own {theirs:.2%}"
+    yield Figure(label, ours / theirs, "×", 1, is_limit=True)
+    logits = {"fp32": exact, "bf16": bf16, "int4": _all_logits(module(torch.bfloat16), "int4")}
+    found = {name: _perplexity(own) for name, own in logits.items()}
+    label = f"Perplexity in INT4, {found['int4']:.2f}, over that in BF16, {found['bf16']:.2f}"
+    yield Figure(label, found["int4"] / found["bf16"], "×", details=found)
+
+
+def _token_figures(name: str, step: _Step, target: float) -> Iterator[Figure]:
+    share = step.needed_bytes / (cycles_of(step.run) * step.run.config.bus_bytes)
+    label = f"SmolLM2 in {name} at {_TOKENS}, with a random cache: weights and cache, of the bus"
+    details = accounts(step.run) | {"weight_and_cache_bytes": step.needed_bytes}
+    yield Figure(label, share, target=target, details=details)
+    yield estimate_error(step.run, step.estimated_cycles)
+
+
+@cache
+def _step(weights: str | None, position: int) -> _Step:
+    """No prompt is simulated: no command's time depends on the values in the cache."""
+    with ModelDevice(_PRESET, "compiled") as device:
+        settings = Settings.of(smollm2(), device.config, weights=weights)
+        compiled, random = (
+            device.place_decoder(smollm2(), settings, 0, True),
+            np.random.default_rng(0),
+        )
+        assert compiled.step is not None
+        for array in compiled.cache.values():
+            filled = array[..., :position, :]
+            filled[...] = random.standard_normal(filled.shape, np.float32)
+        inputs = step_inputs(int(_ids()[0, -1]), position) | compiled.cache
+        return _Step(
+            _checked_run(device, compiled.step, inputs),
+            device.estimate_at(compiled.step, position).cycles,
+            weight_and_cache_bytes(compiled.step.compiled.graph, position),
+        )
+
+
+def _checked_run(device: ModelDevice, model: CompiledModel, inputs: dict[str, Any]) -> Run:
+    return checked(device, device.run_checked(model, inputs)[1])
+
+
+@cache
+def _ids() -> Any:
+    return np.array([Tokenizer(_MODEL).encode(_TEXT, is_chat=False)[:_TOKENS]])
+
+
+def _all_logits(module: Any, weights: str | None) -> Any:
+    from weftcore.frontend.pytorch.importer import import_module
+
+    config, inputs = Config.preset(_PRESET), {IDS: _ids(), "use_cache": False}
+    quantizer = Settings.of(smollm2(), config, weights=weights).quantizer
+    imported = import_module(module, inputs, config=config, quantizer=quantizer)
+    tensors = evaluate(imported.graph, imported.prepare(inputs), config.gpu)
+    return imported.finish(tensors)[LOGITS][0]
+
+
+def _perplexity(logits: Any) -> float:
+    scores = logits[:-1].astype(np.float64)
+    chosen = np.take_along_axis(scores, _ids()[0, 1:, None], -1).ravel()
+    return float(np.exp(np.mean(np.logaddexp.reduce(scores, -1) - chosen)))
