@@ -119,6 +119,10 @@ class CallLog:
         """The calls since the log had this length."""
         return [entry.group for entry in self.entries[start:] if isinstance(entry, Entry)]
 
+    def scopes_since(self, start: int) -> list[Scope]:
+        """The scope of each of those calls."""
+        return [entry.scope for entry in self._entries[start:] if isinstance(entry, _Entry)]
+
     def memory_accesses(self) -> Iterator[tuple[int, int, Access]]:
         """Each with the number of its grid, and its core."""
         grid = 0

@@ -48,6 +48,7 @@ class Recording:
         start = len(program._log)
         loop()
         self._groups, self._views = program._log.since(start), operands.views
+        self._scopes = program._log.scopes_since(start)
 
     def replay(self, program: Program, operands: LoopKey) -> None:
         """Append the calls again, for operands of the same fingerprint."""
@@ -59,8 +60,11 @@ class Recording:
         def distance_at(address: int) -> int:
             return next(distance for span, distance in moves.items() if address in span)
 
-        for group in self._groups:
+        log, outer = program._log, program._log.scope
+        for group, scope in zip(self._groups, self._scopes, strict=True):
+            log.scope = scope
             program._append(group.moved(distance_at))
+        log.scope = outer
 
 
 def _bounds_overlap(one: View, other: View) -> bool:

@@ -42,6 +42,8 @@ class _Slot:
     end: int
     last_use: int = -1
     contents: Hashable = None
+    # Below this dynamic count, the load of the contents is skipped.
+    least_count: int = 0
 
 
 class Workspace:
@@ -167,9 +169,15 @@ class Workspace:
         does, it is the one that has been unused longest.
         """
         is_known = contents is not None and Optimisation.REUSE in self.optimisations
-        holders = [slot for slot in self._pools[pool] if is_known and slot.contents == contents]
+        count = self.program._log.scope.least_count
+        holders = [
+            slot
+            for slot in self._pools[pool]
+            if is_known and slot.contents == contents and slot.least_count <= count
+        ]
         slot = min(holders or self._pools[pool], key=lambda slot: slot.last_use)
         slot.last_use, slot.contents = next(self._clock), contents
+        slot.least_count = slot.least_count if holders else count
         return slot.address, bool(holders)
 
     def buffer(self, pool: str, shape: Sequence[int], dtype: Any, order: Any = None) -> Local:

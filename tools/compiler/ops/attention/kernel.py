@@ -1,208 +1,208 @@
-"""Attention, a tile of queries at a time. The scores never leave the chip.
+"""Attention, a tile of queries at a time. Keys and values stream past it in chunks.
 
-The lanes turn one tile's scores into weights while the engine makes the next tile's scores and
-the last tile's weighted sums. Scores use one half of the accumulators, and sums the other.
+A weight needs its row's largest score, so a tile's scores stay on chip until all are made. Two
+tiles share that buffer: as each chunk of the older one becomes weights, the newer one's scores take
+its place. So the engine alternates between the two matmuls, each in its own half of the
+accumulators, while the lanes work on the other half.
 """
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.backend.kernel.engine import Engine
-from weftcore.compiler.backend.kernel.loops import MOST_COUNT
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local
-from weftcore.compiler.backend.lowering.axes import at, cut, tile_sizes
-from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape, without_repeats
-from weftcore.compiler.backend.lowering.lanes.code import LaneCode
-from weftcore.compiler.backend.lowering.lanes.simplify import simplified
-from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footprint
+from weftcore.compiler.backend.lowering.axes import at, cut
+from weftcore.compiler.backend.lowering.dma import DmaPlan, without_repeats
+from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.view import View
-from weftcore.golden.operators.lanes import is_float
-from weftcore.golden.spec.config import Config
+from weftcore.compiler.ops.attention.planning import AttentionPlan, is_one_row
+from weftcore.compiler.ops.attention.problem import Problem
 from weftcore.golden.spec.formats import FP32
-from weftcore.golden.spec.formulas import Input, Step, table
-from weftcore.golden.spec.formulas.terms import operand_rounding, substituted
+from weftcore.golden.spec.formulas.table import LARGEST
 
 
-@dataclass(frozen=True)
-class Problem:
-    """Views with the same leading axes. `results` are over the attention's output as input 0."""
-
-    q: View
-    k: View
-    v: View
-    masks: list[View]
-    scale: float
-    fills: tuple[float | None, ...]
-    results: list[Step]
-    targets: list[View]
-
-
-class AttentionPlan:
-    """For tiles of `rows` queries, which meet the keys `chunk` at a time."""
-
-    def __init__(self, config: Config, problem: Problem, rows: int, chunk: int) -> None:
-        self.config, self.problem, self.rows, self.chunk = config, problem, rows, chunk
-        (keys, depth), width, dtype = problem.k.shape[-2:], problem.v.shape[-1], problem.v.dtype
-
-        def dma(name: str, view: View, *shape: int, order: tuple[int, int] = (0, 1)) -> DmaPlan:
-            return DmaPlan(config, name, with_shape(view[(0,) * (view.ndim - 2)], shape), order)
-
-        self.q, self.k = dma("q", problem.q, rows, depth), dma("k", problem.k, chunk, depth)
-        self.v = dma("v", problem.v, chunk, width, order=(1, 0))
-        self.masks = [
-            dma(f"mask {number}", mask, *map(min, without_repeats(mask).shape[-2:], (rows, chunk)))
-            for number, mask in enumerate(problem.masks)
-        ]
-        self.targets = [
-            dma(f"output {number}", view, rows, width)
-            for number, view in enumerate(problem.targets)
-        ]
-
-        def code(results: Sequence[Step], *shapes: tuple[int, ...]) -> LaneCode:
-            return LaneCode(config, simplified(results, shapes), shapes)
-
-        inputs = map(Input, range(1 + len(problem.masks)))
-        keeps = [not is_float(mask) for mask in problem.masks]
-        scores = table.attention_scores(
-            *inputs, scale=problem.scale, keeps=keeps, fills=problem.fills
-        )
-        weights = table.attention_weights(Input(0), rounding=operand_rounding(dtype))
-        output = table.attention_output(Input(0), Input(1))
-        self.scores = code([scores], (rows, chunk), *(mask.tile.shape for mask in self.masks))
-        self.weights = code([weights], (rows, keys))
-        self.output = code(substituted(problem.results, [output]), (rows, width), (rows, 1))
-
-    @property
-    def needs(self) -> dict[str, Need]:
-        keys, size = self.problem.k.shape[-2], self.problem.v.dtype.itemsize
-        codes = self.scores, self.weights, self.output
-        needs = {
-            "scores": Need(self.rows * keys * FP32.dtype.itemsize, 1 if self.chunk == keys else 2),
-            "weights": Need(self.rows * keys * size),
-            "ones": Need(self.chunk * size, slots=1),
-            "scratch": Need(max(code.scratch_bytes for code in codes), slots=1),
-        }
-        return needs | needs_of(self.q, self.k, self.v, *self.masks, *self.targets)
-
-
-def plan(config: Config, room: int, problem: Problem) -> AttentionPlan | None:
-    """The most queries that fit. None if not even one does."""
-    engine = Engine.of(config, problem.q.dtype, problem.k.dtype, names=("q", "k"))
-    queries, keys, half = problem.q.shape[-2], problem.k.shape[-2], config.accumulator_rows // 2
-    most = half // (-(-problem.v.shape[-1] // config.cols) + 1)
-    # A chunk ends where a tile of the engine does, so that the chain of sums is the same.
-    unit = math.lcm(config.cols, engine.vector_elements)
-
-    def plans(least_rows: int, chunks: Sequence[int]) -> Iterator[AttentionPlan]:
-        for rows in [size for size in tile_sizes(queries, most=most) if least_rows <= size <= most]:
-            for chunk in chunks:
-                if rows * -(-chunk // config.cols) <= (half if chunk == keys else half // 2):
-                    found = AttentionPlan(config, problem, rows, chunk)
-                    if footprint(config, found.needs) <= room:
-                        yield found
-
-    chunks = tile_sizes(keys, unit, most=MOST_COUNT // 4)
-    whole = plans(min(queries, engine.timing.tile(1)), [size for size in chunks if size == keys])
-    return next(itertools.chain(whole, plans(1, chunks)), None)
-
-
-def attend(workspace: Workspace, plan: AttentionPlan) -> None:
+def attend(workspace: Workspace, problem: Problem, plan: AttentionPlan) -> None:
     workspace.divide(plan.needs, first=(plan.q.first_pool, plan.k.first_pool))
-    workspace.emit_loop(plan.problem, plan, lambda: _attend(workspace, plan))
+    workspace.emit_loop(problem, plan.tiling, lambda: _Kernel(workspace, problem, plan).run())
 
 
-def _attend(workspace: Workspace, plan: AttentionPlan) -> None:
-    kernel = _Kernel(workspace, plan)
-    *batch, queries, _ = plan.problem.q.shape
-    parts = cut(queries, plan.rows)
-    tiles = (_Tile(head, rows) for head in np.ndindex(*batch) for rows in parts)
-    pairs = itertools.pairwise(itertools.chain(tiles, [None]))
-    finish_scores, finish_output = kernel.start_scores(_Tile((0,) * len(batch), parts[0])), None
-    for tile, following in workspace.within_limit(pairs, math.prod(batch) * len(parts)):
-        assert tile is not None
-        scores = finish_scores()
-        if following is not None:
-            finish_scores = kernel.start_scores(following)
-        weights = kernel.weights(scores)
-        if finish_output is not None:
-            finish_output()
-        finish_output = kernel.start_output(tile, weights)
-    assert finish_output is not None
-    finish_output()
+@dataclass
+class _Tile:
+    """It takes in the first `keys` keys. The other fields are filled as it goes along."""
 
-
-class _Tile(NamedTuple):
     head: tuple[int, ...]
+    group: range
     rows: range
+    keys: int
+    q: Any = None
+    sums: list[AccumulatorView] = field(default_factory=list)
 
     def of(self, view: View) -> View:
-        return view[(*self.head, *at(self.rows))]
+        return view[(*self.head, *at(self.group, self.rows))]
+
+    def within(self, buffer: Local, columns: range | None = None) -> Local:
+        """Its part of a buffer for the largest tile."""
+        own = buffer[: len(self.group), : len(self.rows)]
+        return own if columns is None else own[..., columns.start : columns.stop]
+
+    def part_of(self, chunk: range) -> range:
+        return range(chunk.start, min(chunk.stop, self.keys))
 
 
 class _Kernel:
-    """A `start_` method gives the engine its work, and returns what then drains the sums."""
+    def __init__(self, workspace: Workspace, problem: Problem, plan: AttentionPlan) -> None:
+        self.workspace, self.problem, self.plan = workspace, problem, plan
+        self.program, (group, rows, chunk, _) = workspace.program, plan.tiling
+        self.ones = workspace.buffer("ones", (chunk, 1), problem.v.dtype)
 
-    def __init__(self, workspace: Workspace, plan: AttentionPlan) -> None:
-        self.plan, self.problem, self.program = plan, plan.problem, workspace.program
-        self.workspace = workspace
-        self.keys, self.half = plan.problem.k.shape[-2], plan.config.accumulator_rows // 2
-        self.chunks = cut(self.keys, plan.chunk)
-        self._quarters = itertools.cycle((0, self.half // 2) if len(self.chunks) > 1 else (0,))
-        self._ones: Local | None = None
+        def buffer(name: str, length: int, dtype: Any = FP32.dtype) -> Local:
+            return workspace.buffer(name, (group, rows, length), dtype)
 
-    def start_scores(self, tile: _Tile) -> Callable[[], Local]:
-        plan, problem, program = self.plan, self.problem, self.program
-        scores = self.workspace.buffer("scores", (len(tile.rows), self.keys), FP32.dtype)
-        q = plan.q.fetch(self.workspace, tile.of(problem.q))
+        # For each pass but the last.
+        self.values, self.statistics = list[Local](), list[Local]()
+        self.partials: list[Local | None] = []
+        for number, each in enumerate(plan.passes[:-1]):
+            dtype, has_partials = each.values.rounding.format.dtype, plan.has_partials(number)
+            self.values.append(buffer(f"values {number}", problem.keys, dtype))
+            self.statistics.append(buffer(f"statistic {number}", 1))
+            self.partials.append(
+                buffer(f"partials {number}", len(plan.chunks)) if has_partials else None
+            )
 
-        def multiply(chunk: range) -> AccumulatorView:
-            k = plan.k.fetch(self.workspace, problem.k[(*tile.head, *at(chunk))])
-            return program.matrix(q, k.T, at=next(self._quarters))
+    def run(self) -> None:
+        self.set_constants()
+        done = old = None
+        for new in itertools.chain(self.tiles(), [None]):
+            for place, chunk in self.chunks(max(tile.keys for tile in (old, new) if tile)):
+                scoring, weighing = (x if x and chunk.start < x.keys else None for x in (new, old))
+                dots = scoring and self.multiply(scoring, chunk)
+                if weighing:
+                    weights, values = self.weigh(weighing, chunk)
+                    # As late as can be, so that the lanes do not wait for its last matmul.
+                    if done and place == 0:
+                        self.finish(done)
+                    self.accumulate(weighing, chunk, weights, values)
+                if scoring and dots:
+                    self.score(scoring, place, dots)
+            if new:
+                self.reduce(new)
+            done, old = old, new
+        assert done is not None
+        self.finish(done)
 
-        def drain(chunk: range, sums: AccumulatorView) -> Local:
-            masks = [
-                dma.fetch(self.workspace, without_repeats(tile.of(mask)[:, *at(chunk)]))
-                for dma, mask in zip(plan.masks, problem.masks, strict=True)
-            ]
-            plan.scores.emit(self.workspace, [sums, *masks], [scores[:, *at(chunk)]])
-            return scores
+    def tiles(self) -> Iterator[_Tile]:
+        (*heads, groups, _, _), tiling = self.problem.q.shape, self.plan.tiling
+        places = [
+            (group, queries[rows.start : rows.stop], keys)
+            for queries, keys in self.problem.blocks
+            for rows in cut(len(queries), tiling.rows)
+            for group in cut(groups, tiling.group)
+        ]
+        tiles = (_Tile(head, *place) for head in np.ndindex(*heads) for place in places)
+        return self.workspace.within_limit(tiles, math.prod(heads) * len(places))
 
-        for chunk in self.chunks[:-1]:
-            drain(chunk, multiply(chunk))
-        last = multiply(self.chunks[-1])
-        return lambda: drain(self.chunks[-1], last)
+    def chunks(self, keys: int) -> Iterator[tuple[int, range]]:
+        """Those of the first `keys` keys, with their places. Under a count, the calls that are
+        made for each are skipped unless its first key exists.
+        """
+        for place, chunk in enumerate(self.plan.chunks):
+            if chunk.start >= keys:
+                return
+            with contextlib.ExitStack() as stack:
+                if self.problem.is_counted and chunk.start:
+                    stack.enter_context(self.program.scope(least_count=chunk.start + 1))
+                yield place, chunk
 
-    def weights(self, scores: Local) -> Local:
-        weights = self.workspace.buffer("weights", scores.shape, self.problem.v.dtype)
-        self.plan.weights.emit(self.workspace, [scores], [weights])
-        return weights
+    def set_constants(self) -> None:
+        if self.problem.softmax.needs_total:
+            self.program.floats(self.ones, 1.0)
+        if self.problem.is_counted and len(self.plan.chunks) > 1:
+            # Every tile skips the same chunks, whose places then never change a reduction.
+            for values, partials in zip(self.values, self.partials, strict=True):
+                self.program.floats(partials or values, -LARGEST if partials else 0.0)
 
-    def start_output(self, tile: _Tile, weights: Local) -> Callable[[], None]:
-        plan, program, sums = self.plan, self.program, []
-        for chunk in self.chunks:
-            v = plan.v.fetch(self.workspace, self.problem.v[(*tile.head, *at(chunk))])
-            # v first: it waits for the whole of the last drain, which the ones would hold up.
-            columns = {self.half + plan.rows: v, self.half: self._column_of_ones()[: len(chunk)]}
-            sums = [
-                program.matrix(weights[:, *at(chunk)], values, at=row, accumulate=chunk.start > 0)
-                for row, values in columns.items()
-            ]
+    def multiply(self, tile: _Tile, chunk: range) -> AccumulatorView:
+        k = self.fetch(self.plan.k, self.problem.k, tile, chunk)
+        if tile.q is None:
+            tile.q = self.plan.q.fetch(self.workspace, tile.of(self.problem.q))
+        return self.program.matrix(tile.q, k.T, at=0)
 
-        def drain() -> None:
-            results = [dma.reserve(self.workspace, sums[0].shape) for dma in plan.targets]
-            plan.output.emit(self.workspace, sums, results)
-            for dma, view, result in zip(plan.targets, self.problem.targets, results, strict=True):
-                dma.send(self.workspace, tile.of(view), result)
+    def score(self, tile: _Tile, place: int, dots: AccumulatorView) -> None:
+        """The first pass over a chunk."""
+        plan, keys = self.plan, tile.part_of(self.plan.chunks[place])
+        code, masks = plan.values[0], list(zip(plan.masks, self.problem.masks, strict=True))
+        offset = self.problem.causal_offset
+        if offset is not None and keys[-1] <= tile.rows[0] + offset:
+            code, masks = plan.scores_below_diagonal, masks[:-1]
+        inputs = [
+            dots,
+            *(self.fetch_mask(dma, tile.of(mask), keys, is_one_row(mask)) for dma, mask in masks),
+        ]
+        code.emit(self.workspace, inputs, [tile.within(self.values[0], keys)])
+        self.reduce_chunk(tile, 0, place)
 
-        return drain
+    def reduce(self, tile: _Tile) -> None:
+        """From the first pass's statistic to that which the weights need."""
+        for number, code in enumerate(self.plan.statistics):
+            for place, chunk in self.chunks(tile.keys) if number else ():
+                keys = tile.part_of(chunk)
+                self.next_values(tile, number, keys, tile.within(self.values[number], keys))
+                self.reduce_chunk(tile, number, place)
+            row = tile.within(self.values[number], range(tile.keys))
+            if partials := self.partials[number]:
+                count = sum(chunk.start < tile.keys for chunk in self.plan.chunks)
+                row = tile.within(partials, range(count))
+            code.emit(self.workspace, [row], [tile.within(self.statistics[number])])
 
-    def _column_of_ones(self) -> Local:
-        if self._ones is None:
-            self._ones = self.workspace.buffer("ones", (self.plan.chunk, 1), self.problem.v.dtype)
-            self.program.floats(self._ones, 1.0)
-        return self._ones
+    def reduce_chunk(self, tile: _Tile, number: int, place: int) -> None:
+        if partials := self.partials[number]:
+            values = tile.within(self.values[number], tile.part_of(self.plan.chunks[place]))
+            self.program.reduce(tile.within(partials, range(place, place + 1)), values, how="max")
+
+    def next_values(self, tile: _Tile, number: int, keys: range, target: Local) -> None:
+        """A chunk of any pass but the first."""
+        values, statistic = self.values[number - 1], self.statistics[number - 1]
+        inputs = [tile.within(values, keys), tile.within(statistic)]
+        self.plan.values[number].emit(self.workspace, inputs, [target])
+
+    def weigh(self, tile: _Tile, chunk: range) -> tuple[Local, Local]:
+        """A chunk's weights, and its part of v."""
+        keys, v = tile.part_of(chunk), self.problem.v
+        weights = self.workspace.buffer(
+            "weights", (len(tile.group), len(tile.rows), len(keys)), v.dtype
+        )
+        self.next_values(tile, len(self.values), keys, weights)
+        return weights, self.fetch(self.plan.v, v, tile, chunk)
+
+    def accumulate(self, tile: _Tile, chunk: range, weights: Local, v: Local) -> None:
+        row, factors = self.plan.config.accumulator_rows // 2, [v]
+        if self.problem.softmax.needs_total:
+            factors.append(self.ones[: v.shape[0]])
+        tile.sums = []
+        for factor in factors:
+            sums = self.program.matrix(weights, factor, at=row, accumulate=chunk.start > 0)
+            tile.sums.append(sums)
+            row += sums.rows(self.plan.config).size
+
+    def finish(self, tile: _Tile) -> None:
+        sides = list(zip(self.plan.targets, self.problem.targets, strict=True))
+        results = [dma.reserve(self.workspace, tile.sums[0].shape) for dma, _ in sides]
+        self.plan.output.emit(self.workspace, tile.sums, results)
+        for (dma, view), result in zip(sides, results, strict=True):
+            dma.send(self.workspace, tile.of(view), result)
+
+    def fetch(self, dma: DmaPlan, view: View, tile: _Tile, chunk: range) -> Local:
+        """Of k or v. The whole chunk comes on chip, as a later tile may need more of it."""
+        return dma.fetch(self.workspace, view[(*tile.head, *at(chunk))])[: len(tile.part_of(chunk))]
+
+    def fetch_mask(self, dma: DmaPlan, mask: View, keys: range, is_whole: bool) -> Local:
+        columns = (..., *at(keys))
+        if not is_whole:
+            return dma.fetch(self.workspace, without_repeats(mask[columns]))
+        local = dma.fetch(self.workspace, without_repeats(mask))
+        return local[columns] if local.shape[-1] > 1 else local

@@ -1,0 +1,89 @@
+"""An attention layer as views of memory, and its softmax as passes over the keys."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from weftcore.compiler.backend.lowering.lanes.simplify import rounded, simplified
+from weftcore.compiler.backend.view import View
+from weftcore.golden.operators.attending import QueryBlock, Softmax, query_blocks
+from weftcore.golden.spec.commands import Element
+from weftcore.golden.spec.formulas import Input, Reduce, ReduceOp, Step, Term
+from weftcore.golden.spec.formulas.terms import in_order, operands, rewritten
+
+
+@dataclass(frozen=True)
+class Problem:
+    """q, the masks and the targets are [*heads, group, queries, ·], and k and v are
+    [*heads, keys, ·]: the queries of a group share their keys and values.
+
+    With a `causal_offset`, the last mask is the causal one. `results` are over the matmuls that
+    `softmax.output` takes. If it `is_counted`, the masks hide the keys from DYNAMIC_COUNT on.
+    """
+
+    q: View
+    k: View
+    v: View
+    masks: list[View]
+    softmax: Softmax
+    results: list[Step]
+    targets: list[View]
+    causal_offset: int | None
+    is_counted: bool
+
+    @property
+    def keys(self) -> int:
+        return self.k.shape[-2]
+
+    @property
+    def blocks(self) -> list[QueryBlock]:
+        return query_blocks(self.q.shape[-2], self.keys, self.causal_offset)
+
+
+class Pass(NamedTuple):
+    """`values` makes a number for each query and key. `statistic` reduces a row of those, as its
+    input 0, to one number, by the `reduction` in it.
+
+    The first pass reads q kᵀ and the masks. Each other reads the values and the statistic of the
+    one before. The values of the last are the weights.
+    """
+
+    values: Step
+    reduction: Reduce | None = None
+    statistic: Step | None = None
+
+
+def passes_of(weights: Term) -> list[Pass] | None:
+    """The formula cut at its reductions, or None if it is no such chain of passes."""
+    places = [term.place for term in in_order([weights]) if isinstance(term, Input)]
+    (rest,) = simplified([rounded(weights, Element.FP32)], [(2,)] * (max(places) + 1))
+    passes: list[Pass] = []
+    while reduction := next((x for x in in_order([rest]) if isinstance(x, Reduce)), None):
+        if reduction.axis != -1 or reduction.how not in (ReduceOp.MAX, ReduceOp.SUM):
+            return None
+        statistic = _last_of_row(rest, reduction)
+        own, rest = _cut_at(statistic, reduction.a), _cut_at(rest, reduction.a, statistic)
+        if rest is None or own is None:
+            return None
+        passes.append(Pass(_as_step(reduction.a), reduction, own))
+    return [*passes, Pass(rest)] if passes else None
+
+
+def _last_of_row(result: Term, reduction: Reduce) -> Term:
+    """The last term that is made of the reduction and of numbers alone."""
+    found: list[Term] = [reduction]
+    for term in in_order([result]):
+        if isinstance(term, Step) and set(operands(term)) <= set(found):
+            found.append(term)
+    return found[-1]
+
+
+def _cut_at(result: Term, *terms: Term) -> Step | None:
+    """The result with these terms as its inputs, or None if it reads anything else."""
+    inputs = {term: Input(place) for place, term in enumerate(terms)}
+    (cut,) = rewritten([result], lambda old, term: inputs.get(old, term))
+    reads = {term for term in in_order([cut]) if isinstance(term, Input)}
+    return _as_step(cut) if reads == set(inputs.values()) else None
+
+
+def _as_step(term: Term) -> Step:
+    return term if isinstance(term, Step) else rounded(term, Element.FP32)
