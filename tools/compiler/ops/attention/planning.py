@@ -20,7 +20,7 @@ from weftcore.compiler.ops.attention.problem import Pass, Problem, passes_of
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FP32
 from weftcore.golden.spec.formulas import Input, ReduceOp
-from weftcore.golden.spec.formulas.terms import substituted
+from weftcore.golden.spec.formulas.terms import element_for, substituted
 
 # Of the tiles that fit, so many of the largest are compared.
 _CANDIDATES = 8
@@ -182,7 +182,7 @@ def plan(workspace: Workspace, problem: Problem) -> AttentionPlan | None:
 
 def _plans(config: Config, problem: Problem, room: int) -> Iterator[AttentionPlan]:
     """From the most queries down, each with the longest chunks that fit."""
-    if (passes := passes_of(problem.softmax.weights)) is None:
+    if (passes := passes_of(problem.softmax.weights, element_for(problem.v.dtype))) is None:
         return
     engine = Engine.of(config, problem.q.dtype, problem.k.dtype, names=("q", "k"))
     half, blocks = config.accumulator_rows // 2, problem.blocks

@@ -52,10 +52,10 @@ class Pass(NamedTuple):
     statistic: Step | None = None
 
 
-def passes_of(weights: Term) -> list[Pass] | None:
+def passes_of(weights: Term, rounding: Element) -> list[Pass] | None:
     """The formula cut at its reductions, or None if it is no such chain of passes."""
     places = [term.place for term in in_order([weights]) if isinstance(term, Input)]
-    (rest,) = simplified([rounded(weights, Element.FP32)], [(2,)] * (max(places) + 1))
+    (rest,) = simplified([rounded(weights, rounding)], [(2,)] * (max(places) + 1))
     passes: list[Pass] = []
     while reduction := next((x for x in in_order([rest]) if isinstance(x, Reduce)), None):
         if reduction.axis != -1 or reduction.how not in (ReduceOp.MAX, ReduceOp.SUM):
