@@ -7,6 +7,7 @@ from support.configs import SMALL_FULL
 from support.effort import one_case_in
 from weftcore.golden.spec.config import Config
 from weftcore.testbench import given
+from weftcore.verification.attention_layers import attention_layers
 from weftcore.verification.execution import targets
 from weftcore.verification.float_calls import FLOAT_OPERATORS, float_calls
 from weftcore.verification.float_networks import float_networks
@@ -35,6 +36,11 @@ def test_network_on_the_machine_model(target, data):
     check_graph(target, *data.draw(float_networks(target.config, max_side=20)))
 
 
+@given(target=ON_THE_MODEL, data=st.data())
+def test_attention_layers_on_the_machine_model(target, data):
+    check_graph(target, *data.draw(attention_layers(target.config, max_side=24)))
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("operator", FLOAT_OPERATORS)
 @one_case_in(6)
@@ -48,3 +54,10 @@ def test_operator_on_the_compiled_rtl(operator, target, data):
 @given(target=ON_THE_RTL, data=st.data())
 def test_network_on_the_compiled_rtl(target, data):
     check_graph(target, *data.draw(float_networks(target.config, max_side=8)))
+
+
+@pytest.mark.thorough
+@one_case_in(3)
+@given(target=ON_THE_RTL, data=st.data())
+def test_attention_layers_on_the_compiled_rtl(target, data):
+    check_graph(target, *data.draw(attention_layers(target.config, max_side=12)))

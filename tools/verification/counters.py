@@ -7,7 +7,9 @@ import numpy as np
 
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.machine import Traffic
+from weftcore.golden.machine.scopes import Scopes
 from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Product, Queue, Store, Transfer
+from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.registers import COUNTER_BITS
 from weftcore.runtime.run import Run
 from weftcore.testbench import Mismatch
@@ -15,17 +17,20 @@ from weftcore.testbench import Mismatch
 _SOME = range(1, 1 << COUNTER_BITS)
 
 
-def expected_counters(program: Program, traffic: Traffic) -> dict[str, range]:
+def expected_counters(
+    program: Program, traffic: Traffic, arguments: LaunchArguments = LaunchArguments()
+) -> dict[str, range]:
     """An exact count of written bytes also rules out a stray store beyond the compared memory."""
-    commands, beat = program.commands, program.config.bus_bytes
-    loads = [each for each in commands if isinstance(each, Load) and not each.fill]
-    stores = [each for each in commands if isinstance(each, Store)]
+    commands, beat, scopes = program.commands, program.config.bus_bytes, Scopes()
+    run = [scopes.resolve(each, arguments) for each in commands]
+    loads = [each for each in run if isinstance(each, Load) and not each.fill]
+    stores = [each for each in run if isinstance(each, Store)]
     exact = {
         "useful_bytes_read": traffic.bytes_read,
         "useful_bytes_written": traffic.bytes_written,
         "bytes_read": sum(_bus_bytes(each, beat) for each in loads) + len(commands) * COMMAND_BYTES,
         "bytes_written": sum(_bus_bytes(each, beat) for each in stores),
-        "active": sum(math.prod(each.counts) for each in commands if isinstance(each, Product)),
+        "active": sum(math.prod(each.counts) for each in run if isinstance(each, Product)),
     }
     counts = {f"busy_{q.name.lower()}": any(c.queue == q for c in commands) for q in Queue}
     counts["not_finite"] = traffic.not_finite

@@ -19,6 +19,7 @@ from weftcore.diagnosis.replay import diagnose
 from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import COMMAND_BYTES
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.runtime.backends import RtlBackend
 from weftcore.runtime.device import Device
 from weftcore.runtime.run import Run
@@ -109,13 +110,20 @@ def targets(draw: st.DrawFn, config: Config | st.SearchStrategy[Config], backend
     return Target(chosen, backend, memory, draw(st.sampled_from([1024, 1024, 64, 4])))
 
 
-def check_program(target: Target, program: Program, before: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def check_program(
+    target: Target,
+    program: Program,
+    before: NDArray[np.uint8],
+    arguments: LaunchArguments = LaunchArguments(),
+) -> NDArray[np.uint8]:
     """The memory after the program. The RTL must leave every byte as the machine model does."""
     expected = before.copy()
-    traffic = Machine(target.config, expected).run(program.words)
+    machine = Machine(target.config, expected)
+    machine.arguments = arguments
+    traffic = machine.run(program.words)
     if target.backend != "golden" and len(program):
-        counters = expected_counters(program, traffic)
-        run = target.attempt(_check_run, program, before, expected, counters)
+        counters = expected_counters(program, traffic, arguments)
+        run = target.attempt(_check_run, program, before, expected, counters, arguments)
         if target.plan:
             target.plan.sample_run(run, target.memory, target.ring_slots)
     if target.plan:
@@ -124,7 +132,10 @@ def check_program(target: Target, program: Program, before: NDArray[np.uint8]) -
 
 
 def run_on_device(
-    target: Target, program: Program, before: NDArray[np.uint8]
+    target: Target,
+    program: Program,
+    before: NDArray[np.uint8],
+    arguments: LaunchArguments = LaunchArguments(),
 ) -> tuple[NDArray[np.uint8], Run]:
     """The device's memory holds `before`, the ring and less than a page more."""
     size = len(before) + ALIGNMENT + target.ring_slots * COMMAND_BYTES
@@ -133,7 +144,7 @@ def run_on_device(
     with TargetDevice(replace(target, memory=memory)) as device:
         buffer = device.malloc(len(before) - FIRST_ADDRESS)
         device.memcpy(buffer, before[FIRST_ADDRESS:])
-        device.launch(program)
+        device.launch(program, bases=arguments.bases, count=arguments.count)
         device.memcpy(after[FIRST_ADDRESS:], buffer)
         assert device.last_run is not None
         return after, device.last_run
@@ -145,8 +156,9 @@ def _check_run(
     before: NDArray[np.uint8],
     expected: NDArray[np.uint8],
     counters: dict[str, range],
+    arguments: LaunchArguments,
 ) -> Run:
-    found, run = run_on_device(target, program, before)
+    found, run = run_on_device(target, program, before, arguments)
     assert_equal(found, expected, "memory")
     check_counters(run, counters)
     return run

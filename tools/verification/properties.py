@@ -15,6 +15,7 @@ from weftcore.verification.arithmetic import (
     check_float_reductions,
     check_integer_lanes,
 )
+from weftcore.verification.attention_layers import attention_layers
 from weftcore.verification.bit_errors import check_bit_errors
 from weftcore.verification.calls import OPERATORS, calls
 from weftcore.verification.cores import check_fault_in_one_core, check_relay, check_shared_kernel
@@ -98,6 +99,7 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
         found["packed.network"] = Property(packed_networks(config, side), _check_network, count)
     if config.weight_formats and not is_slow:
         found["streamed.network"] = Property(streamed_networks(config), _check_network, 2)
+        found["float.decoder"] = Property(attention_layers(config, side), _check_network, count)
     return found | (long_runs(config) if backend == "compiled" else {})
 
 

@@ -69,7 +69,8 @@ def check_graph(
         _window(before, view)[...] = array
         is_kept[slice(*view.bounds)] = True
     program = compiled.program_for(inputs.__getitem__)
-    after = check_program(replace(target, layers=compiled.layers), program, before)
+    arguments = compiled.arguments_for(inputs.__getitem__)
+    after = check_program(replace(target, layers=compiled.layers), program, before, arguments)
 
     expected = evaluate(graph, inputs, target.config.gpu)
     found = {name: _window(after, view) for name, view in compiled.views.items()}

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from weftcore.studies.benchmarks import (
+    attention,
     baseline,
     bus_width,
     compiling,
@@ -45,6 +46,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "cores-resnet18": partial(cores.resnet18, models),
         "matmul-fp16": operators.matmul_fp16,
         "packed": streaming.matrix_vector,
+        "attention": attention.long_head,
         "minilm": networks.minilm,
         "token-int4": decoders.token_int4,
         "token-bf16": decoders.token_bf16,
