@@ -18,7 +18,7 @@ _SOME = range(1, 1 << COUNTER_BITS)
 
 
 def expected_counters(
-    program: Program, traffic: Traffic, arguments: LaunchArguments = LaunchArguments()
+    program: Program, traffic: Traffic, arguments: LaunchArguments
 ) -> dict[str, range]:
     """An exact count of written bytes also rules out a stray store beyond the compared memory."""
     commands, beat, scopes = program.commands, program.config.bus_bytes, Scopes()

@@ -114,7 +114,7 @@ def check_program(
     target: Target,
     program: Program,
     before: NDArray[np.uint8],
-    arguments: LaunchArguments = LaunchArguments(),
+    arguments: LaunchArguments = LaunchArguments(),  # noqa: B008 (it is frozen)
 ) -> NDArray[np.uint8]:
     """The memory after the program. The RTL must leave every byte as the machine model does."""
     expected = before.copy()
@@ -135,7 +135,7 @@ def run_on_device(
     target: Target,
     program: Program,
     before: NDArray[np.uint8],
-    arguments: LaunchArguments = LaunchArguments(),
+    arguments: LaunchArguments = LaunchArguments(),  # noqa: B008 (it is frozen)
 ) -> tuple[NDArray[np.uint8], Run]:
     """The device's memory holds `before`, the ring and less than a page more."""
     size = len(before) + ALIGNMENT + target.ring_slots * COMMAND_BYTES
