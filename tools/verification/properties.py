@@ -95,11 +95,11 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
         found["float.network"] = Property(
             float_networks(config, min(side, 12)), _check_network, count
         )
+        found["float.decoder"] = Property(attention_layers(config, side), _check_network, count)
     if config.weight_formats:
         found["packed.network"] = Property(packed_networks(config, side), _check_network, count)
     if config.weight_formats and not is_slow:
         found["streamed.network"] = Property(streamed_networks(config), _check_network, 2)
-        found["float.decoder"] = Property(attention_layers(config, side), _check_network, count)
     return found | (long_runs(config) if backend == "compiled" else {})
 
 
