@@ -121,7 +121,7 @@ class CallLog:
 
     def scopes_since(self, start: int) -> list[Scope]:
         """The scope of each of those calls."""
-        return [entry.scope for entry in self._entries[start:] if isinstance(entry, _Entry)]
+        return [entry.scope for entry in self.entries[start:] if isinstance(entry, Entry)]
 
     def memory_accesses(self) -> Iterator[tuple[int, int, Access]]:
         """Each with the number of its grid, and its core."""
