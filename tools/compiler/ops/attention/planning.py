@@ -26,6 +26,8 @@ from weftcore.golden.spec.formulas.terms import element_for, substituted
 _CANDIDATES = 8
 # About so many commands serve one chunk of keys.
 _CHUNK_COMMANDS = 10
+# The share of the other units' cycles that the slowest does not hide.
+_EXPOSED = 0.1
 # Under a count, the first chunk has so many keys, and the next ones half of all before them.
 _FIRST_CHUNK = 64
 
@@ -144,26 +146,32 @@ class AttentionPlan:
         return footprint(config, self.buffers) <= room and footprint(config, self.needs) <= room
 
     def cycles(self, workspace: Workspace) -> float:
-        """As if no key were hidden. Nothing overlaps with the lanes' work for one tile."""
+        """As if all keys existed. The lanes' work for one tile overlaps with nothing."""
         problem, engine, (group, rows, chunk, keeps_keys) = self._problem, self.engine, self.tiling
-        groups = -(-problem.q.shape[-3] // group)
-        tiles = groups * sum(-(-len(block.queries) // rows) for block in problem.blocks)
-        chunks, (depth, width) = problem.keys / chunk, (problem.k.shape[-1], problem.v.shape[-1])
-        loads = chunks / tiles if keeps_keys or len(self.chunks) == 1 else chunks
+        (*heads, groups, queries, depth), width = problem.q.shape, problem.v.shape[-1]
+        counts = [
+            math.prod(tile_counts((groups, len(x.queries)), (group, rows))) for x in problem.blocks
+        ]
+        tiles = sum(counts)
+        # The rest is for a mean tile.
+        keys = sum(n * block.keys for n, block in zip(counts, problem.blocks, strict=True)) // tiles
+        chunks, vectors = -(-keys // chunk), groups * queries // tiles
+        loads = len(self.chunks) / tiles if keeps_keys else keys / chunk
 
         def product(k: int, n: int) -> int:
             counts = tile_counts((k, n), (engine.vector_elements, engine.columns))
-            return math.prod(counts) * engine.timing.tile(group * rows)
+            return math.prod(counts) * engine.timing.tile(vectors)
 
-        matrix = product(depth, problem.keys) + product(problem.keys, width)
-        matrix += product(problem.keys, 1) * problem.softmax.needs_total
+        matrix = product(depth, keys) + product(keys, width)
+        matrix += product(keys, 1) * problem.softmax.needs_total
+        lanes = sum(code.cycles for code in (*self.statistics, self.output))
         # A chunk's reduction takes about as long as its weights.
-        lanes = chunks * sum(code.cycles for code in (*self.values, self.values[-1]))
-        lanes += loads * self.v.vector_cycles + self.output.cycles
+        lanes += keys / chunk * sum(code.cycles for code in (*self.values, self.values[-1]))
+        lanes += loads * self.v.vector_cycles
         operands = workspace.bus_cycles(self.k.work, self.v.work)
         bus = loads * operands + chunks * _CHUNK_COMMANDS * command_cycles(self.config)
-        heads = math.prod(problem.k.shape[:-2])
-        return heads * tiles * max(matrix, lanes, bus * workspace.sharers) + lanes + operands
+        *others, slowest = sorted((matrix, lanes, bus * workspace.sharers))
+        return math.prod(heads) * tiles * (slowest + _EXPOSED * sum(others)) + lanes + operands
 
 
 def is_one_row(mask: View) -> bool:
