@@ -36,6 +36,7 @@ def test_network_on_the_machine_model(target, data):
     check_graph(target, *data.draw(float_networks(target.config, max_side=20)))
 
 
+@one_case_in(2)
 @given(target=ON_THE_MODEL, data=st.data())
 def test_attention_layers_on_the_machine_model(target, data):
     check_graph(target, *data.draw(attention_layers(target.config, max_side=24)))

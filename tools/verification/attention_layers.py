@@ -39,7 +39,8 @@ def attention_layers(
     fields: dict[str, Any] = {"causal": draws.one_of(False, not has_position, True)}
     fields["causal_offset"] = draws.one_of(0, keys - queries, -1, 37)
     if draws.one_of(False, True):
-        masks.append(given("mask", draws.mask((heads * group, queries, keys))))
+        mask = draws.mask((heads * group, queries, keys))
+        masks.append(given("mask", mask.astype(np.uint8) if mask.dtype == bool else mask))
     if has_position:
         place = draw(st.integers(0, keys - 1) | st.just(keys - 1))
         position.append(given("position", np.array(place, np.int32)))

@@ -164,14 +164,16 @@ class AttentionPlan:
 
         matrix = product(depth, keys) + product(keys, width)
         matrix += product(keys, 1) * problem.softmax.needs_total
-        lanes = sum(code.cycles for code in (*self.statistics, self.output))
+        lanes = ending = sum(code.cycles for code in (*self.statistics, self.output))
         # A chunk's reduction takes about as long as its weights.
         lanes += keys / chunk * sum(code.cycles for code in (*self.values, self.values[-1]))
         lanes += loads * self.v.vector_cycles
         operands = workspace.bus_cycles(self.k.work, self.v.work)
         bus = loads * operands + chunks * _CHUNK_COMMANDS * command_cycles(self.config)
         *others, slowest = sorted((matrix, lanes, bus * workspace.sharers))
-        return math.prod(heads) * tiles * (slowest + _EXPOSED * sum(others)) + lanes + operands
+        # Between two tiles, the engine is ahead by only one chunk.
+        tile = slowest + _EXPOSED * sum(others) + ending * (len(self.chunks) > 1)
+        return math.prod(heads) * tiles * tile + lanes + operands
 
 
 def is_one_row(mask: View) -> bool:

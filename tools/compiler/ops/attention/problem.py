@@ -57,24 +57,33 @@ def passes_of(weights: Term, rounding: Element) -> list[Pass] | None:
     places = [term.place for term in in_order([weights]) if isinstance(term, Input)]
     (rest,) = simplified([rounded(weights, rounding)], [(2,)] * (max(places) + 1))
     passes: list[Pass] = []
-    while reduction := next((x for x in in_order([rest]) if isinstance(x, Reduce)), None):
+    while reductions := _reductions(rest):
+        reduction = reductions[0]
         if reduction.axis != -1 or reduction.how not in (ReduceOp.MAX, ReduceOp.SUM):
             return None
-        statistic = _last_of_row(rest, reduction)
-        own, rest = _cut_at(statistic, reduction.a), _cut_at(rest, reduction.a, statistic)
-        if rest is None or own is None:
+        # As much as can be is done once for the row, and not for each chunk.
+        for term in reversed(_made_of(rest, reduction)):
+            later = _cut_at(rest, reduction.a, term)
+            if later and len(_reductions(later)) < len(reductions):
+                passes.append(Pass(_as_step(reduction.a), reduction, _cut_at(term, reduction.a)))
+                rest = later
+                break
+        else:
             return None
-        passes.append(Pass(_as_step(reduction.a), reduction, own))
     return [*passes, Pass(rest)] if passes else None
 
 
-def _last_of_row(result: Term, reduction: Reduce) -> Term:
-    """The last term that is made of the reduction and of numbers alone."""
+def _reductions(result: Term) -> list[Reduce]:
+    return [term for term in in_order([result]) if isinstance(term, Reduce)]
+
+
+def _made_of(result: Term, reduction: Reduce) -> list[Term]:
+    """The terms that are made of the reduction and of numbers alone, in order."""
     found: list[Term] = [reduction]
     for term in in_order([result]):
         if isinstance(term, Step) and set(operands(term)) <= set(found):
             found.append(term)
-    return found[-1]
+    return found
 
 
 def _cut_at(result: Term, *terms: Term) -> Step | None:
