@@ -171,7 +171,7 @@ def _ranks(name, call, ranks=(1, 2, 3)):
 CALLS = {
     "arithmetic": {
         **_unary("neg abs sign floor ceil round trunc square reciprocal exp expm1 erf sin cos"),
-        **_unary("tan sinh cosh"),
+        **_unary("tan sinh cosh exp2"),
         **_unary("sqrt rsqrt log log1p log2 log10", "positive"),
         **_binary("add sub mul div maximum minimum max min floor_divide remainder fmod"),
         "alpha": lambda d: d.one_of(torch.add, torch.sub)(d.x(), d.other(), alpha=2),
@@ -223,6 +223,7 @@ CALLS = {
         "max and its place": lambda d: d.one_of(torch.max, torch.min)(d.x(), d.axis(), d.flag()),
         "var": lambda d: d.x().var(d.axes(), correction=d.number(0, 1), keepdim=d.flag()),
         "norm": lambda d: torch.linalg.vector_norm(d.x(), d.one_of(0, 1, 2, 3, math.inf), d.axes()),
+        "var_mean": lambda d: torch.var_mean(d.x(), d.axes(), keepdim=d.flag()),
         "cumsum": lambda d: d.one_of(d.x(), d.integers(), d.truths()).cumsum(d.axis()),
         "layer_norm": lambda d: _layer_norm(d, f.layer_norm, "weight", "bias"),
         "rms_norm": lambda d: _layer_norm(d, f.rms_norm, "weight"),

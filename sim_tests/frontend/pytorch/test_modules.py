@@ -102,6 +102,14 @@ def test_a_compiled_module_takes_arrays_tensors_and_its_fixed_arguments(torch, d
 
 
 @pytest.mark.thorough
+def test_hooks_and_every_kind_of_argument_work_as_in_a_call(device):
+    module = module_of(lambda self, x, /, *others, gain, **named: x * gain + others[1] - named["z"])
+    module.register_forward_pre_hook(lambda _, arguments: (-arguments[0], *arguments[1:]))
+    inputs = {"z": 2 * X, "gain": 3, "others": [X, X * X], "x": X}
+    assert (device.run(module, inputs)["output"] == X * X - 5 * X).all()
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_each_operator_rounds_once_to_its_type(torch, device, dtype):
     def forward(self, x, cos, sin):
@@ -193,6 +201,7 @@ def test_every_unsupported_operator_is_listed_with_its_modules_path(torch, devic
         (lambda self, x: x[x > 0] + 1, {"x": X}, r"\(aten.index\): the shape .* depends"),
         (lambda self, x: x * 2, {"x": X.astype(float)}, "it computes in float64"),
         (lambda self, x: x + x.new_ones(1).normal_(), {"x": X}, "normal.*does not have"),
+        (lambda self, x: x @ x.T.half(), {"x": X}, "one type, and are float32 and float16"),
         (lambda self, x: x & 3, {"x": np.arange(3)}, "for truth values, and not for int64"),
         (lambda self, x: x.view(x.int().dtype), {"x": X}, "cannot read the bits of float32"),
         (lambda self, x: x[x.long()[0] + 9], {"x": X}, r"wrong at node 'index' .*outside an axis"),

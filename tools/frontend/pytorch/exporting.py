@@ -1,6 +1,8 @@
 """PyTorch's own export of a module, and what the exported program takes and gives."""
 
 import inspect
+import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -26,13 +28,15 @@ class _TensorOutputs(torch.nn.Module):
         self.add_module(_WRAPPED, module)
 
     def forward(self, **inputs: Any) -> dict[str, torch.Tensor]:
-        outputs = named_outputs(getattr(self, _WRAPPED)(**inputs))
+        module = self.get_submodule(_WRAPPED)
+        bound = _bound(module, inputs)
+        outputs = named_outputs(module(*bound.args, **bound.kwargs))
         return {name: x for name, x in outputs.items() if isinstance(x, torch.Tensor)}
 
 
 def export_module(module: torch.nn.Module, inputs: Mapping[str, Any]) -> ExportedProgram:
     """`inputs` are the arguments of `forward` by name. The program shares the module's weights."""
-    _check_arguments(module, as_mapping(inputs))
+    _bound(module, as_mapping(inputs))
     for path, weights in (*module.named_parameters(), *module.named_buffers()):
         check_on_host(path, weights)
     examples = {name: _example(name, value) for name, value in inputs.items()}
@@ -45,7 +49,9 @@ def decomposed(program: ExportedProgram, keeps: Callable[[Any], bool]) -> Export
     table = torch.export.default_decompositions()
     for operator in list(filter(keeps, table.keys())):
         del table[operator]
-    with explained("PyTorch cannot decompose its operators"):
+    # PyTorch warns here of what it uses itself.
+    quiet = warnings.catch_warnings(action="ignore", category=FutureWarning)
+    with explained("PyTorch cannot decompose its operators"), quiet:
         return program.run_decompositions(table)
 
 
@@ -78,7 +84,7 @@ def user_inputs(program: ExportedProgram) -> dict[str, torch.fx.Node]:
     """The placeholders of the arguments of `forward`, by name."""
     kinds = zip(placeholders_of(program), program.graph_signature.input_specs, strict=True)
     nodes = [node for node, spec in kinds if spec.kind == InputKind.USER_INPUT]
-    positional, keywords = program.call_spec.in_spec.unflatten(nodes)
+    positional, keywords = _unflattened(program.call_spec.in_spec, nodes)
     signature = program.module_call_graph[0].signature
     names = (signature and signature.forward_arg_names) or [node.name for node in nodes]
     return dict(leaves(dict(zip(names, positional, strict=False)) | keywords))
@@ -109,7 +115,7 @@ def user_outputs(program: ExportedProgram) -> dict[str, torch.fx.Node]:
             )
         if spec.kind == OutputKind.USER_OUTPUT:
             returned.append(result)
-    outputs = named_outputs(program.call_spec.out_spec.unflatten(returned))
+    outputs = named_outputs(_unflattened(program.call_spec.out_spec, returned))
     return {
         name: node
         for name, node in outputs.items()
@@ -121,10 +127,24 @@ def placeholders_of(program: ExportedProgram) -> list[torch.fx.Node]:
     return [node for node in program.graph.nodes if node.op == "placeholder"]
 
 
-def _check_arguments(module: torch.nn.Module, inputs: Mapping[str, Any]) -> None:
+def _unflattened(spec: Any, nodes: list[Any]) -> Any:
+    """The nodes in the containers of `forward`, whose classes may be the user's."""
+    with explained("the containers of its inputs or outputs cannot be rebuilt"):
+        return spec.unflatten(nodes)
+
+
+def _bound(module: torch.nn.Module, inputs: Mapping[str, Any]) -> inspect.BoundArguments:
+    """Leading arguments go by position, as hooks expect them. A list stands for `*args`."""
     signature = inspect.signature(module.forward)
+    named = {
+        name: inputs[name]
+        for name, parameter in signature.parameters.items()
+        if name in inputs and parameter.kind != parameter.VAR_KEYWORD
+    }
+    own = inspect.BoundArguments(signature, OrderedDict(named))
+    others = {name: value for name, value in inputs.items() if name not in named}
     try:
-        signature.bind(**inputs)
+        return signature.bind(*own.args, **own.kwargs, **others)
     except TypeError as error:
         taken = ", ".join(map(repr, signature.parameters)) or "no argument"
         given = ", ".join(map(repr, inputs)) or "none"

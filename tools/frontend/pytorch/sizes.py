@@ -20,9 +20,9 @@ def expected_of(declared: torch.Tensor) -> Expected:
 class Sizes:
     """`ranges` has the values that the program allows for each of its symbols."""
 
-    def __init__(self, ranges: Mapping[sympy.Expr, Any]) -> None:
+    def __init__(self, ranges: Mapping[Any, Any]) -> None:
         self._ranges = ranges
-        self._values: dict[sympy.Basic, sympy.Expr] = {}
+        self._values: dict[Any, Any] = {}
 
     def note(self, declared: Any, value: Any) -> None:
         """Learn from a number, or from the shape of a tensor, that PyTorch declared so."""

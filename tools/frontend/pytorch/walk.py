@@ -18,7 +18,8 @@ from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.positions import ByPosition
 from weftcore.frontend.pytorch.sizes import Sizes
 from weftcore.frontend.pytorch.tensors import as_torch, torch_type
-from weftcore.frontend.values import VALUE_TYPES, is_float
+from weftcore.frontend.values import VALUE_TYPES
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.arrays import as_numpy
 from weftcore.golden.spec.errors import Error
 
@@ -121,8 +122,9 @@ class Walk:
         return value
 
     def _result(self, node: fx.Node, name: str) -> Any:
-        operator, target = operator_name(node.target), node.target
-        arguments = list(fx.map_arg(node.args, self.values.__getitem__))
+        target: Any = node.target
+        operator = operator_name(target)
+        arguments: list[Any] = list(fx.map_arg(node.args, self.values.__getitem__))
         keywords = dict(fx.map_arg(node.kwargs, self.values.__getitem__))
         if (place := _READS_NO_VALUES.get(operator.removeprefix("aten."))) is not None:
             arguments[place] = _zeros_like(arguments[place])
@@ -184,7 +186,8 @@ class Walk:
         if not types or not isinstance(result, (*VALUE_TYPES, list, tuple)):
             return result
         own = build.graph.layers[start:] if is_single else []
-        pairs = zip([result] if is_single else result, types, strict=True)
+        results: Any = [result] if is_single else result
+        pairs = zip(results, types, strict=True)
         values = [_finished(build, value, kind, own) for value, kind in pairs]
         return values[0] if is_single else values
 

@@ -9,7 +9,8 @@ import numpy as np
 from weftcore.compiler.ir import Tensor
 from weftcore.frontend.operators import arithmetic, selection
 from weftcore.frontend.pytorch.node import AtenNode
-from weftcore.frontend.values import Value, is_float
+from weftcore.frontend.values import Value
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 Operand = Value | float

@@ -10,15 +10,24 @@ from weftcore.frontend.operators import contractions, gemms, volumes
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators import moves
 from weftcore.frontend.values import Value, scalar
+from weftcore.golden.spec.errors import Error
 
 Sizes = Sequence[int]
 
 
+def _check_types(a: Value, b: Value) -> None:
+    """PyTorch refuses these when it runs, but not when it exports."""
+    if a.dtype != b.dtype:
+        raise Error(f"its operands must have one type, and are {a.dtype} and {b.dtype}")
+
+
 def matmul(node: AtenNode, a: Value, b: Value) -> Value:
+    _check_types(a, b)
     return gemms.matmul(node, a, b)
 
 
 def linear(node: AtenNode, x: Value, weights: Value, bias: Value | None) -> Value:
+    _check_types(x, weights)
     if len(weights.shape) == 1:
         return node.plus(gemms.matmul(node, x, weights), bias)
     return gemms.gemm(node.with_attributes(transB=True), x, weights, bias)
@@ -27,6 +36,7 @@ def linear(node: AtenNode, x: Value, weights: Value, bias: Value | None) -> Valu
 def add_matmul(
     node: AtenNode, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1
 ) -> Value:
+    _check_types(a, b)
     return gemms.gemm(node.with_attributes(alpha=alpha, beta=beta), a, b, bias)
 
 
@@ -51,6 +61,7 @@ def convolution(
     groups: int,
 ) -> Value:
     """An input may lack the batch's axis."""
+    _check_types(x, weights)
     rank = len(weights.shape) - 2
     sizes = {"strides": stride, "dilations": dilation, "output_padding": output_padding}
     options: dict[str, Any] = {name: for_each_axis(own, rank) for name, own in sizes.items()}

@@ -62,6 +62,11 @@ def variance(
     return node.lanes("divide", [total, scalar(max(count, 0))])
 
 
+def variance_and_mean(node: AtenNode, x: Value, dims: Dims, **options: Any) -> list[Value]:
+    mean = reductions.reduced(node, "reduce_mean", x, _axes(x, dims), options.get("keepdim", False))
+    return [variance(node, x, dims, **options), mean]
+
+
 def vector_norm(node: AtenNode, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
     axes, sizes = _axes(x, dims), node.lanes("absolute" if order else "truth", [x])
     if order in (0, 1, math.inf, -math.inf):
