@@ -13,8 +13,19 @@ from weftcore.compiler.ir.builder import Builder
 from weftcore.compiler.ops.elementwise.lanes import Lanes
 from weftcore.golden.floats import operate, reduce
 from weftcore.golden.machine import Machine
+from weftcore.golden.operators.formulas import evaluate
 from weftcore.golden.spec.commands import Queue
-from weftcore.golden.spec.formulas import Formula, Input, Order, Reduce, ReduceOp, cuda, table
+from weftcore.golden.spec.eager.formulas import layer_norm
+from weftcore.golden.spec.formulas import (
+    Formula,
+    Input,
+    Order,
+    Reduce,
+    ReduceOp,
+    Slice,
+    cuda,
+    table,
+)
 from weftcore.verification.execution import Target
 from weftcore.verification.float_values import bits
 from weftcore.verification.results import check_graph
@@ -119,6 +130,28 @@ def test_a_formula_has_the_same_bits_on_any_lanes(order, lanes):
 def test_rows_that_are_too_long(order, length):
     total = Reduce(Input(0), ReduceOp.SUM, order=order)
     check_formula(HOPPER.replace(scratchpad_kib=32), table.cast(total), normal(1, length))
+
+
+@pytest.mark.parametrize(("shape", "lanes"), [((3, 4), 16), ((2, 164), 1), ((3, 520), 16)])
+def test_a_formula_of_slices(shape, lanes):
+    config = HOPPER.replace(float_lanes=lanes)
+    check_formula(config, layer_norm(Input(0), count=shape[-1]), normal(*shape))
+
+
+def test_slices_of_a_row_that_is_too_long_for_the_scratchpad():
+    odd, even = (Slice(Input(0), range(start, 9000, 1000)) for start in (1, 0))
+    total = Reduce(table.multiply(odd, even), ReduceOp.SUM)
+    config = HOPPER.replace(scratchpad_kib=32)
+    check_formula(config, table.multiply(Input(0), total), normal(1, 9000))
+
+
+def test_slices_of_an_outer_axis_beside_a_reduction():
+    doubled = table.multiply(Input(0), 2.0)
+    odd, even = (Slice(doubled, range(start, 6, 2), -2) for start in (1, 0))
+    spread = Reduce(table.subtract(odd, even), ReduceOp.MAX, -2)
+    x = normal(6, 5)
+    assert np.array_equal(evaluate(spread, [x])[0], (2 * x[1::2] - 2 * x[::2]).max(0))
+    check_formula(HOPPER, table.multiply(doubled, spread), x)
 
 
 @pytest.mark.parametrize(("operator", "commands"), [("softmax", 6), ("layer_norm", 6)])

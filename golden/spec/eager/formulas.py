@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from weftcore.golden.spec.commands import Element
+from weftcore.golden.spec.eager.welford import row_moments
 from weftcore.golden.spec.formulas import Order, Reduce, ReduceOp, Step, Term, Value, cuda, table
 
 _WARP = 32
@@ -12,6 +14,7 @@ _VECTOR = 4
 _LEAST_VECTORISED = 128
 # Its exponential is 0, as that of every score below it.
 _LEAST_SCORE = -128.0
+_SATURATED = 2.0**20
 
 
 def div(x1: Value, x2: Value) -> Step:
@@ -27,6 +30,11 @@ def square(x: Value) -> Step:
     return table.multiply(x, x)
 
 
+def cube(x: Value, *, rounding: Element) -> Step:
+    """The kernel multiplies in the tensor's own type, so the square is rounded to that."""
+    return table.multiply(replace(square(x), rounding=rounding), x)
+
+
 def outer_product(x1: Value, x2: Value) -> Step:
     """A matmul whose sums have one term, which is added to +0."""
     return table.multiply_add(x1, x2, 0.0)
@@ -35,6 +43,33 @@ def outer_product(x1: Value, x2: Value) -> Step:
 def silu(x: Value) -> Step:
     power, scale = cuda.exp_factors(table.negate(x))
     return cuda.divide(x, table.multiply_add(power, scale, 1.0))
+
+
+def sigmoid(x: Value) -> Step:
+    power, scale = cuda.exp_factors(table.negate(x))
+    return cuda.divide(1.0, table.multiply_add(power, scale, 1.0))
+
+
+def gelu(x: Value) -> Step:
+    return _gated(x, cuda.erf(table.multiply(x, math.sqrt(0.5))))
+
+
+def gelu_tanh(x: Value) -> Step:
+    """The bounds keep the cube finite, where the tanh has long been ±1."""
+    cubed = Step(Step(x, x, high=_SATURATED), x, low=-_SATURATED, high=_SATURATED)
+    return _gated(x, cuda.tanh(Step(Step(cubed, 0.044715, x), math.sqrt(2 / math.pi))))
+
+
+def _gated(x: Value, gate: Step) -> Step:
+    return table.multiply(table.multiply(x, 0.5), table.add(gate, 1.0))
+
+
+def layer_norm(
+    x: Term, weight: Value = 1.0, bias: Value = -0.0, *, count: int, epsilon: float = 1e-5
+) -> Step:
+    moments = row_moments(x, count)
+    scale = cuda.rsqrt(table.add(cuda.divide(moments.squares, float(count)), epsilon))
+    return table.multiply_add(table.multiply(table.subtract(x, moments.mean), scale), weight, bias)
 
 
 def softmax(x: Term) -> Step:

@@ -10,11 +10,13 @@ from typing import Any
 
 from weftcore.golden.spec.formulas import table
 from weftcore.golden.spec.formulas.terms import (
+    Along,
     Formula,
     Input,
     Order,
     Reduce,
     ReduceOp,
+    Slice,
     Step,
     Term,
     Value,
@@ -22,11 +24,13 @@ from weftcore.golden.spec.formulas.terms import (
 
 __all__ = [
     "FORMULAS",
+    "Along",
     "Formula",
     "Input",
     "Order",
     "Reduce",
     "ReduceOp",
+    "Slice",
     "Step",
     "Term",
     "Value",

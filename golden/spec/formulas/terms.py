@@ -96,7 +96,23 @@ class Reduce:
     order: Order = Order()
 
 
-Term: TypeAlias = Input | Step | Reduce
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """The elements at these places along an axis, counted from the end. It computes nothing."""
+
+    a: "Term"
+    places: range
+    axis: int = -1
+
+    def of(self, array: Any) -> Any:
+        """That part of an array or a view."""
+        part = slice(self.places.start, self.places.stop, self.places.step)
+        return array[(..., part, *[slice(None)] * (-1 - self.axis))]
+
+
+# The terms that need an axis of their operand whole.
+Along: TypeAlias = Reduce | Slice
+Term: TypeAlias = Input | Step | Along
 Value: TypeAlias = Term | float
 
 
@@ -104,7 +120,7 @@ def operands(term: Term) -> tuple[Term, ...]:
     """The terms that this one reads."""
     if isinstance(term, Step):
         return tuple(value for value in (term.a, term.b, term.c) if isinstance(value, Term))
-    return (term.a,) if isinstance(term, Reduce) else ()
+    return (term.a,) if isinstance(term, Along) else ()
 
 
 def in_order(results: Iterable[Term]) -> list[Term]:
@@ -136,7 +152,7 @@ def substituted(results: Sequence[Term], values: Sequence[Value]) -> list[Any]:
     """The terms with these values for their inputs."""
 
     def change(_: Term, term: Term) -> Value:
-        if isinstance(term, Reduce) and not isinstance(term.a, Term):
+        if isinstance(term, Along) and not isinstance(term.a, Term):
             return term.a
         return values[term.place] if isinstance(term, Input) else term
 
@@ -149,8 +165,8 @@ def shapes_of(results: Iterable[Term], inputs: Sequence[Shape]) -> dict[Term, Sh
     for term in in_order(results):
         own = [inputs[term.place]] if isinstance(term, Input) else map(shapes.get, operands(term))
         shape = list(np.broadcast_shapes(ones, *own))  # pyright: ignore[reportArgumentType]
-        if isinstance(term, Reduce):
-            shape[term.axis] = 1
+        if isinstance(term, Along):
+            shape[term.axis] = len(term.places) if isinstance(term, Slice) else 1
         shapes[term] = tuple(shape)
     return shapes
 

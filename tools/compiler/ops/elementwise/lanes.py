@@ -31,7 +31,7 @@ from weftcore.golden.operators import lanes
 from weftcore.golden.operators.arguments import broadcast
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formulas import FORMULAS, Formula, Input, Reduce, Step, Term, Value
+from weftcore.golden.spec.formulas import FORMULAS, Along, Formula, Input, Step, Term, Value
 from weftcore.golden.spec.formulas.terms import element_for, in_order, shapes_of, substituted
 
 
@@ -60,7 +60,7 @@ class Lanes(FusionHead):
 
     @property
     def reduced_axes(self) -> set[int]:
-        return {term.axis for term in self.terms if isinstance(term, Reduce)}
+        return {term.axis for term in self.terms if isinstance(term, Along)}
 
     @property
     def roundings(self) -> list[Element]:
@@ -97,7 +97,7 @@ class Lanes(FusionHead):
         operands, results = composed(graph, fused or self)
         shape = np.broadcast_shapes(*map(graph.shape, (*operands, *results)))
         terms = in_order(results.values())
-        whole = {term.axis % len(shape) for term in terms if isinstance(term, Reduce)}
+        whole = {term.axis % len(shape) for term in terms if isinstance(term, Along)}
         for name in results:
             whole |= {axis for axis, size in enumerate(graph.shape(name)) if size == 1}
 

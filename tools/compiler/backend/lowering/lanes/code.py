@@ -11,7 +11,7 @@ from weftcore.compiler.backend.lowering.lanes.reductions import ReductionCode, f
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formulas import Input, Reduce, ReduceOp, Step, Term
+from weftcore.golden.spec.formulas import Along, Input, Reduce, ReduceOp, Slice, Step, Term
 from weftcore.golden.spec.formulas.terms import Shape, operands, shapes_of
 
 
@@ -71,6 +71,8 @@ class LaneCode:
                     values[term] = Local.dense(address, shapes[term], term.rounding.format.dtype)
                 tf32 = term.rounding == Element.TF32
                 program.floats(values[term], *_operands(term, values), **_steps(term), tf32=tf32)
+            elif isinstance(term, Slice):
+                values[term] = term.of(values[term.a])
             elif step := self._fused.get(term):
                 values[term] = self._reductions[term].emit_command(
                     program, shapes[step], address, _operands(step, values), **_steps(step)
@@ -98,8 +100,8 @@ class LaneCode:
         last_reader: dict[Term, Term] = {}
         for term in self._terms:
             last_reader |= {owner[operand]: term for operand in self._reads(term)}
-            is_view = isinstance(term, Reduce) and term.how is ReduceOp.FIRST
-            owner[term] = owner[term.a] if isinstance(term, Reduce) and is_view else term
+            is_view = isinstance(term, Along) and term not in self._reductions
+            owner[term] = owner[term.a] if isinstance(term, Along) and is_view else term
 
         free: list[tuple[int, int]] = []
         for term in self._terms:

@@ -1,7 +1,7 @@
 """A formula over whole tensors, from memory to memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +16,15 @@ from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footpr
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.formats import FP32
-from weftcore.golden.spec.formulas import Input, Order, Reduce, ReduceOp, Step, Term
-from weftcore.golden.spec.formulas.terms import Shape, halves, in_order, rewritten, shapes_of
+from weftcore.golden.spec.formulas import Along, Input, Order, Reduce, ReduceOp, Slice, Step, Term
+from weftcore.golden.spec.formulas.terms import (
+    Shape,
+    halves,
+    in_order,
+    operands,
+    rewritten,
+    shapes_of,
+)
 
 
 def compute(
@@ -37,6 +44,11 @@ def compute(
         return
 
     shapes = shapes_of(results, [view.shape for view in inputs])
+    if any(isinstance(term, Slice) for term in shapes):
+        _compute_term_by_term(
+            workspace, shapes, inputs, dict(zip(results, targets, strict=True)), order
+        )
+        return
     reduction = next(term for term in shapes if isinstance(term, Reduce))
 
     def in_memory(term: Term) -> View:
@@ -55,6 +67,28 @@ def compute(
     ]
     reduced = _reduce_in_memory(workspace, reduction, source, order)
     compute(workspace, rest, [*inputs, source, reduced], targets, order)
+
+
+def _compute_term_by_term(
+    workspace: Workspace,
+    shapes: Mapping[Term, Shape],
+    inputs: Sequence[View],
+    targets: Mapping[Step, View],
+    order: Sequence[int],
+) -> None:
+    """Every term goes through memory, where a slice is a view."""
+    views: dict[Term, View] = {}
+    for term, shape in shapes.items():
+        if isinstance(term, Input | Slice):
+            views[term] = inputs[term.place] if isinstance(term, Input) else term.of(views[term.a])
+            continue
+        read = operands(term)
+        fields = {name: getattr(term, name, None) for name in "abc"}
+        alone = replace(term, **{k: Input(read.index(x)) for k, x in fields.items() if x in read})
+        step = alone if isinstance(alone, Step) else rounded(alone, Element.FP32)
+        target = targets.get(term) if isinstance(term, Step) else None
+        views[term] = target or workspace.temporary(shape, step.rounding.format.dtype, order)
+        compute(workspace, [step], [views[x] for x in read], [views[term]], order)
 
 
 def _reduce_in_memory(
@@ -121,7 +155,7 @@ class _Problem:
             sizes = [size if is_marked(axis) else 1 for axis, size in enumerate(shape)]
             return View.dense(0, sizes, np.uint8, order).broadcast_to(shape)
 
-        axes = sorted({term.axis % len(shape) for term in terms if isinstance(term, Reduce)})
+        axes = sorted({term.axis % len(shape) for term in terms if isinstance(term, Along)})
         markers = [marker(lambda axis, view=view: view.shape[axis] > 1) for view in views]
         markers += [marker(axis.__eq__) for axis in axes]
         columns = [*(view.broadcast_to(shape) for view in views), *markers]
@@ -139,7 +173,7 @@ class _Problem:
             return replace(views[number], shape=sizes, strides=strides[number])
 
         def renumbered(_: Term, term: Term) -> Term:
-            if isinstance(term, Reduce):
+            if isinstance(term, Along):
                 return replace(term, axis=new_axes[term.axis % len(shape)])
             return Input(places.index(term.place)) if isinstance(term, Input) else term
 
