@@ -34,17 +34,33 @@ def decoder_layers(count, tokens=1, past=128, hidden=576, inner=1536, heads=9, g
         return lanes("rms_norm", x, build.constant("gain", normal(hidden) + 1), count=hidden)
 
     def in_heads(x):
-        return transpose(build, reshape(build, x, (tokens, groups, -1, depth)[:2] + (x.shape[-1] // groups // depth, depth)), (1, 2, 0, 3))
+        return transpose(
+            build,
+            reshape(
+                build, x, (tokens, groups, x.shape[-1] // groups // depth, depth)
+            ),
+            (1, 2, 0, 3),
+        )
 
     def rotated(x):
-        low, high = (take_slices(build, x, {3: slice(*ends)}) for ends in ((depth // 2,), (depth // 2, depth)))
+        low, high = (
+            take_slices(build, x, {3: slice(*ends)})
+            for ends in ((depth // 2,), (depth // 2, depth))
+        )
         turned = build.emit(Concat, [lanes("negate", high), low], axis=3)
         return lanes("add", lanes("multiply", x, cos), lanes("multiply", turned, sin))
 
-    x, cos, sin = given("x", tokens, hidden), given("cos", tokens, depth), given("sin", tokens, depth)
+    x, cos, sin = (
+        given("x", tokens, hidden),
+        given("cos", tokens, depth),
+        given("sin", tokens, depth),
+    )
     for _ in range(count):
         h = norm(x)
-        q, k, v = (in_heads(linear(name, h, n * depth)) for name, n in zip("qkv", (heads, groups, groups), strict=True))
+        q, k, v = (
+            in_heads(linear(name, h, n * depth))
+            for name, n in zip("qkv", (heads, groups, groups), strict=True)
+        )
         q, k = rotated(q), rotated(k)
         if past:
             build.graph.outputs += [k.name, v.name]

@@ -6,6 +6,7 @@ to try for each attribute, and a case's `instead` overrides it: a value alone, o
 
 from dataclasses import dataclass, field
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -197,6 +198,7 @@ _HEADS = {"q_num_heads": 2, "kv_num_heads": 2}
 _PROJECTION = [floats(1, 3, 4), floats(4, 12), floats(12)]
 _STATISTICS = [floats(4), floats(4), floats(4), f32([1, 2, 3, 4])]
 _NIBBLES = [floats(2, 32), integers(u8, 3, 2, 8), floats(3, 2)]
+_SIGNED_NIBBLES = [integers(i8, 64, 64).astype(ml_dtypes.int4), i64([5, 1]), floats(64, 2)]
 
 CASES = {
     "Conv": _convolution([IMAGE], [FILTERS]),
@@ -289,6 +291,16 @@ CASES = {
         [*quantized(2, 3, 2), f32(1 / 256), u8(0)],
         {"opset": 13},
         {"opset": [Variant(11, {"axis": 1})]},
+    ),
+    "GatherBlockQuantized": Case(
+        [integers(u8, 3, 32), i64([2, 0]), floats(3, 2)],
+        {"block_size": 32},
+        {
+            "bits": [Variant(8, {"block_size": 16})],
+            "block_size": [Variant(16, inputs=[integers(u8, 3, 16), i64([1]), floats(3, 2)])],
+            "gather_axis": [Variant(1, inputs=_SIGNED_NIBBLES)],
+            "quantize_axis": [Variant(0, inputs=[*_SIGNED_NIBBLES[:2], floats(2, 64)])],
+        },
     ),
     "MatMulNBits": Case(
         _NIBBLES,

@@ -9,7 +9,7 @@ are those that the model states, or those of the arrays given with --input.
 import argparse
 from pathlib import Path
 
-from weftcore.cli.options import add_config, add_precision, chosen_config
+from weftcore.cli.options import add_config, add_precision, add_weights, chosen_config
 from weftcore.text import printable
 
 
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to fill")
     add_config(parser, None)
     add_precision(parser, "of the matmuls and convolutions of a float model")
+    add_weights(parser)
     shapes = parser.add_mutually_exclusive_group()
     shapes.add_argument(
         "--input",
@@ -43,7 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
         inputs = read_inputs(parse_inputs(arguments.input, declared), declared, ImageOptions())
     else:
         inputs = batch_of_zeros(declared, arguments.batch)
-    model = import_source(arguments.model, inputs, arguments.precision, config)
+    model = import_source(
+        arguments.model, inputs, arguments.precision, config, weights=arguments.weights
+    )
     config = config or fitting_config(model.graph)
     manifest = write_model(model, config, Path(arguments.output))
 

@@ -11,7 +11,14 @@ greedy, and each token's run is checked, bit for bit, against the golden model.
 
 import argparse
 
-from weftcore.cli.options import RUN_FILES, add_decoder, add_device, add_workers, at_least
+from weftcore.cli.options import (
+    RUN_FILES,
+    add_decoder,
+    add_device,
+    add_weights,
+    add_workers,
+    at_least,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--match-gpu", action="store_true", help="give the bits of eager PyTorch on an H100")
     add("--estimate", action="store_true", help="give the cycles without simulation")
+    add_weights(parser)
     add_decoder(parser)
     add("--json", metavar="FILE", help="the report, with every run")
     add_device(parser, "llm")

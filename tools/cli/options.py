@@ -113,6 +113,7 @@ def add_model_inputs(parser: argparse.ArgumentParser) -> None:
         help="convert all inputs, or the one named, to fp32, int64 or the like",
     )
     add_precision(parser, "the format in which floats enter the matrix engine")
+    add_weights(parser)
     add_image_options(parser)
 
 
@@ -149,6 +150,15 @@ def add_precision(parser: argparse.ArgumentParser, meaning: str) -> None:
     )
 
 
+def add_weights(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights",
+        choices=["int4", "int8"],
+        type=str.lower,
+        help="quantize the matrices of a float model, in blocks of 32 with a 16-bit scale",
+    )
+
+
 def add_memory_size(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument(
         "--memory-size",
@@ -168,9 +178,6 @@ def chosen_memory(arguments: argparse.Namespace) -> "MemoryModel":
 
 
 def add_decoder(parser: "argparse._ActionsContainer") -> None:
-    parser.add_argument(
-        "--weights", choices=["int4", "int8"], type=str.lower, help="quantize the model's matrices"
-    )
     parser.add_argument(
         "--context",
         type=at_least(1),

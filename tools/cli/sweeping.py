@@ -68,10 +68,11 @@ def _is_decoder(arguments: argparse.Namespace) -> bool:
 
 
 def _plan_run(arguments: argparse.Namespace, space: list[Values], backend: str) -> _Plan:
-    refuse_options(arguments, ("weights", "context", "position"), "{} is for a language model")
+    refuse_options(arguments, ("context", "position"), "{} is for a language model")
     (path, inputs, read), config = _model_and_inputs(arguments), chosen_config(arguments)
     setup, is_open = setup_of(arguments, config or Config(), backend), config is None
-    return Sweep.plan(path, inputs, space, setup, arguments.precision, fits_config=is_open), read
+    options = {"weights": arguments.weights, "fits_config": is_open}
+    return Sweep.plan(path, inputs, space, setup, arguments.precision, **options), read
 
 
 def _plan_token(arguments: argparse.Namespace, space: list[Values], backend: str) -> _Plan:

@@ -46,7 +46,7 @@ def compile_graph(
         with naming(layer.name):
             check_lanes(config, graph, layer)
     graph = graph.copy()
-    widened = weights.widen(graph, config)
+    weights.widen(graph, config)
     graph = optimise(graph, may_fuse=Optimisation.FUSED_ADD in optimisations)
     program, spans = Program(config), []
     planner = MemoryPlanner(program, allocate) if shares_memory else None
@@ -90,6 +90,7 @@ def compile_graph(
     layers = [_describe(graph, config, commands, *span) for span in spans]
     packed, lookups = placement.constant_bytes, list(placement.lookups.values())
     host_work = [f"packed {packed:,} bytes of constants"] if packed else []
+    host_work += [f"widened {n:,} quantized weights, as {why}" for why, n in graph.widened.items()]
     host_work += [f"turned the indices {x.index.name!r} into addresses" for x in lookups]
     host_work += [f"turned the index {x.name!r} into a base register" for x in placement.bases]
     return CompiledGraph(
@@ -97,7 +98,7 @@ def compile_graph(
         constants=placement.constants,
         views=views,
         layers=layers,
-        host_work=list(dict.fromkeys([*widened, *host_work])),
+        host_work=list(dict.fromkeys(host_work)),
         lookups=lookups,
         tilings=tilings,
         bases=placement.bases,

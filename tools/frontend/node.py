@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Broadcast, Copy, building
 from weftcore.frontend.boundary import held_type
@@ -31,13 +32,15 @@ class Node(Builder):
     """A node of a model. Its layers take its name, and their tensors that of its first output.
 
     Reading an attribute is a promise to obey it. Any other must have its default. All nodes of a
-    model share `dequantized`, so that no integers become floats twice.
+    model share `dequantized`, so that no integers become floats twice, and `quantized`, so that
+    equal weights are one.
     """
 
     attributes: Mapping[str, Any] = field(default_factory=dict)
     opset: int = 0
     output_count: int = 1
     dequantized: dict[Scaled, Tensor] = field(default_factory=dict)
+    quantized: dict[bytes, QuantizedWeights] = field(default_factory=dict)
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
@@ -198,6 +201,8 @@ class Node(Builder):
         return replace(super().declare(name, shape, held), dtype=np.dtype(dtype))
 
     def constant(self, name: str, value: Any, shape: Shape | None = None) -> Tensor:
+        if isinstance(value, QuantizedWeights):
+            return super().constant(name, value, shape)
         held = value.astype(held_type(value.dtype), copy=False)
         if value.dtype == np.int64 and (lost := value != held).any():
             raise Error(f"its constant {value[lost].flat[0]:,} does not fit the device's int32")

@@ -3,6 +3,7 @@
 It is a constant array, or a `Tensor` on the device. In a quantized model, a float tensor may also
 be integers with a scale (`Scaled`), or a result whose layers wait until a later node says how to
 round it (`Unrounded`). Those keep a model on the integer units for as long as it allows that.
+Matmuls and look-ups also take `QuantizedWeights` in place of a constant array.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from weftcore.compiler.ir import Array, Shape, Tensor
 from weftcore.compiler.ir.graph import FLOAT32
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.golden.spec.quantization import Requantization
 
 EIGHT_BIT = ("int8", "uint8")
@@ -112,7 +114,7 @@ class Unrounded:
 
 
 Value = Array | Tensor | Scaled | Unrounded
-VALUE_TYPES = (np.ndarray, Tensor, Scaled, Unrounded)
+VALUE_TYPES = (np.ndarray, Tensor, Scaled, Unrounded, QuantizedWeights)
 
 
 def is_float(value: Value) -> bool:

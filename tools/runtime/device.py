@@ -191,6 +191,7 @@ class Device(MemoryCalls, Operators):
         precision: str | None = None,
         *,
         on_host: bool = False,
+        weights: str | None = None,
     ) -> CompiledModel | SplitModel:
         """Compile a model for inputs of these shapes and types, and upload its weights.
 
@@ -199,8 +200,9 @@ class Device(MemoryCalls, Operators):
         `precision` is "fp16", "bf16" or "tf32": the format in which floats enter the matrix engine.
         By default it is the model's own type, with TF32 for float32.
         With `on_host`, the nodes that this device cannot run are left to ONNX Runtime.
+        `weights` is "int4" or "int8": the format to which the matrices of floats are quantized.
         """
-        job = model, inputs, precision, self.config, self.memory.size
+        job = model, inputs, precision, self.config, self.memory.size, weights
         if on_host:
             return self._place_plan(plan_with_host(*job))
         return self._place_model(import_source(*job))
@@ -233,14 +235,17 @@ class Device(MemoryCalls, Operators):
         precision: str | None = None,
         *,
         on_host: bool = False,
+        weights: str | None = None,
     ) -> dict[str, NDArray[Any]]:
         """Run a model, compiled or not. The result is keyed by the model's output names.
 
-        `precision` and `on_host` are as for `compile`. A compiled model keeps what it was given.
+        The options are as for `compile`. A compiled model keeps those that it was given.
         An output that holds an infinity or a NaN gives a `RuntimeWarning`.
         """
         if not isinstance(model, CompiledModel | SplitModel):
-            model = self.compile(model, inputs, precision, on_host=on_host)
+            model = self.compile(model, inputs, precision, on_host=on_host, weights=weights)
+        elif weights is not None:
+            raise Error(f"the model is compiled already: give weights={weights!r} to compile")
         elif precision is not None and str(precision).lower() != model.precision:
             raise Error(f"the model was compiled for {model.precision}, not for {precision!r}")
         if model._memory is not self._memory:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.boundary import Expected, ImportedModel, host_inputs
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
@@ -34,15 +35,19 @@ def import_source(
     precision: str | None = None,
     config: Config | None = None,
     memory_bytes: int = LARGEST_MEMORY_BYTES,
+    weights: str | None = None,
 ) -> ImportedModel:
+    quantizer = None if weights is None else WeightQuantizer(weights)
     if is_pytorch(source):
         require("torch")
         from weftcore.frontend.pytorch.importer import import_module
 
-        return import_module(source, inputs, precision, config)
+        return import_module(source, inputs, precision, config, quantizer=quantizer)
     from weftcore.frontend.onnx.importer import import_model
 
-    return import_model(source, host_inputs(inputs), precision, config, memory_bytes)
+    return import_model(
+        source, host_inputs(inputs), precision, config, memory_bytes, quantizer=quantizer
+    )
 
 
 def plan_with_host(
@@ -51,6 +56,7 @@ def plan_with_host(
     precision: str | None,
     config: Config | None,
     memory_bytes: int,
+    weights: str | None = None,
 ) -> "Plan":
     if is_pytorch(source):
         raise Error(
@@ -60,7 +66,8 @@ def plan_with_host(
     require("onnxruntime")
     from weftcore.frontend.host.plan import Plan
 
-    return Plan(source, host_inputs(inputs), precision, config, memory_bytes)
+    quantizer = None if weights is None else WeightQuantizer(weights)
+    return Plan(source, host_inputs(inputs), precision, config, memory_bytes, quantizer)
 
 
 def declared_inputs(path: str) -> dict[str, Expected]:

@@ -60,7 +60,7 @@ def one_node(operator, opset, case, variant, is_constant):
     net, (domain, _, name) = Net(opset), operator.rpartition(".")
     inputs = variant.inputs or case.inputs
     inputs = ["" if x is None else x for x in (inputs(opset) if callable(inputs) else inputs)]
-    data = 2 if name == "QLinearConcat" else 0
+    data = {"QLinearConcat": 2, "GatherBlockQuantized": 1}.get(name, 0)
     if not is_constant:
         inputs[data] = given(net, "x", inputs[data])
     needed = {

@@ -50,6 +50,8 @@ class Graph:
     float_types: dict[str, np.dtype[Any]] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     position: str | None = None
+    # How many quantized weights the host has made floats of, by the reason.
+    widened: Counter[str] = field(default_factory=Counter)
     _namesakes: Counter[str] = field(default_factory=Counter, repr=False)
 
     @property

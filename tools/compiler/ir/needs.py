@@ -40,22 +40,21 @@ class Precision:
 
     asked: Format | None
     available: Collection[str]
-    # Whether the configuration expands quantized weights, or is yet to be chosen.
-    may_expand: bool = False
+    # None if it is yet to be chosen.
+    config: Config | None = None
 
     @classmethod
     def of(cls, name: str | None, config: Config | None) -> Self:
         if name is not None and (not isinstance(name, str) or name.lower() not in _FORMATS):
             raise Error(f"precision must be one of {', '.join(_FORMATS)}, not {name!r}")
         asked = _FORMATS[name.lower()] if name else None
-        if config is None:
-            return cls(asked, _FORMATS, may_expand=True)
-        return cls(asked, config.formats, may_expand=bool(config.weight_formats))
+        return cls(asked, config.formats if config else _FORMATS, config)
 
     def for_quantized_weights(self) -> Self:
         """They stay packed only in a matmul of 16 bits."""
-        narrow = [name for name in self.available if name != TF32.name]
-        return replace(self, available=narrow) if self.may_expand else self
+        if self.config and not self.config.weight_formats:
+            return self
+        return replace(self, available=[name for name in self.available if name != TF32.name])
 
     def format_for(self, declared: np.dtype[Any]) -> Format:
         choices = _CHOICES.get(declared.name, _CHOICES["float32"])
@@ -122,7 +121,7 @@ def fitting_config(graph: Graph) -> Config:
     if any(need.lanes for need in needs) and formats <= {"int8", FP64.name}:
         # The float lanes come with a float format.
         formats.add(FP16.name)
-    if has_quantized_weights(graph) and formats & (narrow := {FP16.name, BF16.name}):
+    if quantized_formats(graph) and formats & (narrow := {FP16.name, BF16.name}):
         llm = Config.preset("llm")
         return (
             llm
@@ -132,8 +131,9 @@ def fitting_config(graph: Graph) -> Config:
     return smallest_config(formats)
 
 
-def has_quantized_weights(graph: Graph) -> bool:
-    return any(isinstance(constant, QuantizedWeights) for constant in graph.constants.values())
+def quantized_formats(graph: Graph) -> list[str]:
+    """That of each constant that is `QuantizedWeights`."""
+    return [x.format.name for x in graph.constants.values() if isinstance(x, QuantizedWeights)]
 
 
 def smallest_config(formats: Collection[str]) -> Config:

@@ -8,7 +8,7 @@ its name keeps its value. Then `layout`, `on_chip` and `sharding` decide where t
 from collections.abc import Collection
 
 from weftcore.compiler.ir import Graph, Layer
-from weftcore.compiler.ir.needs import Precision, has_quantized_weights
+from weftcore.compiler.ir.needs import Precision, quantized_formats
 from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.passes import casts, clips, fusion, patterns, value_ranges
 from weftcore.compiler.passes.guards import Guard
@@ -28,7 +28,7 @@ def prepare_model(
 
     The `decisive` outputs are compared or cut outside the graph.
     """
-    if quantizer or has_quantized_weights(graph):
+    if quantizer or quantized_formats(graph):
         precision = precision.for_quantized_weights()
     patterns.apply(graph, precision, rewrites, decisive)
     rewrite(graph, clips.into_bounds)
@@ -42,6 +42,8 @@ def prepare_model(
         for guard in (*in_fp16.get(layer.output, ()), *in_range.get(layer.output, ()))
     ]
     graph.watched = list(dict.fromkeys(guard.tensor for guard in guards))
+    if rewrites:
+        patterns.find_sparsity(graph, precision, decisive)
     graph.drop_unused()
     return guards, overflows + inexact
 

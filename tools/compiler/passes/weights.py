@@ -19,6 +19,7 @@ from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import BF16, FP16, FP32, INT4, INT8, Format
 
 BLOCK = 32
+NOT_A_MATMUL = "weight_formats serves only matmuls and look-ups, with scales for each output or row"
 # A block's largest magnitude is tried at each of these levels. A level beyond the format's
 # clips it, for finer steps among the others.
 _LEVELS = {INT4: (7.0, 7.5, 8.0, 8.5, 9.0), INT8: (127.0,)}
@@ -139,8 +140,8 @@ def _with_constant(build: Builder, layer: Layer, place: int, weights: QuantizedW
     return build.emit(layer, operands, build.graph.dtype(layer.output))
 
 
-def widen(graph: Graph, config: Config) -> list[str]:
-    """Makes floats of the quantized weights that cannot stay packed. Gives the report's lines."""
+def widen(graph: Graph, config: Config) -> None:
+    """Makes floats of the quantized weights that cannot stay packed."""
     obstacles: dict[str, str] = {}
     for layer in graph.layers:
         for place, name in enumerate(layer.inputs):
@@ -148,11 +149,9 @@ def widen(graph: Graph, config: Config) -> list[str]:
                 obstacle := _obstacle(config, layer, place, weights)
             ):
                 obstacles[name] = obstacle
-    counts = defaultdict[str, int](int)
     for name, obstacle in obstacles.items():
         graph.constants[name] = np.asarray(graph.constants[name])
-        counts[obstacle] += graph.constants[name].size
-    return [f"widened {count:,} quantized weights, as {why}" for why, count in counts.items()]
+        graph.widened[obstacle] += graph.constants[name].size
 
 
 def _obstacle(config: Config, layer: Layer, place: int, weights: QuantizedWeights) -> str | None:
@@ -167,7 +166,7 @@ def _obstacle(config: Config, layer: Layer, place: int, weights: QuantizedWeight
         )
         return None if is_read else "weight_formats needs the format of their scales for a look-up"
     if not (isinstance(layer, MatMul) and place == 1 and weights.is_transposed):
-        return "weight_formats serves only matmuls and look-ups, with scales for each output or row"
+        return NOT_A_MATMUL
     if set(weights.roundings) - {FP32} not in ({FP16}, {BF16}) or layer.promote_every:
         return "weight_formats serves only plain matmuls in one precision, fp16 or bf16"
     return None

@@ -10,6 +10,7 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 from weftcore.compiler.ir import Array, Graph, TensorType
 from weftcore.compiler.ir.reference import evaluate
+from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.errors import naming
 from weftcore.frontend.boundary import Expected, ImportedModel, Refusal, checked_inputs
 from weftcore.frontend.host.host_nodes import HostNode
@@ -41,13 +42,14 @@ class Plan:
         precision: str | None,
         config: Config | None,
         memory_bytes: int,
+        quantizer: WeightQuantizer | None = None,
     ) -> None:
         with opened(source) as (self._model, self.path):
             arrays = checked_inputs(expected_inputs(self._model), inputs)
-            check_weights_fit(self._model, precision, config, memory_bytes)
+            check_weights_fit(self._model, precision, config, memory_bytes, quantizer)
         name_nodes(self._model.graph)
         ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(self._model)
-        self._precision, self._config = precision, config
+        self._precision, self._config, self._quantizer = precision, config, quantizer
         self._expected = {name: Expected(x.dtype, x.shape) for name, x in arrays.items()}
         self.steps: list[PlanStep] = []
         outputs = self.run(arrays, self._dry_run)
@@ -112,7 +114,13 @@ class Plan:
         outputs = [str(value.name) for value in self._model.graph.outputs]
         constants, position = set[str](), 0
         splitter = Splitter(
-            self._model, self.path, self._precision, self._config, values, constants
+            self._model,
+            self.path,
+            self._precision,
+            self._config,
+            values,
+            constants,
+            self._quantizer,
         )
         while not values.keys() >= set(outputs):
             if position == len(self.steps) or not self.steps[position].serves(values):

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.boundary import Refusal
 from weftcore.frontend.host.host_nodes import HostNode
 from weftcore.frontend.host.pending import Pending
@@ -50,9 +51,10 @@ class Splitter:
         config: Config | None,
         values: Values,
         constants: set[str],
+        quantizer: WeightQuantizer | None = None,
     ) -> None:
         self._original, self._path, self._precision, self._config = model, path, precision, config
-        self._values, self._constants = values, constants
+        self._values, self._constants, self._quantizer = values, constants, quantizer
         self._refused: dict[ir.Node, str] = {}
 
     @cached_property
@@ -133,7 +135,13 @@ class Splitter:
         # Later steps may compare or cut what they read.
         read_later = [str(value.name) for value in wanted if value.uses()]
         imported = import_loaded(
-            part, self._path, arrays, self._precision, self._config, decisive=read_later
+            part,
+            self._path,
+            arrays,
+            self._precision,
+            self._config,
+            decisive=read_later,
+            quantizer=self._quantizer,
         )
         reads = signatures(arrays, self._values)
         # The host may need nothing else to go on, which would save a run of the device.

@@ -17,6 +17,7 @@ from weftcore.compiler.ir.patterns import Rule
 from weftcore.compiler.ops.move import Reshape
 from weftcore.compiler.passes import prepare_model
 from weftcore.compiler.passes.patterns import REWRITES
+from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.boundary import (
     Expected,
     Feed,
@@ -60,6 +61,8 @@ def import_model(
     config: Config | None = None,
     memory_bytes: int = LARGEST_MEMORY_BYTES,
     rewrites: Collection[Rule] = REWRITES,
+    *,
+    quantizer: WeightQuantizer | None = None,
 ) -> ImportedModel:
     """The result serves any inputs of the same shapes: their values are only checked.
 
@@ -68,8 +71,8 @@ def import_model(
     """
     with opened(source) as (model, path):
         arrays = checked_inputs(expected_inputs(model), inputs)
-        check_weights_fit(model, precision, config, memory_bytes)
-        imported = import_loaded(model, path, arrays, precision, config, rewrites)
+        check_weights_fit(model, precision, config, memory_bytes, quantizer)
+        imported = import_loaded(model, path, arrays, precision, config, rewrites, (), quantizer)
         if not any(math.prod(kind.shape) for kind in imported.output_types.values()):
             for name in (name for name, array in arrays.items() if array.size == 0):
                 raise Error(f"the input {name!r} is empty: its shape is {list(arrays[name].shape)}")
@@ -85,6 +88,7 @@ def import_loaded(
     config: Config | None,
     rewrites: Collection[Rule] = REWRITES,
     decisive: Collection[str] = (),
+    quantizer: WeightQuantizer | None = None,
 ) -> ImportedModel:
     """`arrays` are the model's inputs, in its order. Nodes that cannot run are a `Refusal`.
 
@@ -103,7 +107,7 @@ def import_loaded(
         # Every layer so far is checked, though some lead to no output.
         graph.outputs = [layer.output for layer in graph.layers]
     reshaped = {x.output: x.inputs[0] for x in graph.layers if isinstance(x, Reshape)}
-    guards, wrong = prepare_model(graph, formats, rewrites, exact)
+    guards, wrong = prepare_model(graph, formats, rewrites, exact, quantizer)
     refuse(graph, config, walk.operators, walk.problems, wrong, problems)
 
     imported = ImportedModel(
@@ -206,7 +210,7 @@ def _results(
     results, problems = {}, {}
     for output in model.graph.outputs:
         try:
-            if (value := walk.values.get(output)) is None:
+            if walk.values.get(output) is None or (value := walk.value(output)) is None:
                 raise Error("nothing in the model makes it")
             if isinstance(value, list):
                 raise Error("it is a sequence, and outputs must be tensors")

@@ -9,12 +9,20 @@ import onnx_ir as ir
 
 from weftcore.compiler.ir import Array, TensorType
 from weftcore.compiler.ir.graph import FLOAT32
+from weftcore.compiler.ir.quantized import QuantizedWeights
+from weftcore.compiler.passes.weights import NOT_A_MATMUL
 from weftcore.frontend.node import Node, TooLarge
 from weftcore.frontend.onnx import limits
 from weftcore.frontend.onnx.attributes import Attributes
 from weftcore.frontend.onnx.folding import can_fold, fold
 from weftcore.frontend.onnx.model_file import MALFORMED, read_tensor
-from weftcore.frontend.onnx.operators.table import EXPANDED, KEEP_SCALES, NEVER_FOLDED, OPERATORS
+from weftcore.frontend.onnx.operators.table import (
+    EXPANDED,
+    KEEP_QUANTIZED,
+    KEEP_SCALES,
+    NEVER_FOLDED,
+    OPERATORS,
+)
 from weftcore.frontend.onnx.schemas import check_schema, function_body, inferred_outputs
 from weftcore.frontend.onnx.subgraphs import needed
 from weftcore.frontend.values import (
@@ -69,6 +77,7 @@ class Walk:
         self._root = root
         # The node whose definition is being walked.
         self._expanding: str | None = None
+        self._widened: dict[QuantizedWeights, Array] = {}
         self._budget = limits.FoldingBudget()
         self._deferred: dict[ir.Value | None, int] = {}
 
@@ -121,11 +130,11 @@ class Walk:
         return [None if value is None else self.float_types.get(value) for value in values]
 
     def _shapes(self, node: ir.Node) -> list[tuple[int, ...]]:
-        return [x.shape for x in map(self._value, node.inputs) if isinstance(x, VALUE_TYPES)]
+        return [x.shape for x in map(self._held, node.inputs) if isinstance(x, VALUE_TYPES)]
 
     def _results(self, node: ir.Node, name: str, opset: int) -> Sequence[Known]:
         operator = operator_name(node)
-        inputs: list[Any] = [self._value(value) for value in node.inputs]
+        inputs: list[Any] = self._inputs(node)
         foldable = (
             can_fold(node) and operator not in NEVER_FOLDED and all(map(_is_constant, inputs))
         )
@@ -179,7 +188,7 @@ class Walk:
         self.folded += 1
         self.run(graph, opset)
         self.float_types.update(zip(node.outputs, self._float_types(graph.outputs), strict=False))
-        return [self._value(output) for output in graph.outputs]
+        return [self._held(output) for output in graph.outputs]
 
     def _expanded(self, node: ir.Node, name: str, opset: int, inputs: list[Any]) -> list[Known]:
         if node.op_type.startswith("Reduce") and opset < _AXES_INPUT_OPSET:
@@ -194,7 +203,7 @@ class Walk:
             self.run(body.graph, body.opset_imports[""])
         finally:
             self._expanding = outer
-        results = map(self._value, body.outputs)
+        results = map(self._held, body.outputs)
         return [next(results) if output.name else None for output in node.outputs]
 
     def _stand_ins(self, node: ir.Node, opset: int) -> list[Known]:
@@ -210,7 +219,24 @@ class Walk:
             for output, kind in zip(node.outputs, kinds, strict=True)
         ]
 
-    def _value(self, value: ir.Value | None) -> Known:
+    def _inputs(self, node: ir.Node) -> list[Known]:
+        """Quantized weights stay so for the operators that take them, unless all is constant."""
+        place, held = KEEP_QUANTIZED.get(operator_name(node)), [*map(self._held, node.inputs)]
+        others = [x for x in held if not isinstance(x, QuantizedWeights)]
+        if len(held) > 1 and node.op_type != "Gather" and all(map(_is_constant, others)):
+            place = None
+        return [held[n] if n == place else self.value(x) for n, x in enumerate(node.inputs)]
+
+    def value(self, value: ir.Value | None) -> Known:
+        """With quantized weights as their floats."""
+        if not isinstance(held := self._held(value), QuantizedWeights):
+            return held
+        if held not in self._widened:
+            self._widened[held] = np.asarray(held)
+            self._root.graph.widened[NOT_A_MATMUL] += held.size
+        return self._widened[held]
+
+    def _held(self, value: ir.Value | None) -> Known:
         if value is not None and value not in self.values:
             raise Error(f"nothing in the model makes its input {value.name!r}")
         return None if value is None else self.values[value]

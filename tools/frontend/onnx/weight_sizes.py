@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.onnx.model_file import fed_inputs
 from weftcore.frontend.onnx.operators.table import OPERATORS
 from weftcore.frontend.onnx.subgraphs import needed
@@ -29,12 +30,17 @@ class _Weight(NamedTuple):
 
 
 def check_weights_fit(
-    model: ir.Model, precision: str | None, config: Config | None, memory_bytes: int
+    model: ir.Model,
+    precision: str | None,
+    config: Config | None,
+    memory_bytes: int,
+    quantizer: WeightQuantizer | None = None,
 ) -> None:
     """Reads no tensor. A model that passes may still not fit, which its compilation finds."""
     is_narrow = str(precision).lower() in ("fp16", "bf16")
     is_narrow |= config is not None and "tf32" not in config.formats
-    least = least_weight_bytes(model, float_bits=16 if is_narrow else 32)
+    bits = quantizer.format.bits if quantizer else 16 if is_narrow else 32
+    least = least_weight_bytes(model, float_bits=bits)
     if least <= memory_bytes:
         return
     if least < LARGEST_MEMORY_BYTES:

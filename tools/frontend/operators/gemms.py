@@ -14,6 +14,7 @@ from weftcore.frontend.operands import broadcast, eight_bit, finite, per_tensor
 from weftcore.frontend.operators.arithmetic import Importer
 from weftcore.frontend.operators.quantization import with_positive_scales
 from weftcore.frontend.operators.quantized_gemm import GemmLayer, QuantizedGemm
+from weftcore.frontend.operators.quantized_weights import by_columns
 from weftcore.frontend.operators.windows import check_filters, sliding
 from weftcore.frontend.values import EIGHT_BIT, Scaled, Value, as_constant, is_float, scalar
 from weftcore.golden.spec.errors import Error
@@ -97,6 +98,7 @@ def _multiplied(node: Node, layer: GemmLayer, x: Value, w: Value, bias: Value | 
         # The weights need one scale, or one per output channel.
         if not weights.scale.ndim or weights.scale.shape[layer.weight_axis] > 1:
             return QuantizedGemm(node, layer, image, weights, floats).value()
+    w = by_columns(node, w) if layer.kind is MatMul and as_constant(x) is None else w
     operands = [node.plain(value) for value in (x, w, bias) if value is not None]
     if is_constant or bias is None:
         return node.emit(layer.kind, operands, np.float32, **layer.fields)

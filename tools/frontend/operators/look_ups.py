@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.move import Broadcast, Gather, Permute, Reshape, Resize, Slice
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import axis_of, broadcast, constant
@@ -23,6 +24,10 @@ def gather(node: Node, table: Value, indices: Value) -> Value:
     shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
     if (places := as_constant(indices)) is not None:
         places = _in_range(places, table.shape[axis])
+        if isinstance(table, QuantizedWeights):
+            if axis == 0 and not table.is_transposed:
+                return np.asarray(table.rows(places.ravel())).reshape(shape)
+            table = np.asarray(table)
         return node.reshape(node.pick(table, {axis: places.ravel()}), shape)
     if not isinstance(indices, Tensor) or indices.dtype.name not in ("int32", "int64"):
         raise Error(f"its indices must be int32 or int64, not {indices.dtype}")

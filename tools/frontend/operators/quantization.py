@@ -13,8 +13,9 @@ from weftcore.compiler.ir import Array, Shape, Tensor
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ops.elementwise.integers import Add, Requantize
 from weftcore.frontend.node import Node
-from weftcore.frontend.operands import axis_of, finite
+from weftcore.frontend.operands import axis_of, constant, finite
 from weftcore.frontend.operators.arithmetic import converted
+from weftcore.frontend.operators.quantized_weights import in_blocks
 from weftcore.frontend.values import (
     EIGHT_BIT,
     FLOAT_TYPES,
@@ -51,13 +52,30 @@ def quantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = Non
 
 
 def dequantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    if node.get("block_size"):
-        scale, zero = _unblocked(node, x, scale, zero)
     stated = _type_attribute(node, "output_dtype")
+    if block := node.get("block_size"):
+        if stated in (None, scale.dtype, FLOAT32) and _are_blocked_weights(x, scale, zero):
+            parts = (
+                constant(x, "x"),
+                constant(scale, "scale"),
+                np.asarray(0 if zero is None else zero),
+            )
+            return in_blocks(node, *parts, node.axis(x, 1), block)
+        scale, zero = _unblocked(node, x, scale, zero)
     if stated is None or stated == scale.dtype:
         return dequantize(node, x, scale, zero, node.get("axis", 1))
     y = dequantize(node, x, converted(node, scale, FLOAT32), zero, node.get("axis", 1))
     return y if stated == FLOAT32 else converted(node, y, stated)
+
+
+def _are_blocked_weights(x: Value, scale: Value, zero: Value | None) -> bool:
+    if not all(isinstance(each, np.ndarray | None) for each in (x, scale, zero)):
+        return False
+    is_matrix = len(x.shape) == 2 and x.dtype.name in (*EIGHT_BIT, *_FOUR_BIT)
+    is_sound = np.isfinite(constant(scale, "scale")).all() and (
+        zero is None or zero.dtype == x.dtype
+    )
+    return is_matrix and bool(is_sound)
 
 
 def dynamic_quantize_linear(node: Node, x: Value) -> tuple[Value, Value, Value]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weftcore.compiler.ir.needs import quantized_formats
 from weftcore.errors import naming
 from weftcore.frontend.boundary import ImportedModel
 from weftcore.golden.spec.errors import Error
@@ -60,7 +61,7 @@ def run_stack(
     imported, layers = model.imported, model.compiled.layers
     spans = pieces(stack.runs, sum(layer.macs for layer in layers))
     causes = model_digest(imported.path), arrays_digest(stack.arrays), stack.batch
-    key = work_key(*causes, imported.precision, setup.to_dict())
+    key = work_key(*causes, imported.precision, *quantized_formats(imported.graph), setup.to_dict())
     saved = SavedWork(unfinished_folder() / key, ".npz")
     done = [saved.load(str(span.start), lambda path: _parse(path, imported)) for span in spans]
     missing = [number for number, piece in enumerate(done) if piece is None]

@@ -69,6 +69,7 @@ class Sweep:
         base: Setup,
         precision: str | None = None,
         *,
+        weights: str | None = None,
         fits_config: bool = False,
     ) -> Self:
         """All points do the same work: with no `precision`, in FP16 if more of them can run it so.
@@ -79,7 +80,7 @@ class Sweep:
         Device(base.config, "golden", host_pace=base.host_pace).close()
         choices = []
         for own in [precision] if precision else [None, "fp16"]:
-            imported = import_source(path, inputs, own, memory_bytes=base.memory.size)
+            imported = import_source(path, inputs, own, None, base.memory.size, weights)
             if fits_config:
                 base = replace(base, config=fitting_config(imported.graph))
             points = [_point(base, values) for values in space]
@@ -89,6 +90,7 @@ class Sweep:
                 break
         _, imported, base, points = max(choices, key=lambda choice: choice[0])
         digests = {"model_digest": model_digest(path), "inputs_digest": arrays_digest(inputs)}
+        digests |= {"weights": weights} if weights else {}
         return cls(digests | {"precision": imported.precision}, imported, inputs, base, points)
 
     @classmethod

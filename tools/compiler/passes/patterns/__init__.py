@@ -7,6 +7,7 @@ from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.passes.patterns import attention, biases, formulas, quotients
 from weftcore.compiler.passes.patterns.gemm_ranges import matmul_in_fp32, scaled_weights
+from weftcore.compiler.passes.patterns.sparsity import sparse_weights
 from weftcore.golden.operators.lanes import is_float
 
 # These save cycles, and may change a result's last bits. Each round sees the layers of the last.
@@ -27,25 +28,34 @@ def apply(
     graph: Graph, precision: Precision, rewrites: Collection[Rule], decisive: Collection[str]
 ) -> None:
     """The `rewrites` apply only where a result's last bit decides nothing."""
-
-    def on(tensors: set[str], rule: Rule) -> Rule:
-        return lambda matcher, build, layer: (
-            rule(matcher, build, layer) if layer.output in tensors else None
-        )
-
     graph.drop_unused()
     for rules in _ROUNDS:
         free = _floats(graph) - _decisive(graph, decisive)
-        rewrite(graph, *(on(free, rule) for rule in rules if rule in rewrites), precision=precision)
+        rewrite(
+            graph, *(_on(free, rule) for rule in rules if rule in rewrites), precision=precision
+        )
     floats = _floats(graph)
     # These keep a result from being wrong.
     rewrite(
         graph,
-        on(floats, quotients.constant_divisor),
-        on(floats & _decisive(graph, decisive), quotients.exact_quotient),
-        on(floats & _magnified(graph), matmul_in_fp32),
-        on(floats, scaled_weights),
+        _on(floats, quotients.constant_divisor),
+        _on(floats & _decisive(graph, decisive), quotients.exact_quotient),
+        _on(floats & _magnified(graph), matmul_in_fp32),
+        _on(floats, scaled_weights),
         precision=precision,
+    )
+
+
+def find_sparsity(graph: Graph, precision: Precision, decisive: Collection[str]) -> None:
+    """It comes last, when the weights have the engine's format. Integer sums stay exact."""
+    if precision.config and precision.config.sparsity:
+        free = graph.types.keys() - (_floats(graph) & _decisive(graph, decisive))
+        rewrite(graph, _on(free, sparse_weights), precision=precision)
+
+
+def _on(tensors: set[str], rule: Rule) -> Rule:
+    return lambda matcher, build, layer: (
+        rule(matcher, build, layer) if layer.output in tensors else None
     )
 
 

@@ -2,17 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from weftcore.frontend.node import Node
-from weftcore.frontend.operands import constant
 from weftcore.frontend.operators.arithmetic import Importer
 from weftcore.frontend.operators.gemms import matmul
 from weftcore.frontend.operators.normalization import normalized
 from weftcore.frontend.operators.quantization import dynamic_quantize_linear
 from weftcore.frontend.values import Value
-from weftcore.golden.mma.packing import unpack
-from weftcore.golden.spec.errors import Error
 
 
 def biased(formula: str) -> Importer:
@@ -82,28 +77,3 @@ def dynamic_quantize_matmul(node: Node, a: Value, b: Value, b_scale: Value, *oth
     """The `others` are b's zero point and the bias, which are optional."""
     integers, scale, zero = dynamic_quantize_linear(node, a)
     return matmul_to_float(node, integers, b, scale, b_scale, zero, *others)
-
-
-def matmul_n_bits(
-    node: Node,
-    a: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-) -> Value:
-    """Only the weights are quantized, so the host folds them to floats."""
-    bits, columns, depth = node.get("bits", 4), node.attributes["N"], node.attributes["K"]
-    if groups is not None or bits not in (2, 4, 8):
-        raise Error("it takes weights of 2, 4 or 8 bits, with no g_idx")
-
-    def unpacked(value: Value, role: str) -> np.ndarray:
-        array = constant(value, role).reshape(columns, -1)
-        return unpack(array, bits).astype(np.float32) if array.dtype == np.uint8 else array
-
-    blocks = np.arange(depth) // node.attributes["block_size"]
-    zero = 1 << bits - 1 if zeros is None else unpacked(zeros, "zero points")[:, blocks]
-    steps = unpacked(packed, "weights")[:, :depth] - zero
-    y = matmul(node, a, (steps * unpacked(scales, "scales")[:, blocks]).T)
-    return node.plus(y, bias)

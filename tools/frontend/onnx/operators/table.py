@@ -7,6 +7,7 @@ from weftcore.frontend.onnx.folding import folding
 from weftcore.frontend.onnx.operators import (
     elementwise,
     fused,
+    n_bits,
     qlinear,
     recurrent,
     shapes,
@@ -214,7 +215,8 @@ _CONTRIBUTED: dict[str, dict[str, Importer]] = {
         "QLinearWhere": qlinear.where,
         "DynamicQuantizeMatMul": fused.dynamic_quantize_matmul,
         "MatMulIntegerToFloat": fused.matmul_to_float,
-        "MatMulNBits": fused.matmul_n_bits,
+        "MatMulNBits": n_bits.matmul_n_bits,
+        "GatherBlockQuantized": n_bits.gather_block_quantized,
     },
     "In the domain `com.microsoft`, as its optimiser writes them": {
         "Gelu": fused.biased("gelu"),
@@ -278,6 +280,14 @@ EXPANDED = tuple(name for name in _DEFINED_BY_ONNX if name not in GOLDEN_OPERATO
 
 # Folding these as plain floats would lose the integers of quantized weights.
 KEEP_SCALES = set(_MOVES)
+# The input of each that may be `QuantizedWeights`. All others get their floats.
+KEEP_QUANTIZED = {
+    "MatMul": 1,
+    "Gemm": 1,
+    "com.microsoft.FusedMatMul": 1,
+    "Gather": 0,
+    "Transpose": 0,
+}
 # It also misplaces unsorted axes of these, before opset 13.
 NEVER_FOLDED = {
     "Squeeze",
