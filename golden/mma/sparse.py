@@ -92,6 +92,11 @@ class Sparse24:
         return self.values.ndim
 
     @property
+    def nbytes(self) -> int:
+        """The bytes of the kept values, with two bits of sparsity metadata for each."""
+        return self.values.size * (operand_format(self.dtype, "values").bits + 2) // 8
+
+    @property
     def positions(self) -> np.ndarray:
         """The column of each kept value."""
         return np.arange(self.index.shape[-1]) // 2 * 4 + self.index
