@@ -3,6 +3,7 @@
 import copy
 import inspect
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from weftcore.frontend.decoder import (
     id_set,
     read_caches_narrow,
 )
+from weftcore.frontend.pytorch.exporting import explained
 from weftcore.frontend.pytorch.importer import import_module
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.table import HANDLERS
@@ -31,7 +33,12 @@ from weftcore.golden.spec.errors import Error
 
 # The export's name for the position, which no layer reads as such.
 _PLACE = "place"
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
+# From new keys or values, their cache's name and its places, to what attention reads.
+_Store = Callable[[torch.Tensor, str, int], torch.Tensor]
+
+# This operator marks each store in the exported graph.
 _LIBRARY = torch.library.Library("weftcore", "FRAGMENT")
 _LIBRARY.define("cached(Tensor new, str name, int places) -> Tensor")
 
@@ -42,22 +49,24 @@ def _cached_shape(new: torch.Tensor, name: str, places: int) -> torch.Tensor:
 
 
 class _CacheLayer(CacheLayerMixin):
-    """It holds nothing: it marks in the exported graph where keys and values are stored. A layer
-    with a sliding window has all places too, and its mask hides the old ones.
+    """It holds nothing, and leaves new keys and values to `store`. A layer with a sliding window
+    has all places too, and its mask hides the old ones.
     """
 
     is_compileable, is_sliding = True, False
 
-    def __init__(self, number: int, places: int, position: torch.Tensor | int) -> None:
+    def __init__(
+        self, store: _Store, number: int, places: int, position: torch.Tensor | int
+    ) -> None:
         super().__init__()
-        self._number, self._places, self._position = number, places, position
+        self._store, self._number, self._places, self._position = store, number, places, position
 
     def lazy_initialization(self, *_: Any) -> None:
         pass
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         return tuple(
-            torch.ops.weftcore.cached(new, f"{kind} {self._number}", self._places)
+            self._store(new, f"{kind} {self._number}", self._places)
             for kind, new in (("keys", keys), ("values", values))
         )
 
@@ -72,12 +81,16 @@ class _CacheLayer(CacheLayerMixin):
 
 
 def _last_logits(
-    model: PreTrainedModel, places: int, input_ids: torch.Tensor, place: torch.Tensor | None = None
+    model: PreTrainedModel,
+    store: _Store,
+    places: int,
+    input_ids: torch.Tensor,
+    place: torch.Tensor | None = None,
 ) -> dict[str, torch.Tensor]:
     """Of tokens from a `place` on, or else from the start, which attend to so many `places`."""
     position = 0 if place is None else place
     numbers = range(model.config.get_text_config(decoder=True).num_hidden_layers)
-    cache = Cache(layers=[_CacheLayer(number, places, position) for number in numbers])
+    cache = Cache(layers=[_CacheLayer(store, number, places, position) for number in numbers])
     accepted = inspect.signature(model.forward).parameters
     # Later versions of transformers have the shorter name.
     options: dict[str, Any] = {"cache" if "cache" in accepted else "past_key_values": cache}
@@ -102,6 +115,11 @@ class TransformersDecoder(Decoder):
                 f"{self.name} is no decoder: generate takes a causal language model, such as "
                 "AutoModelForCausalLM gives"
             )
+        if other := sorted(set(getattr(config, "layer_types", None) or ()) - _ATTENTION_LAYERS):
+            raise Error(
+                f"{self.name} has layers of the type {other[0]!r}, which keep another state than "
+                "keys and values"
+            )
         weights = {id(x): x for x in itertools.chain(model.parameters(), model.buffers())}
         self._model = copy.deepcopy(model, weights).eval()
         self._model.set_attn_implementation("eager")
@@ -109,6 +127,7 @@ class TransformersDecoder(Decoder):
         self.most_positions = getattr(config, "max_position_embeddings", None)
         self.dtype = dtype_of(next(x for x in model.parameters() if x.is_floating_point()))
         self.end_ids = id_set(model.generation_config.eos_token_id)
+        self._checked_contexts: set[int] = set()
 
     def import_graph(self, cache: CacheBuilder, settings: Settings) -> ImportedModel:
         def stored(node: AtenNode, new: Value, name: str, _: int) -> Value:
@@ -119,10 +138,10 @@ class TransformersDecoder(Decoder):
             inputs[_PLACE] = np.zeros((), np.int64)
         # With no module around it, the layers keep the paths that the user knows.
         module, places = copy.copy(self._model), settings.context if cache.is_step else cache.tokens
-        module.forward = partial(_last_logits, self._model, places)
+        module.forward = partial(_last_logits, self._model, torch.ops.weftcore.cached, places)
         if settings.match_gpu:
             raise Error("match_gpu has no rules for a decoder")
-        return import_module(
+        imported = import_module(
             module,
             inputs,
             settings.precision,
@@ -132,3 +151,27 @@ class TransformersDecoder(Decoder):
             handlers={**HANDLERS, "weftcore.cached": stored},
             placeholders={_PLACE: lambda _: ByPosition(cache)},
         )
+        if settings.context not in self._checked_contexts:
+            self._check_hiding(settings.context)
+            self._checked_contexts.add(settings.context)
+        return imported
+
+    def _check_hiding(self, context: int) -> None:
+        """An encoder attends to all places, and some decoders tell the position from the cache's
+        length. Either would give wrong text, and shows in a first token that sees later places.
+        """
+
+        def logits(unwritten: float) -> torch.Tensor:
+            def padded(new: torch.Tensor, _: str, places: int) -> torch.Tensor:
+                return torch.nn.functional.pad(new, (0, 0, 0, places - 1), value=unwritten)
+
+            ids, place = torch.tensor([[self.vocabulary // 2]]), torch.tensor(0)
+            return _last_logits(self._model, padded, context, ids, place)[LOGITS]
+
+        with explained(f"{self.name} fails with a cache of {context:,} places"), torch.no_grad():
+            is_hidden = torch.allclose(logits(0), logits(1), rtol=0, atol=0, equal_nan=True)
+        if not is_hidden:
+            raise Error(
+                f"{self.name} attends to later places in a cache of {context:,}: it is no decoder, "
+                "or it needs a context no longer than its window of local attention"
+            )
