@@ -36,9 +36,7 @@ def decoder_layers(count, tokens=1, past=128, hidden=576, inner=1536, heads=9, g
     def in_heads(x):
         return transpose(
             build,
-            reshape(
-                build, x, (tokens, groups, x.shape[-1] // groups // depth, depth)
-            ),
+            reshape(build, x, (tokens, groups, x.shape[-1] // groups // depth, depth)),
             (1, 2, 0, 3),
         )
 

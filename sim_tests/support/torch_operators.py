@@ -114,7 +114,7 @@ def _resized(d, mode, rank, **options):
 
 def _attention(d):
     queries, keys, groups = d.number(1, 5), d.number(2, 6), d.number(1, 2)
-    q, k, v = d.x(2, 2 * groups, queries, 8), d.x(2, 2, keys, 8), d.x(2, 2, keys, 4)
+    q, k, v = d.x(2, 2 * groups, queries, 8) / 8, d.x(2, 2, keys, 8), d.x(2, 2, keys, 4)
     shown = d.truths(2, 1, queries, keys) | (torch.arange(keys) == 0)
     window = torch.ones(queries, keys, dtype=torch.bool).tril(1)
     mask = d.one_of(None, None, shown, window, d.x(queries, keys), d.constant(2, 1, 1, keys))

@@ -212,13 +212,16 @@ class Device(MemoryCalls, Operators):
         model: "CompiledModel | SplitModel | Source",
         inputs: Mapping[str, Any] | None = None,
         precision: str | None = None,
+        **options: Any,
     ) -> EstimatedRun:
         """The cycles, bytes and stalls of a model's run, without simulation.
 
-        A model that is not compiled yet needs `inputs`, and `precision` is as for `compile`.
+        A model that is not compiled yet needs `inputs`, and takes the other arguments of `compile`.
         """
-        if inputs is not None and not isinstance(model, CompiledModel | SplitModel):
-            model = self.compile(model, inputs, precision)
+        if not isinstance(model, CompiledModel | SplitModel) and inputs is not None:
+            model = self.compile(model, inputs, precision, **options)
+        elif precision is not None or options:
+            raise Error("estimate takes the arguments of compile only for a model that it compiles")
         if isinstance(model, SplitModel):
             return joined_estimate(self.config, [self.estimate(part) for part in model.parts])
         if not isinstance(model, CompiledModel):

@@ -78,6 +78,13 @@ def test_a_file_needs_the_extra(device, weftcore, monkeypatch):
         assert (status, advice in errors) == (2, True)
 
 
+def test_pytorchs_files_are_not_called_damaged_onnx(weftcore):
+    for name in ("weights.pt", "model.pt2"):
+        Path(name).write_bytes(b"PK\x03\x04")
+    assert "only a .pt2 from torch.export.save" in weftcore("run weights.pt --check-only")[2]
+    assert "this needs ONNX" in weftcore("quantize model.pt2 --calibration x.npy -o q.onnx")[2]
+
+
 def test_the_host_runs_no_part_of_a_file(device):
     with pytest.raises(wc.Error, match="needs an ONNX model"):
         device.run("model.pt2", {"x": X}, on_host=True)
@@ -253,6 +260,7 @@ def test_the_commands_take_a_saved_program(torch, weftcore):
         assert weftcore(f"run model.pt2 {options}")[0] == 0
         np.testing.assert_allclose(np.load("y.npz")["output"], expected, atol=2e-3)
     assert weftcore("run model.pt2 --check-only")[0] == 0
+    assert weftcore("sweep model.pt2 --input x.npy --vary latency=8,64 --estimate --jobs 1")[0] == 0
     assert weftcore("compile model.pt2 -o folder")[0] == 0
     (manifest,) = Path("folder").glob("*.json")
     assert [x["name"] for x in json.loads(manifest.read_text())["inputs"]] == ["input"]

@@ -36,6 +36,12 @@ _MOST_SPARSE_BYTES = 256 << 20
 Source = str | PathLike[str] | onnx.ModelProto
 
 _IN_MEMORY = "the ModelProto"
+_OF_PYTORCH = {
+    ".pt2": "but PyTorch's, and this needs ONNX: write that with torch.onnx.export",
+    **dict.fromkeys(
+        [".pt", ".pth"], "and of PyTorch's files only a .pt2 from torch.export.save runs"
+    ),
+}
 
 
 @contextmanager
@@ -114,7 +120,8 @@ def _load(path: str | PathLike[str]) -> tuple[ir.Model, ExternalData]:
     except OSError as error:
         raise Error(f"cannot read the file: {error.strerror}") from error
     except MALFORMED as error:
-        raise Error(f"not an ONNX model, or damaged or cut short ({error})") from error
+        reason = _OF_PYTORCH.get(Path(path).suffix.lower(), f"or damaged or cut short ({error})")
+        raise Error(f"not an ONNX model, {reason}") from error
     return model, external
 
 
