@@ -11,7 +11,7 @@ from weftcore.compiler.ops.matmul import MatMul
 from weftcore.golden.spec.config import Config, least_scratchpad_bytes
 
 _BUFFERS = 6
-_SHARE = 5 / 8
+_SHARE = 1 / 2
 # Any layer finds tiles that fit in this.
 _LEAST_ROOM = 32 * 1024
 
