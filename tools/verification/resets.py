@@ -10,6 +10,7 @@ from weftcore.golden.spec.commands import (
     Load,
     Matrix,
     Queue,
+    Scales,
     Seed,
     Setup,
     Store,
@@ -44,6 +45,9 @@ def check_resets(target: Target, seed: int) -> None:
     sample, kinds = Sample(config, dice), command_kinds(config)
     runs = [run_of(config, sample.arena, kind, dice.getrandbits(32), 6) for kind in kinds]
     pool = [replace(each, core=dice.randrange(config.cores)) for run in runs for each in run]
+    # In any order, a packed matmul must find its scales inside the scratchpad: at its first tile.
+    near: dict[str, Any] = {"scales": 0, "strides": (0,) * 4, "zeros": 0}
+    pool = [replace(each, **near) if isinstance(each, Scales) else each for each in pool]
     target.attempt(_check_resets, sample, pool, seed)
     target.has_passed("reset")
 
