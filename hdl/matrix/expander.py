@@ -7,7 +7,7 @@ scratchpad ─► scales, zero points ─┐
 import functools
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -160,15 +160,17 @@ class WeightExpander(wiring.Component):
         weight_type = FormatSelect(m, "entry", read.weight_type, self._formats)
         scale_type = FormatSelect(m, "entry_scale", self.setup.scale_type, SCALE_FORMATS)
         live = named(m, "live", low_mask(read.terms, rows))
-        scales, differences = [], []
+        count, scales, differences = EXPANDED_VECTORS, [], []
+        own_scales = named(m, "own_scales", _element(scale_type, entry.scales, turn, count))
+        own_zeros = named(m, "own_zeros", _element(weight_type, entry.zeros, turn, count))
+        vectors = named(m, "vectors", _element(weight_type, entry.values, turn, count * rows))
         for vector in range(EXPANDED_VECTORS):
-            index = Cat(Const(vector, range(EXPANDED_VECTORS)), turn)
-            word = named(m, f"word_{vector}", _element(scale_type, entry.scales, index))
+            word = named(m, f"word_{vector}", _element(scale_type, own_scales, vector))
             scales.append(normalised_scale(m, f"scale_{vector}", word, self.setup.scale_type))
-            own = _element(weight_type, entry.zeros, index)
+            own = _element(weight_type, own_zeros, vector)
             zero = named(m, f"zero_{vector}", Mux(self.setup.column_zeros, own, self.setup.zero))
             zero = named(m, f"zero_point_{vector}", _number(weight_type, zero, 0))
-            values = named(m, f"values_{vector}", _element(weight_type, entry.values, index, rows))
+            values = named(m, f"values_{vector}", _element(weight_type, vectors, vector, rows))
             for k in range(rows):
                 exact = _number(weight_type, values, k) - zero
                 exact = sized(m, f"exact_{vector}_{k}", signed(INT8.bits + 1), exact)

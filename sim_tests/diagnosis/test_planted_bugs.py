@@ -11,6 +11,9 @@ from support.planted import PlantedPackage
 
 # Two cores with an MMA unit and a float lane.
 GPU = """gpu = "volta"\nrows = 4\ncols = 2\nbus_bits = 32\nlanes = 2\nfloat_lanes = 1\ncores = 2"""
+PACKED = (
+    """gpu = "volta"\nrows = 4\ncols = 4\nlanes = 1\nfloat_lanes = 1\nweight_formats = ["int4"]"""
+)
 thorough, long = pytest.mark.thorough, pytest.mark.long
 
 
@@ -22,6 +25,7 @@ def package(tmp_path_factory):
 @pytest.fixture
 def cli(package, tmp_path):
     (tmp_path / "gpu.toml").write_text(GPU)
+    (tmp_path / "packed.toml").write_text(PACKED)
     return lambda bug, line: package.run(bug, tmp_path, *shlex.split(line))
 
 
@@ -69,6 +73,13 @@ TINY, CORES = "--config tiny", "--config gpu.toml"
     [
         case("pe", TINY, "systolic array", "to accumulator row", r"pe_0_{column}", thorough),
         case("mma block", CORES, "MMA unit", "to accumulator row", "dot_{column}_0.block_0"),
+        case(
+            "expander",
+            "--config packed.toml --only commands",
+            "MMA unit with its weight expander",
+            "to accumulator row",
+            "sequencer.expander",
+        ),
         case("realigner", TINY, "load unit", "scratchpad byte", "loader.realigner", thorough),
         case("integer lane", TINY, "integer lanes", "from lane", "lane_{lane}", thorough),
         case("float lane", CORES, "float lanes", "from lane 0", "float_path.lane_0"),

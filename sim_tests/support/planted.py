@@ -25,6 +25,11 @@ BUGS = {
         "distance) & kept",
         "distance) & Mux(BUG, (kept << 1)[: len(kept)], kept)",
     ),
+    "expander": (
+        "matrix/expander.py",
+        "self.setup.column_zeros, own,",
+        "self.setup.column_zeros & ~BUG, own,",
+    ),
     "realigner": (
         "lsu/realigner.py",
         "low_mask(burst.head, lanes), 0)",

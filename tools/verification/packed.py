@@ -46,7 +46,10 @@ def check_expansion(target: Target, seed: int) -> None:
         scales = hard_scales(dice, aimed, scale, result)[:, None]
         layout = PackedLayout(config, dtype, config.rows, scale.dtype, zero)
         own = drawn[:, :1].astype(dtype) if zero is None else None
-        _check_identity(target, layout, layout.pack(values.astype(dtype), scales, own), result)
+        records = layout.pack(values.astype(dtype), scales, own)
+        # Beside an infinity the identity's zeros give NaN, so the first weight also comes alone.
+        for k in (config.rows, 1):
+            _check_identity(target, layout, records, np.eye(k, dtype=result.dtype))
 
 
 def hard_scales(
@@ -64,6 +67,9 @@ def hard_scales(
     with np.errstate(all="ignore"):
         near = (ties / np.where(factors == 0, 1, factors)).astype(scale.dtype)
         wild = float_values.anywhere(dice, count, -scale.bias - scale.fraction_bits, scale.bias + 1)
+        wild = np.where(
+            dice.random(count) < 0.1, dice.choice([np.inf, -np.inf, np.nan], count), wild
+        )
         near = float_values.bits(near) + dice.choice([-1, 0, 0, 0, 1], count)
         near = near.astype(scale.pattern_dtype).view(scale.dtype)
         return np.where(dice.random(count) < 0.5, near, wild.astype(scale.dtype))
@@ -74,15 +80,15 @@ def _results(config: Config) -> list[Format]:
 
 
 def _check_identity(
-    target: Target, layout: PackedLayout, records: NDArray[np.uint8], result: Format
+    target: Target, layout: PackedLayout, records: NDArray[np.uint8], identity: NDArray[Any]
 ) -> None:
     config, program = target.config, Program(target.config)
-    identity, data = np.eye(config.rows, dtype=result.dtype), bytes(FIRST_ADDRESS)
+    data = bytes(FIRST_ADDRESS)
     rows, local = (program.scratchpad(each.shape, each.dtype) for each in (identity, records))
     for view, array in ((rows, identity), (local, records)):
         program.load(view, View.dense(len(data), array.shape, array.dtype))
         data += array.tobytes()
-    y = program.scratchpad((len(records), config.rows, config.cols), np.float32)
+    y = program.scratchpad((len(records), len(identity), config.cols), np.float32)
     # Two blocks at a time fit in the smallest accumulators.
     for first in range(0, len(records), step := min(2, config.accumulator_rows // config.rows)):
         sums = program.matrix(rows, layout.weights(local[first : first + step]))

@@ -105,3 +105,25 @@ def test_a_program_file_keeps_its_configuration(config):
 def test_a_wrong_file(text, message, load):
     with pytest.raises(wc.Error, match=f"chip.toml: .*{message}"):
         load(text)
+
+
+def test_llm_is_hopper_with_packed_weights(load):
+    config = load('gpu = "hopper"\nformats = ["bf16", "fp16"]\nweight_formats = ["INT8", "uint4"]')
+    assert config == wc.Config.preset("llm") == wc.Config.from_dict(config.to_dict())
+    assert config.identity != config.replace(weight_formats=()).identity
+    assert str(config.replace(weight_formats="int4")) == "llm with weight_formats=int4"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"weight_formats": ["fp16"]}, "weight_formats: unknown format 'fp16'"),
+        ({"weight_formats": 4}, "weight_formats must be a list of names"),
+        ({"formats": ["int8"]}, "needs an MMA unit with fp16 or bf16"),
+        ({"gpu": None}, "needs an MMA unit with fp16 or bf16"),
+        ({"cols": 6}, "cols of 4"),
+    ],
+)
+def test_weight_formats_need_hardware_that_suits_them(changes, message):
+    with pytest.raises(wc.Error, match=message):
+        wc.Config.preset("llm").replace(**changes)

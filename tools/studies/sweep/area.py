@@ -1,6 +1,7 @@
 """A rough model of the area in the OSU 0.18 µm cells. docs/configuration.md has its sources."""
 
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.timing import EXPANDED_VECTORS
 
 # In µm², fitted to the blocks that `weftcore synth --target asic` reports.
 _CONTROL = 2_210_000
@@ -16,6 +17,7 @@ _FMA_PER_WIDE_FORMAT = 4_000
 # The first narrow format doubles the terms of the sum, and the others share them.
 _FMA_FIRST_NARROW_FORMAT = 25_000
 _FMA_PER_FURTHER_NARROW_FORMAT = 11_000
+_EXPANDER_LANE = 81_400
 _QUEUE_BITS = 88_000
 
 # OpenRAM's dual-port cell for 130 nm, with its straps and taps, scaled to 180 nm.
@@ -47,6 +49,8 @@ def modelled_area(config: Config) -> dict[str, float]:
         logic += cells * (_PE_WITH_INT4 if "int4" in config.array_formats else _PE)
     if config.gpu is not None:
         logic += cells * _fma(set(config.formats))
+    if config.weight_formats:
+        logic += _EXPANDER_LANE * EXPANDED_VECTORS * config.rows
     data_bits = 8 * config.scratchpad_bytes + 32 * config.cols * config.accumulator_rows
     bits = _QUEUE_BITS + data_bits * (_ECC_BITS_PER_BIT if config.ecc else 1)
     return area_figures(config.cores * logic, config.cores * bits)
