@@ -258,7 +258,7 @@ class CommandSource:
         log_ways = dice.randrange((config.fp32_lanes * PARTIALS_PER_LANE).bit_length())
         ways = 1 << log_ways
         rows = dice.choice([1, self._up_to(rows_at_once(config, ways))])
-        shape = (dice.choice([1, 1, 2, 3]), rows), ways + self._up_to(3 * ways + 4) - 1
+        shape = (self._counts(2)[0], rows), ways + self._up_to(3 * ways + 4) - 1
         command = self._float(
             ExtendedFloat,
             shape,

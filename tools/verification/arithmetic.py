@@ -165,6 +165,8 @@ def check_float_reductions(target: Target, seed: int) -> None:
             _check_reduction(
                 target, values.reshape(rows, -1), reduction=FloatReduction.SUM, **order
             )
+    row = float_values.with_exponents(random, random.integers(-3, 3, 5 * _VALUES))
+    _check_reduction(target, row[None], reduction=FloatReduction.SUM, log_ways=0)
 
 
 def _check_reduction(target: Target, values: NDArray[Any], **fields: Any) -> None:

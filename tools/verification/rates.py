@@ -10,10 +10,13 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
     Command,
     Element,
+    ExtendedFloat,
     Float,
+    FloatReduction,
     Load,
     Matrix,
     Mma,
+    Operation,
     Product,
     Queue,
     Scales,
@@ -93,6 +96,14 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
     )
     if config.has_floats:
         yield work([Float(a_source=Source.SCRATCHPAD, channels=n * config.fp32_lanes)], waits)
+        yield work(
+            [ExtendedFloat(operation=Operation.DIVIDE, channels=n * config.fp32_lanes)], waits
+        )
+        # With one word of partial results, each group waits for the one before.
+        total = ExtendedFloat(reduction=FloatReduction.SUM, channels=n)
+        yield work([total], waits, timing.REDUCTION_RECURRENCE)
+        rows = timing.REDUCTION_RECURRENCE
+        yield work([replace(total, counts=(1, rows), target_strides=(0, 4))], waits, rows)
     if (side := config.transposer_bytes) >= 8:
         yield work([Transpose(height=side, width=side, counts=(1, 1, 1, n))], waits, side)
 

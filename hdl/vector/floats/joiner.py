@@ -1,14 +1,13 @@
 """The sum, the larger or the smaller of two FP32 numbers."""
 
-from typing import Any
-
 from amaranth import Module, Mux, Signal
-from amaranth.lib import data, wiring
+from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import FloatReduction
 from weftcore.golden.spec.formats import FP32
 from weftcore.hdl.common.pipeline import named
+from weftcore.hdl.common.replicated import Replicated
 from weftcore.hdl.mma import floats
 from weftcore.hdl.mma.stages import pipeline
 
@@ -24,7 +23,7 @@ _STAGES = {
 }
 
 
-class Joiner(wiring.Component):
+class Joiner(Replicated):
     """y joins a and b, `latency` cycles of `enable` later. `reduction` holds still meanwhile.
 
     A sum puts the larger magnitude first. MAX and MIN put their result first, and add nothing.
@@ -42,7 +41,11 @@ class Joiner(wiring.Component):
         mode = {"enable": In(1), "reduction": In(range(len(FloatReduction)))}
         super().__init__({**mode, "a": In(32), "b": In(32), "y": Out(32)})
 
-    def elaborate(self, platform: Any) -> Module:
+    @property
+    def kind(self) -> str:
+        return "float_joiner"
+
+    def build(self) -> Module:
         m = Module()
         layouts = {step: data.StructLayout(fields) for step, fields in _STAGES.items()}
         ordered, added, normalised, rounded = pipeline(m, layouts, self.enable, layouts)

@@ -12,6 +12,7 @@ _BLOCKS = {
     "cores": "arbiter|distributor|fault_collector",
     "expander": "expan(der|sion)",
     "mma": "^dot|mma_engine|preload",
+    "reducer": "reducer|sweeps|joiner",
     "float": "float",
     "array": "^pe_|array",
     "matrix": "matrix(?!_queue)",
@@ -58,6 +59,12 @@ SUBJECTS = {
         ),
         ("expander",),
         only="commands|arithmetic.packed|extents.loops|rates|faults.fields|faults.packed|resets",
+    ),
+    # Two lanes have no neighbours to join, and only one distance to fold over.
+    "lanes": Subject(
+        Config.preset("volta").replace(cols=8, lanes=1, scratchpad_kib=32, accumulator_kib=4),
+        ("reducer",),
+        only="commands|arithmetic.reductions|extents.loops|rates|faults.fields|resets",
     ),
     "cores": Subject(
         Config.preset("tiny").replace(cores=2),
