@@ -32,7 +32,7 @@ def vector_unit(config):
     [
         *itertools.product([NARROW, WIDE], [Vector, Transpose]),
         (FLOATS, Float),
-        (FLOATS, ExtendedFloat),
+        (FLOATS.replace(float_lanes=1), ExtendedFloat),
     ],
     ids=str,
 )

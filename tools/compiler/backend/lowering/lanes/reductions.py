@@ -75,7 +75,8 @@ class ReductionCode:
             program.floats(work, along(x, axis, 0, shape[axis]))
             for low, high in order.joins(length):
                 source = x if high.start >= shape[axis] else work
-                self._join(program, *[sliced(work, axis, low)] * 2, sliced(source, axis, high))
+                sums = sliced(work, axis, low)
+                self._join(program, sums, sums, sliced(source, axis, high))
             x = work = sliced(work, axis, order.left(length))
             length = moved = work.shape[axis]
 
