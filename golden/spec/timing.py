@@ -49,6 +49,9 @@ COMMAND_QUEUE = 3
 BARRIER = 6
 # From a command's start until its first read.
 MATRIX_START, PRELOAD_START, VECTOR_START = 8, 24, 7
+# Hidden behind the drain of a float command before it.
+FLOAT_START = 5
+VECTOR_WRITE = 2
 PRELOAD_DRAIN = 6
 # What packed weights add to a matmul's start: their scales, a buffer and two stages.
 EXPANDER_START = 8
@@ -64,7 +67,7 @@ BUFFER_TURNAROUND = 86
 # What a command of the vector unit takes beyond its reads, as the next waits until it has left.
 INTEGER_COMMAND = VECTOR_START + SCRATCHPAD_READ + INTEGER_LANE
 SCALED_ADD_COMMAND = INTEGER_COMMAND + SCALED_ADD + 1
-FLOAT_COMMAND = VECTOR_START + SCRATCHPAD_READ + FLOAT_LANE + FLOAT_MULTIPLY_ADD + FLOAT_NARROWING
+FLOAT_COMMAND = SCRATCHPAD_READ + FLOAT_LANE + VECTOR_WRITE
 # From one use of a reduction's partial result to the next.
 REDUCTION_RECURRENCE = FLOAT_REDUCTION + 1
 TRANSPOSE_COMMAND = VECTOR_START + TRANSPOSER

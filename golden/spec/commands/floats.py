@@ -66,6 +66,10 @@ class Operation(_Step):
             return "ac"
         return {Operation.MOVE: "a", Operation.DIVIDE: "ab"}.get(self, "abc")
 
+    @property
+    def multiplies(self) -> bool:
+        return self in (Operation.MULTIPLY_ADD, Operation.MULTIPLY_SUBTRACT, Operation.FLOOR)
+
 
 class Function(_Step):
     """golden/spec/functions.py defines their bits. The codes from 8 on are for `ExtendedFloat`."""

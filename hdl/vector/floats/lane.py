@@ -29,7 +29,7 @@ MODE = data.StructLayout(
     )
 )
 
-MULTIPLYING = (Operation.MULTIPLY_ADD, Operation.MULTIPLY_SUBTRACT, Operation.FLOOR)
+MULTIPLYING = tuple(operation for operation in Operation if operation.multiplies)
 _MULTIPLY_ADD_STEPS = ("multiply", "align", "add", "count", "normalise", "round")
 _CHOICE_CYCLES = _CLAMP_CYCLES = 1
 

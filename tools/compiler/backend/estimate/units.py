@@ -72,7 +72,9 @@ def _work(config: Config, command: Command) -> _Work:
         case Vector():
             return _Work(0, _vector_cycles(config, command), 1)
         case Float():
-            return _Work(0, _float_cycles(config, command) + _float_depth(command), 2)
+            # The next command is decoded while this one drains.
+            depth = _float_depth(command)
+            return _Work(timing.FLOAT_START, _float_cycles(config, command) + depth, 2, slack=depth)
         case Transpose():
             lines = math.prod(command.counts) * max(command.height, command.width)
             return _Work(
@@ -118,9 +120,11 @@ def _vector_cycles(config: Config, command: Vector) -> float:
 
 def _float_depth(command: Float) -> int:
     further = (
-        (timing.FLOAT_DIVIDE - timing.FLOAT_MULTIPLY_ADD, command.operation == Operation.DIVIDE),
+        (timing.FLOAT_MULTIPLY_ADD, command.operation.multiplies),
+        (timing.FLOAT_NARROWING, command.target_type != Element.FP32),
+        (timing.FLOAT_DIVIDE, command.operation == Operation.DIVIDE),
         (timing.FLOAT_FUNCTION, command.function != Function.NONE),
-        (timing.FLOAT_REDUCTION - timing.FLOAT_NARROWING, reduces(command)),
+        (timing.FLOAT_REDUCTION, reduces(command)),
     )
     return timing.FLOAT_COMMAND + sum(cycles for cycles, is_used in further if is_used)
 
