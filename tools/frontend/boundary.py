@@ -173,6 +173,7 @@ class ImportedModel:
     guards: list[Guard]
     operators: dict[str, str]
     other_host_work: tuple[str, ...] = field(default=(), kw_only=True)
+    match_gpu: bool = field(default=False, kw_only=True)
 
     @property
     def output_types(self) -> dict[str, TensorType]:

@@ -125,7 +125,7 @@ class Settings:
             config=config,
             context=min(context, decoder.most_positions or context),
             format=format,
-            precision=None if format.dtype == decoder.dtype else format.name,
+            precision=precision if match_gpu or format.dtype == decoder.dtype else format.name,
             quantizer=None if weights is None else WeightQuantizer(weights),
             match_gpu=truth_value("match_gpu", match_gpu),
         )
@@ -139,9 +139,16 @@ class CacheBuilder:
     tokens: int
     is_step: bool
 
+    @property
+    def places(self) -> int:
+        """Those that the tokens attend to. A prompt needs only its own, but with `match_gpu` it has
+        the shapes of PyTorch's static cache, by which cuBLAS picks its kernels.
+        """
+        return self.settings.context if self.is_step or self.settings.match_gpu else self.tokens
+
     def store(self, build: Builder, name: str, new: Tensor) -> Tensor:
         """Put `new`, [..., tokens, depth], in the cache of this name. Gives what the tokens attend
-        to: in a step the whole cache, and in a prompt `new` itself.
+        to: the whole cache, or `new` itself if that has all the `places`.
         """
         name, dtype = _CACHE + name, self.settings.format.dtype
         if name in build.graph.types:
@@ -153,7 +160,7 @@ class CacheBuilder:
         build = build.named(build.name, f"{name} updated")
         whole = build.emit(CacheUpdate, [cache, narrow, position], axis=len(shape) - 2)
         build.graph.outputs.append(whole.name)
-        return whole if self.is_step else new
+        return whole if self.is_step or self.places > self.tokens else new
 
     def position(self, build: Builder) -> Tensor:
         """The place of a step's token."""

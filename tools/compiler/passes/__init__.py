@@ -23,14 +23,18 @@ def prepare_model(
     rewrites: Collection[Rule] = REWRITES,
     decisive: Collection[str] = (),
     quantizer: WeightQuantizer | None = None,
+    *,
+    is_exact: bool = False,
 ) -> tuple[list[Guard], list[tuple[Layer, str]]]:
     """Gives the guards in running order, and the layers that cannot be right, each with why.
 
-    The `decisive` outputs are compared or cut outside the graph.
+    The `decisive` outputs are compared or cut outside the graph. If the graph `is_exact`, its
+    layers already have the bits that are wanted, and only rewrites that keep those apply.
     """
     if quantizer or quantized_formats(graph):
         precision = precision.for_quantized_weights()
-    patterns.apply(graph, precision, rewrites, decisive)
+    if not is_exact:
+        patterns.apply(graph, precision, rewrites, decisive)
     rewrite(graph, clips.into_bounds)
     if quantizer:
         quantizer.apply(graph)

@@ -22,10 +22,10 @@ from weftcore.frontend.decoder import (
     id_set,
     read_caches_narrow,
 )
+from weftcore.frontend.pytorch.eager import options
 from weftcore.frontend.pytorch.exporting import explained
 from weftcore.frontend.pytorch.importer import import_module
 from weftcore.frontend.pytorch.node import AtenNode
-from weftcore.frontend.pytorch.operators.table import HANDLERS
 from weftcore.frontend.pytorch.positions import ByPosition
 from weftcore.frontend.pytorch.tensors import dtype_of
 from weftcore.frontend.values import Value
@@ -120,6 +120,7 @@ class TransformersDecoder(Decoder):
                 f"{self.name} has layers of the type {other[0]!r}, which keep another state than "
                 "keys and values"
             )
+        self._given_config = config
         weights = {id(x): x for x in itertools.chain(model.parameters(), model.buffers())}
         self._model = copy.deepcopy(model, weights).eval()
         self._model.set_attn_implementation("eager")
@@ -136,11 +137,11 @@ class TransformersDecoder(Decoder):
         inputs = {IDS: np.zeros((1, cache.tokens), np.int64)}
         if cache.is_step:
             inputs[_PLACE] = np.zeros((), np.int64)
-        # With no module around it, the layers keep the paths that the user knows.
-        module, places = copy.copy(self._model), settings.context if cache.is_step else cache.tokens
-        module.forward = partial(_last_logits, self._model, torch.ops.weftcore.cached, places)
         if settings.match_gpu:
-            raise Error("match_gpu has no rules for a decoder")
+            options.check_decoder(self._given_config, settings.context)
+        # With no module around it, the layers keep the paths that the user knows.
+        module = copy.copy(self._model)
+        module.forward = partial(_last_logits, self._model, torch.ops.weftcore.cached, cache.places)
         imported = import_module(
             module,
             inputs,
@@ -148,7 +149,8 @@ class TransformersDecoder(Decoder):
             settings.config,
             passes=[read_caches_narrow],
             quantizer=settings.quantizer,
-            handlers={**HANDLERS, "weftcore.cached": stored},
+            match_gpu=settings.match_gpu,
+            handlers={"weftcore.cached": stored},
             placeholders={_PLACE: lambda _: ByPosition(cache)},
         )
         if settings.context not in self._checked_contexts:

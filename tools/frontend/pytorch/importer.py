@@ -20,6 +20,8 @@ from weftcore.errors import naming
 from weftcore.frontend.boundary import Expected, Feed, Result, checked_inputs, host_inputs
 from weftcore.frontend.pytorch import exporting
 from weftcore.frontend.pytorch.arguments import leaves, tensor_inputs
+from weftcore.frontend.pytorch.eager import folding, options
+from weftcore.frontend.pytorch.eager import table as eager
 from weftcore.frontend.pytorch.imported import ImportedModule, Step, without_way_out
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.table import HANDLERS
@@ -28,7 +30,7 @@ from weftcore.frontend.pytorch.sizes import Sizes, expected_of
 from weftcore.frontend.pytorch.tensors import as_torch
 from weftcore.frontend.pytorch.walk import (
     UNKNOWN,
-    Fold,
+    UNSUPPORTED,
     Handlers,
     Walk,
     calls,
@@ -39,6 +41,7 @@ from weftcore.frontend.pytorch.walk import (
 from weftcore.frontend.refusals import refuse
 from weftcore.golden.spec.arrays import as_numpy
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.eager.rules import no_rule
 from weftcore.golden.spec.errors import Error
 
 Source = torch.nn.Module | ExportedProgram | str | PathLike[str]
@@ -66,20 +69,24 @@ def import_module(
     passes: Sequence[Callable[[Graph], None]] = (),
     rewrites: Collection[Rule] = REWRITES,
     quantizer: WeightQuantizer | None = None,
-    **options: Any,
+    match_gpu: bool = False,
+    handlers: Handlers | None = None,
+    placeholders: Placeholders | None = None,
 ) -> ImportedModule:
-    """The result serves any inputs of the same shapes. `options` are those of `trace`.
+    """The result serves any inputs of the same shapes. `trace` describes the last keywords.
 
     `passes` get the graph as the handlers built it. The error lists every operator that cannot
     run, on `config` if one is given.
     """
     Precision.of(precision, config)
+    if match_gpu:
+        options.check(config, quantizer)
     title = str(source) if isinstance(source, str | PathLike) else type(source).__name__
     program = load_program(source) if isinstance(source, str | PathLike) else source
     with naming(title):
         if isinstance(program, torch.nn.Module):
             program = exporting.export_module(program, inputs)
-        traced = trace(program, inputs, **options)
+        traced = trace(program, inputs, match_gpu=match_gpu, handlers=handlers, placeholders=placeholders)
         for change in passes:
             change(traced.graph)
         return traced.prepared(title, precision, config, rewrites, quantizer)
@@ -95,6 +102,7 @@ class Traced:
     feeds: dict[str, Feed]
     results: dict[str, Result]
     walk: Walk
+    match_gpu: bool
 
     @property
     def steps(self) -> list[Step]:
@@ -114,10 +122,14 @@ class Traced:
         rewrites: Collection[Rule] = REWRITES,
         quantizer: WeightQuantizer | None = None,
     ) -> ImportedModule:
-        formats, graph, walk = Precision.of(precision, config), self.graph, self.walk
-        guards, wrong = prepare_model(graph, formats, rewrites, quantizer=quantizer)
+        graph, walk, is_exact = self.graph, self.walk, self.match_gpu
+        # A GPU multiplies in the model's own types, whichever the configuration has.
+        formats = Precision.of(None, None) if is_exact else Precision.of(precision, config)
+        guards, wrong = prepare_model(graph, formats, rewrites, quantizer=quantizer, is_exact=is_exact)
         with without_way_out():
             refuse(graph, config, walk.operators, walk.problems, wrong, {})
+        if is_exact:
+            options.check_precision(precision, formats.name_in(graph))
         if not any(math.prod(result.value.shape) for result in self.results.values()):
             raise Error("it returns no tensor with elements, so there is nothing to run")
         steps = [step for step in walk.steps if step.tensor.name in graph.types]
@@ -135,6 +147,7 @@ class Traced:
             operators=walk.operators,
             fixed=self.fixed,
             steps=steps,
+            match_gpu=is_exact,
         )
         imported.converted(self.arrays)
         return imported
@@ -145,27 +158,28 @@ def trace(
     program: ExportedProgram,
     inputs: Mapping[str, Any],
     *,
-    handlers: Handlers = HANDLERS,
-    fold: Fold = evaluated,
+    match_gpu: bool = False,
+    handlers: Handlers | None = None,
     placeholders: Placeholders | None = None,
-    decomposes: bool = True,
 ) -> Traced:
-    """`fold` computes what depends on constants alone.
+    """`handlers` are for operators that are not ATen's.
 
-    Operators that have no handler are replaced by PyTorch's simpler ones, if it `decomposes`. That
-    traces the program again, and so does removing operators that work in place.
+    Operators that have no handler are replaced by PyTorch's simpler ones, except with `match_gpu`,
+    as those round otherwise. That traces the program again, and so does removing operators that
+    work in place.
     """
+    known = {**(eager.HANDLERS if match_gpu else HANDLERS), **(handlers or {})}
 
     def walked(program: ExportedProgram) -> Traced:
-        return _walked(program, inputs, handlers, fold, placeholders or {})
+        return _walked(program, inputs, known, placeholders or {}, match_gpu)
 
     def keeps(operator: Any) -> bool:
-        return not decomposes or handler_of(operator, handlers) is not None
+        return match_gpu or handler_of(operator, known) is not None
 
     in_place = filter(works_in_place, calls(program.graph_module))
-    if all(handler_of(node.target, handlers) for node in in_place):
+    if all(handler_of(node.target, known) for node in in_place):
         traced = walked(program)
-        if not (decomposes and traced.walk.lacks_handlers):
+        if match_gpu or not traced.walk.lacks_handlers:
             return traced
     return walked(exporting.decomposed(program, keeps))
 
@@ -174,11 +188,12 @@ def _walked(
     program: ExportedProgram,
     inputs: Mapping[str, Any],
     handlers: Handlers,
-    fold: Fold,
     placeholders: Placeholders,
+    match_gpu: bool,
 ) -> Traced:
     root, sizes = AtenNode(), Sizes(program.range_constraints)
-    walk = Walk(root, program.graph_module, sizes, handlers, fold)
+    fold, unsupported = (folding.folded, str(no_rule("it"))) if match_gpu else (evaluated, UNSUPPORTED)
+    walk = Walk(root, program.graph_module, sizes, handlers, fold, unsupported)
     for node, (path, value) in exporting.stored_tensors(program).items():
         if isinstance(value, torch.Tensor) and path not in placeholders:
             exporting.check_on_host(path, value)
@@ -207,7 +222,7 @@ def _walked(
         # Every layer so far is checked, though some lead to no output.
         root.graph.outputs = [layer.output for layer in root.graph.layers]
     rewrite(root.graph, casts.read_narrow, rotary.in_one_pass)
-    return Traced(root.graph, arrays, fixed, root.feeds, results, walk)
+    return Traced(root.graph, arrays, fixed, root.feeds, results, walk, match_gpu)
 
 
 def _fixed(arguments: Mapping[str, torch.fx.Node], inputs: Mapping[str, Any]) -> dict[str, Any]:

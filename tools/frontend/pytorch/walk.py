@@ -27,7 +27,7 @@ Handlers = Mapping[str, Callable[..., Any]]
 # It takes an operator, with its arguments and its keywords, all constant.
 Fold = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
 
-_UNSUPPORTED = "the device does not have this operator"
+UNSUPPORTED = "the device does not have this operator"
 # The result's type is in the node, and the compiler chooses where and how a tensor lies.
 _DROPPED_KEYWORDS = ("dtype", "device", "layout", "memory_format", "pin_memory", "non_blocking")
 _CONSTANTS = (
@@ -78,11 +78,12 @@ class Walk:
     """A value is a tensor of the graph, a constant tensor of PyTorch's, a list, or a plain object.
 
     `operators` has each node's operator by the name of its layers, and `problems` why nodes cannot
-    run. The walk `lacks_handlers` if simpler operators might solve one of those.
+    run. The walk `lacks_handlers` if simpler operators might solve one of those, whose reason is
+    `unsupported`.
     """
 
     def __init__(
-        self, root: AtenNode, module: fx.GraphModule, sizes: Sizes, handlers: Handlers, fold: Fold
+        self, root: AtenNode, module: fx.GraphModule, sizes: Sizes, handlers: Handlers, fold: Fold, unsupported: str
     ) -> None:
         self.values: dict[fx.Node, Any] = {}
         self.steps: list[Step] = []
@@ -91,6 +92,7 @@ class Walk:
         self.lacks_handlers = False
         self.folded = 0
         self._root, self._sizes, self._handlers, self._fold = root, sizes, handlers, fold
+        self._unsupported = unsupported
         self._calls_in = Counter(map(module_path, filter(_does_work, calls(module))))
 
     def run(self, module: fx.GraphModule, results: Sequence[fx.Node]) -> None:
@@ -140,7 +142,7 @@ class Walk:
         handler = handler_of(target, self._handlers)
         if not (is_folded or handler):
             self.lacks_handlers = True
-            raise Error(_UNSUPPORTED)
+            raise Error(self._unsupported)
         if any(value is UNKNOWN for value in given):
             return UNKNOWN
         if is_folded:
@@ -156,7 +158,7 @@ class Walk:
             with explained("it fails on its indices"):
                 self._sizes.note(node.meta["val"], target(_zeros_like(given[0]), arguments[1]))
         assert handler is not None
-        return self._handled(handler, node, name, *_by_schema(target, arguments, keywords))
+        return self._handled(handler, node, name, *by_schema(target, arguments, keywords))
 
     def _handled(
         self,
@@ -173,7 +175,7 @@ class Walk:
         if is_single and types and 0 in types[0].shape:
             return torch.empty(types[0].shape, dtype=torch_type(types[0].dtype))
         tables = self._root.named(f"{name} by position")
-        arguments, keywords = _as_arrays(arguments, tables), _as_arrays(keywords, tables)
+        arguments, keywords = as_arrays(arguments, tables), as_arrays(keywords, tables)
         float_type = _float_type(arguments, types)
         build = self._root.named(name, source=node, results=tuple(types), float_type=float_type)
         try:
@@ -244,7 +246,7 @@ def _zeros_like(value: Any) -> Any:
     return torch.zeros((), dtype=torch_type(value.dtype)).expand(value.shape)
 
 
-def _by_schema(
+def by_schema(
     target: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """Every positional argument in its place, however it was passed."""
@@ -254,13 +256,13 @@ def _by_schema(
     return positional, {name: value for name, value in keywords.items() if name not in named}
 
 
-def _as_arrays(value: Any, tables: AtenNode) -> Any:
+def as_arrays(value: Any, tables: AtenNode) -> Any:
     if isinstance(value, ByPosition):
         return value.tensor(tables)
     if isinstance(value, dict):
-        return {key: _as_arrays(item, tables) for key, item in value.items()}
+        return {key: as_arrays(item, tables) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_arrays(item, tables) for item in value]
+        return [as_arrays(item, tables) for item in value]
     return as_numpy("its constant", value) if isinstance(value, torch.Tensor) else value
 
 
