@@ -33,6 +33,9 @@ def pytest_addoption(parser):
         "--graphs", default=150, type=int, help="how many graphs test_random_graphs.py draws"
     )
     parser.addoption(
+        "--smollm2-on-rtl", action="store_true", help="run system/test_smollm2.py on the RTL"
+    )
+    parser.addoption(
         "--whole-presets",
         action="store_true",
         help="compare the GPU presets with the captures at their full size, not in two columns",

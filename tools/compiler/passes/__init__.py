@@ -13,6 +13,7 @@ from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.passes import casts, clips, fusion, patterns, value_ranges
 from weftcore.compiler.passes.guards import Guard
 from weftcore.compiler.passes.patterns import REWRITES
+from weftcore.compiler.passes.patterns.attention import exact_attention
 from weftcore.compiler.passes.precision import narrow
 from weftcore.compiler.passes.weights import WeightQuantizer
 
@@ -33,7 +34,9 @@ def prepare_model(
     """
     if quantizer or quantized_formats(graph):
         precision = precision.for_quantized_weights()
-    if not is_exact:
+    if is_exact:
+        rewrite(graph, exact_attention)
+    else:
         patterns.apply(graph, precision, rewrites, decisive)
     rewrite(graph, clips.into_bounds)
     if quantizer:
