@@ -77,7 +77,7 @@ def by_the_rules():
 
     from weftcore.frontend.pytorch.tensors import as_torch, dtype_of
 
-    def result(name, dtype, x, *rest, **keywords):
+    def result(name, dtype, x, /, *rest, **keywords):
         def rule(name, *operands, **constants):
             return eager.apply(name, *operands, dtype=dtype, **constants)
 

@@ -90,7 +90,7 @@ def test_generation_equals_an_eager_run_with_a_static_cache():
     cache = transformers.StaticCache(model.config, max_cache_len=40)
     for ids, logits in zip([prompt, *([x] for x in text.tokens)], text.logits, strict=False):
         with torch.no_grad(), by_the_rules():
-            expected = model(torch.tensor([ids]), past_key_values=cache, logits_to_keep=1).logits
+            expected = model(torch.tensor([ids]), cache=cache, logits_to_keep=1).logits
         assert differing(logits, as_numpy("logits", expected[0, 0])) == 0
 
 
