@@ -96,8 +96,6 @@ def by_the_rules():
                 return rule(f"pow_{rest[0]:g}", x)
             case "gelu" if keywords:
                 return rule("gelu_tanh", x)
-            case "sin" | "cos" if name not in RULES:
-                return getattr(np, name)(x.astype(np.float64)).astype(dtype)
             case "native_layer_norm":
                 return rule("layer_norm", x, *rest[1:3], epsilon=rest[3])
         return rule(name, x) if name in RULES else None

@@ -1,12 +1,22 @@
 """`match_gpu` from a module to its results, against what eager PyTorch gave on an H100."""
 
+import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import weftcore as wc
+from support.command_line import runner
 from support.configs import SMALL_FULL
 from support.decoders import small_model
-from support.eager import by_the_rules, capture, module_of, differing, hidden_states, operator_cases, small_llama
+from support.eager import (
+    by_the_rules,
+    capture,
+    differing,
+    hidden_states,
+    module_of,
+    operator_cases,
+    small_llama,
+)
 from weftcore.golden.spec.arrays import as_numpy
 
 # They import PyTorch.
@@ -39,8 +49,6 @@ def test_the_operators(device):
     )
 
 
-
-
 def test_a_small_llama(device):
     gpu = capture("llama_bf16")
     inputs = {"input_ids": gpu["input_ids"], "output_hidden_states": True}
@@ -58,8 +66,8 @@ def test_without_the_option_the_small_llama_differs():
 def eager_model(kind, dtype, **keys):
     import torch
 
+    keys = {"attn_implementation": "eager", "num_hidden_layers": 1, "vocab_size": 304} | keys
     model = small_model(kind, dtype, **keys)
-    model.set_attn_implementation("eager")
     # Biases and Gemma's gains start as zeros, which would hide a missing rounding.
     for vector in (x for x in model.parameters() if x.ndim == 1):
         vector.data += 0.2 * torch.randn_like(vector)
@@ -68,13 +76,16 @@ def eager_model(kind, dtype, **keys):
 
 @pytest.mark.parametrize(
     ("kind", "dtype", "keys"),
-    [("qwen2", "float16", {}), ("qwen3", "bfloat16", {"head_dim": 64, "num_hidden_layers": 1})],
+    [("qwen3", "float16", {"head_dim": 64}), ("gemma2", "bfloat16", {}), ("gpt2", "float16", {})],
 )
 def test_other_models_equal_an_eager_run_by_the_rules(kind, dtype, keys):
     import torch
 
     model, ids = eager_model(kind, dtype, **keys), torch.randint(300, (2, 16))
-    inputs = {"input_ids": ids, "attention_mask": (torch.arange(16) >= torch.tensor([[0], [5]])).long()}
+    inputs = {
+        "input_ids": ids,
+        "attention_mask": (torch.arange(16) >= torch.tensor([[0], [5]])).long(),
+    }
     with torch.no_grad(), by_the_rules():
         expected = model(**inputs).logits
     results = wc.Device("llm", "golden").run(model, inputs, match_gpu=True)
@@ -85,7 +96,7 @@ def test_generation_equals_an_eager_run_with_a_static_cache():
     import torch
     import transformers
 
-    model, prompt = eager_model("llama", "float16", vocab_size=304), [5, 280, 17, 3, 99]
+    model, prompt = eager_model("llama", "float16"), [5, 280, 17, 3, 99]
     text = wc.Device("llm", "golden").generate(model, prompt, 3, context=40, match_gpu=True)
     cache = transformers.StaticCache(model.config, max_cache_len=40)
     for ids, logits in zip([prompt, *([x] for x in text.tokens)], text.logits, strict=False):
@@ -94,3 +105,111 @@ def test_generation_equals_an_eager_run_with_a_static_cache():
         assert differing(logits, as_numpy("logits", expected[0, 0])) == 0
 
 
+def refused_modules():
+    """What the message must name, and the module's `forward` of a BF16 x of shape [8, 64]."""
+    import torch
+    from torch.nn import functional
+
+    def ones(*shape):
+        return torch.ones(shape, dtype=torch.bfloat16)
+
+    return {
+        r"\(aten.log\): match_gpu has no rule for log": torch.log,
+        r"\(aten.mish\): match_gpu has no rule": functional.mish,
+        "no rule for sum": lambda x: x.sum(-1),
+        "sdpa.*eager": lambda x: functional.scaled_dot_product_attention(*[x[None, None]] * 3),
+        "add with alpha=0.3": lambda x: x.add(x, alpha=0.3),
+        "pow_5": lambda x: x**5,
+        "mean in bfloat16": lambda x: x.mean(-1),
+        r"mean along the axes \[0\]": lambda x: x.float().mean(0),
+        r"mean of a view with the strides \[1, 64\]": lambda x: x.repeat(8, 1).float().T.mean(-1),
+        "softmax over 2,112 elements": lambda x: x.repeat(1, 33).softmax(-1),
+        r"matmul of \[8, 64\] by \[64, 8\] in float32": lambda x: x.float() @ x.float().T,
+        r"\[8, 4864\] by \[4864, 896\]": lambda x: functional.linear(
+            x.repeat(1, 76), ones(896, 4864)
+        ),
+        r"4 × \[1, 13\] by \[13, 64\]": lambda x: x[:4, None, :13] @ ones(4, 13, 64),
+        "not contiguous": lambda x: functional.linear(
+            x.view(2, 4, 64).transpose(0, 1), ones(8, 64), ones(8)
+        ),
+        "a bias and no weight": lambda x: functional.layer_norm(x, [64], None, ones(64)),
+        "div by a scalar tensor": lambda x: x / torch.tensor(3.0),
+        "a scalar tensor of float32 among bfloat16": lambda x: x * torch.tensor(0.1),
+        # These are on constants alone.
+        "no rule for log1p": lambda x: x * ones(64).log1p(),
+        "no rule for linspace": lambda x: x * torch.linspace(0, 1, 64),
+        "no rule for arange": lambda x: x * torch.arange(0, 6.4, 0.1),
+        "cos of an angle of 105,615": lambda x: x * (torch.arange(64.0) * 2000).cos(),
+        # This shows only in the run.
+        r"\(aten.sin\): it meets the angle": lambda x: (x * 2e5).sin(),
+    }
+
+
+def test_what_has_no_rule_is_refused_by_name():
+    device, inputs = wc.Device("llm", "golden"), {"x": np.ones((8, 64), bfloat16)}
+    for named, function in refused_modules().items():
+        with pytest.raises(wc.Error, match=named):
+            device.run(module_of(lambda _, x, own=function: own(x)), inputs, match_gpu=True)
+
+
+def test_constants_are_folded_by_the_rules():
+    import torch
+
+    _, x, y = operator_cases()["exp"]
+    x, y = x[np.isfinite(y)], y[np.isfinite(y)]
+    module = module_of(lambda _, one: torch.tensor(x).exp() * one)
+    results = wc.Device("llm", "golden").run(module, {"one": np.ones_like(x)}, match_gpu=True)
+    assert differing(results["output"], y) == 0 < differing(torch.tensor(x).exp().numpy(), y)
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "named"),
+    [
+        ("ampere", {}, "no rule for the profile 'ampere'"),
+        ("int8", {}, "no MMA unit"),
+        (wc.Config.preset("hopper").replace(formats=["fp16"]), {}, "it multiplies in bf16"),
+        ("llm", {"precision": "fp16"}, "no rule for the precision fp16"),
+        ("llm", {"weights": "int4"}, "no rule for quantized weights"),
+    ],
+)
+def test_other_arithmetic_is_refused(config, options, named):
+    module, inputs = module_of(lambda _, x: x @ x), {"x": np.ones((8, 8), bfloat16)}
+    with pytest.raises(wc.Error, match=named):
+        wc.Device(config, "golden").run(module, inputs, match_gpu=True, **options)
+
+
+def test_a_model_that_was_compiled_without_it_is_refused():
+    device, inputs = wc.Device("llm", "golden"), {"x": np.ones(8, bfloat16)}
+    model = device.compile(module_of(lambda _, x: x.exp()), inputs)
+    with pytest.raises(wc.Error, match="give match_gpu=True to compile"):
+        device.run(model, inputs, match_gpu=True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "context", "named"),
+    [
+        ({"attn_implementation": "sdpa"}, 40, "no rule for the attention 'sdpa'"),
+        ({"sliding_window": 16}, 40, "take a context of at most 16"),
+        ({}, 36, r"no rule for matmul of 4 × \[1, "),
+    ],
+)
+def test_a_text_that_has_no_rule_is_refused(keys, context, named):
+    model = eager_model("mistral", "bfloat16", **keys)
+    with pytest.raises(wc.Error, match=named):
+        wc.Device("llm", "golden").generate(model, [1], 1, context, match_gpu=True)
+
+
+def test_the_commands(tmp_path, monkeypatch, capsys):
+    import torch
+
+    weftcore, (_, x, y) = runner(tmp_path, monkeypatch, capsys), operator_cases()["mean_8x576"]
+    for name, forward in ("mean", lambda _, x: x.mean(-1, True)), ("log", lambda _, x: x.log()):
+        torch.export.save(
+            torch.export.export(module_of(forward), (torch.tensor(x),)), f"{name}.pt2"
+        )
+    np.save("x.npy", x)
+    assert weftcore("run mean.pt2 --input x.npy -o y.npy --match-gpu --backend golden")[0] == 0
+    assert differing(np.load("y.npy"), y) == 0
+    for line, named in ("compile log.pt2 -o log", "log"), ("run --on-host", "an ONNX model"):
+        status, _, message = weftcore(f"{line} --match-gpu")
+        assert (status, f"no rule for {named}" in message) == (2, True)

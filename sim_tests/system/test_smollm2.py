@@ -26,7 +26,9 @@ def smollm2():
 
 @pytest.fixture
 def llm(request):
-    return wc.Device("llm", "compiled" if request.config.getoption("--smollm2-on-rtl") else "golden")
+    return wc.Device(
+        "llm", "compiled" if request.config.getoption("--smollm2-on-rtl") else "golden"
+    )
 
 
 @pytest.mark.parametrize("name", ["smollm2_8", "smollm2_32"])

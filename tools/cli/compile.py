@@ -9,7 +9,13 @@ are those that the model states, or those of the arrays given with --input.
 import argparse
 from pathlib import Path
 
-from weftcore.cli.options import add_config, add_precision, add_weights, chosen_config
+from weftcore.cli.options import (
+    add_config,
+    add_match_gpu,
+    add_precision,
+    add_weights,
+    chosen_config,
+)
 from weftcore.text import printable
 
 
@@ -19,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser, None)
     add_precision(parser, "of the matmuls and convolutions of a float model")
     add_weights(parser)
+    add_match_gpu(parser)
     shapes = parser.add_mutually_exclusive_group()
     shapes.add_argument(
         "--input",
@@ -45,7 +52,12 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         inputs = batch_of_zeros(declared, arguments.batch)
     model = import_source(
-        arguments.model, inputs, arguments.precision, config, weights=arguments.weights
+        arguments.model,
+        inputs,
+        arguments.precision,
+        config,
+        weights=arguments.weights,
+        match_gpu=arguments.match_gpu,
     )
     config = config or fitting_config(model.graph)
     manifest = write_model(model, config, Path(arguments.output))

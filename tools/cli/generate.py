@@ -15,6 +15,7 @@ from weftcore.cli.options import (
     RUN_FILES,
     add_decoder,
     add_device,
+    add_match_gpu,
     add_weights,
     add_workers,
     at_least,
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         help="of the cache and the matmuls (default: the model's own type, or fp16 for float32)",
     )
-    add("--match-gpu", action="store_true", help="give the bits of eager PyTorch on an H100")
+    add_match_gpu(parser)
     add("--estimate", action="store_true", help="give the cycles without simulation")
     add_weights(parser)
     add_decoder(parser)

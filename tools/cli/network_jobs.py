@@ -112,6 +112,9 @@ def import_as_asked(
     """A model that needs no host stays whole, so that workers can share its runs."""
     settings = arguments.precision, chosen_config(arguments), chosen_memory(arguments).size
     settings += (arguments.weights,)
-    if arguments.on_host and (plan := plan_with_host(path, inputs, *settings)).host_nodes:
-        return plan
-    return import_source(path, inputs, *settings)
+    match_gpu = arguments.match_gpu
+    if arguments.on_host:
+        plan = plan_with_host(path, inputs, *settings, match_gpu=match_gpu)
+        if plan.host_nodes:
+            return plan
+    return import_source(path, inputs, *settings, match_gpu=match_gpu)

@@ -159,6 +159,14 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_match_gpu(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--match-gpu",
+        action="store_true",
+        help="give the bits of eager PyTorch on an H100, and refuse what has no rule for that",
+    )
+
+
 def add_memory_size(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument(
         "--memory-size",

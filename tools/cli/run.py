@@ -15,7 +15,7 @@ Every layer's result is checked, bit for bit, against the golden model.
 
 import argparse
 
-from weftcore.cli.options import add_model_inputs, add_simulation, add_workers
+from weftcore.cli.options import add_match_gpu, add_model_inputs, add_simulation, add_workers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run the nodes that the device cannot in ONNX Runtime, and count no cycles for them",
     )
+    add_match_gpu(parser)
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument(
         "--check-only", action="store_true", help="list the nodes that cannot run, and run nothing"

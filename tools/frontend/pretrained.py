@@ -25,7 +25,11 @@ def load_decoder(name: str) -> Decoder:
         if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             raise Error(f"{name}: a {config.model_type} model is no decoder, and generates no text")
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            source, dtype="auto", attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+            source,
+            dtype="auto",
+            attn_implementation="eager",
+            trust_remote_code=False,
+            output_loading_info=True,
         )
     # transformers would fill them with random numbers.
     if missing := sorted(found["missing_keys"]):

@@ -171,7 +171,13 @@ class Device(MemoryCalls, Operators):
 
     @overload
     def compile(
-        self, model: "Source", inputs: Mapping[str, Any], precision: str | None = None
+        self,
+        model: "Source",
+        inputs: Mapping[str, Any],
+        precision: str | None = None,
+        *,
+        weights: str | None = None,
+        match_gpu: bool = False,
     ) -> CompiledModel: ...
 
     @overload
@@ -192,6 +198,7 @@ class Device(MemoryCalls, Operators):
         *,
         on_host: bool = False,
         weights: str | None = None,
+        match_gpu: bool = False,
     ) -> CompiledModel | SplitModel:
         """Compile a model for inputs of these shapes and types, and upload its weights.
 
@@ -201,11 +208,12 @@ class Device(MemoryCalls, Operators):
         By default it is the model's own type, with TF32 for float32.
         With `on_host`, the nodes that this device cannot run are left to ONNX Runtime.
         `weights` is "int4" or "int8": the format to which the matrices of floats are quantized.
+        `match_gpu` gives a module the bits of eager PyTorch on an H100, or refuses it.
         """
         job = model, inputs, precision, self.config, self.memory.size, weights
         if on_host:
-            return self._place_plan(plan_with_host(*job))
-        return self._place_model(import_source(*job))
+            return self._place_plan(plan_with_host(*job, match_gpu=match_gpu))
+        return self._place_model(import_source(*job, match_gpu=match_gpu))
 
     def estimate(
         self,
@@ -239,6 +247,7 @@ class Device(MemoryCalls, Operators):
         *,
         on_host: bool = False,
         weights: str | None = None,
+        match_gpu: bool = False,
     ) -> dict[str, NDArray[Any]]:
         """Run a model, compiled or not. The result is keyed by the model's output names.
 
@@ -246,9 +255,13 @@ class Device(MemoryCalls, Operators):
         An output that holds an infinity or a NaN gives a `RuntimeWarning`.
         """
         if not isinstance(model, CompiledModel | SplitModel):
-            model = self.compile(model, inputs, precision, on_host=on_host, weights=weights)
+            model = self.compile(
+                model, inputs, precision, on_host=on_host, match_gpu=match_gpu, weights=weights
+            )
         elif weights is not None:
             raise Error(f"the model is compiled already: give weights={weights!r} to compile")
+        elif match_gpu and not (isinstance(model, CompiledModel) and model.imported.match_gpu):
+            raise Error("the model is compiled already: give match_gpu=True to compile")
         elif precision is not None and str(precision).lower() != model.precision:
             raise Error(f"the model was compiled for {model.precision}, not for {precision!r}")
         if model._memory is not self._memory:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.boundary import Expected, ImportedModel, host_inputs
+from weftcore.golden.spec.checks import truth_value
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.eager.rules import no_rule
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES
 from weftcore.sim.requirements import require
@@ -36,13 +38,18 @@ def import_source(
     config: Config | None = None,
     memory_bytes: int = LARGEST_MEMORY_BYTES,
     weights: str | None = None,
+    *,
+    match_gpu: bool = False,
 ) -> ImportedModel:
+    _check_match(source, match_gpu)
     quantizer = None if weights is None else WeightQuantizer(weights)
     if is_pytorch(source):
         require("torch")
         from weftcore.frontend.pytorch.importer import import_module
 
-        return import_module(source, inputs, precision, config, quantizer=quantizer)
+        return import_module(
+            source, inputs, precision, config, match_gpu=match_gpu, quantizer=quantizer
+        )
     from weftcore.frontend.onnx.importer import import_model
 
     return import_model(
@@ -57,7 +64,10 @@ def plan_with_host(
     config: Config | None,
     memory_bytes: int,
     weights: str | None = None,
+    *,
+    match_gpu: bool = False,
 ) -> "Plan":
+    _check_match(source, match_gpu)
     if is_pytorch(source):
         raise Error(
             "--on-host (on_host=True) runs nodes in ONNX Runtime, so it needs an ONNX model: "
@@ -68,6 +78,11 @@ def plan_with_host(
 
     quantizer = None if weights is None else WeightQuantizer(weights)
     return Plan(source, host_inputs(inputs), precision, config, memory_bytes, quantizer)
+
+
+def _check_match(source: Any, match_gpu: bool) -> None:
+    if truth_value("match_gpu", match_gpu) and not is_pytorch(source):
+        raise no_rule("an ONNX model", "give the PyTorch module, or its .pt2 file")
 
 
 def declared_inputs(path: str) -> dict[str, Expected]:

@@ -104,8 +104,9 @@ def _arguments(build: Builder, layer: Lanes) -> Iterator[_Condition]:
     """Of the functions that are not defined everywhere."""
     last = build.value(layer.inputs[-1])
     if layer.kind in ("sin", "cos"):
-        reason = f"it meets the angle {{value}}, and is accurate up to {LARGEST_ANGLE:,}"
-        yield layer.inputs[0], Range(-LARGEST_ANGLE, LARGEST_ANGLE, may_be_nan=True), reason
+        largest = layer.constants.get("largest_angle", LARGEST_ANGLE)
+        reason = f"it meets the angle {{value}}, and is accurate up to {int(largest):,}"
+        yield layer.inputs[0], Range(-largest, largest, may_be_nan=True), reason
     elif layer.kind == "look_up":
         rows = layer.constants["rows"]
         reason = f"the index {{value}} is outside an axis of size {rows}"

@@ -86,7 +86,9 @@ def import_module(
     with naming(title):
         if isinstance(program, torch.nn.Module):
             program = exporting.export_module(program, inputs)
-        traced = trace(program, inputs, match_gpu=match_gpu, handlers=handlers, placeholders=placeholders)
+        traced = trace(
+            program, inputs, match_gpu=match_gpu, handlers=handlers, placeholders=placeholders
+        )
         for change in passes:
             change(traced.graph)
         return traced.prepared(title, precision, config, rewrites, quantizer)
@@ -125,7 +127,9 @@ class Traced:
         graph, walk, is_exact = self.graph, self.walk, self.match_gpu
         # A GPU multiplies in the model's own types, whichever the configuration has.
         formats = Precision.of(None, None) if is_exact else Precision.of(precision, config)
-        guards, wrong = prepare_model(graph, formats, rewrites, quantizer=quantizer, is_exact=is_exact)
+        guards, wrong = prepare_model(
+            graph, formats, rewrites, quantizer=quantizer, is_exact=is_exact
+        )
         with without_way_out():
             refuse(graph, config, walk.operators, walk.problems, wrong, {})
         if is_exact:
@@ -192,7 +196,9 @@ def _walked(
     match_gpu: bool,
 ) -> Traced:
     root, sizes = AtenNode(), Sizes(program.range_constraints)
-    fold, unsupported = (folding.folded, str(no_rule("it"))) if match_gpu else (evaluated, UNSUPPORTED)
+    fold, unsupported = (
+        (folding.folded, str(no_rule("it"))) if match_gpu else (evaluated, UNSUPPORTED)
+    )
     walk = Walk(root, program.graph_module, sizes, handlers, fold, unsupported)
     for node, (path, value) in exporting.stored_tensors(program).items():
         if isinstance(value, torch.Tensor) and path not in placeholders:

@@ -83,7 +83,13 @@ class Walk:
     """
 
     def __init__(
-        self, root: AtenNode, module: fx.GraphModule, sizes: Sizes, handlers: Handlers, fold: Fold, unsupported: str
+        self,
+        root: AtenNode,
+        module: fx.GraphModule,
+        sizes: Sizes,
+        handlers: Handlers,
+        fold: Fold,
+        unsupported: str,
     ) -> None:
         self.values: dict[fx.Node, Any] = {}
         self.steps: list[Step] = []

@@ -60,7 +60,12 @@ def run_stack(
     """
     imported, layers = model.imported, model.compiled.layers
     spans = pieces(stack.runs, sum(layer.macs for layer in layers))
-    causes = model_digest(imported.path), arrays_digest(stack.arrays), stack.batch
+    causes = (
+        model_digest(imported.path),
+        arrays_digest(stack.arrays),
+        stack.batch,
+        imported.match_gpu,
+    )
     key = work_key(*causes, imported.precision, *quantized_formats(imported.graph), setup.to_dict())
     saved = SavedWork(unfinished_folder() / key, ".npz")
     done = [saved.load(str(span.start), lambda path: _parse(path, imported)) for span in spans]

@@ -1,1 +1,1 @@
-"""The import for `match_gpu`: each operator by the rule of eager PyTorch on a GPU, or not at all."""
+"""The import for `match_gpu`: each operator by its rule in eager PyTorch, or not at all."""

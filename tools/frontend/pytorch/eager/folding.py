@@ -13,7 +13,7 @@ from weftcore.frontend.pytorch.eager.table import EXACT, HANDLERS
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.tensors import as_torch, dtype_of
 from weftcore.frontend.pytorch.walk import as_arrays, by_schema, handler_of, operator_name
-from weftcore.golden.spec.eager.rules import MEASURED, RULES, no_rule
+from weftcore.golden.spec.eager.rules import MEASURED, no_rule
 
 # These make or move constants, and only the host has them.
 _FILLS = (
@@ -24,7 +24,6 @@ _FILLS = (
 )
 # Equal elements come out in an order that depends on the machine.
 _SORTS = ("sort", "argsort", "topk", "kthvalue", "median", "mode")
-_ROUNDED_CORRECTLY = {"sin": torch.sin, "cos": torch.cos}
 
 
 def folded(operator: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -36,8 +35,6 @@ def folded(operator: Any, arguments: Sequence[Any], keywords: Mapping[str, Any])
     is_exact = name in EXACT or name in _FILLS or not _has_floats(result, arguments)
     if is_exact or (name == "arange" and all(x % 1 == 0 and abs(x) <= 2**24 for x in arguments)):
         return result
-    if name in _ROUNDED_CORRECTLY and name not in RULES and result.dtype != torch.float64:
-        return _ROUNDED_CORRECTLY[name](arguments[0].double()).float().to(result.dtype)
     handler = handler_of(operator, HANDLERS)
     if handler is None or not isinstance(result, torch.Tensor):
         raise no_rule(name, "the host computes it on constants, and may round otherwise")

@@ -14,6 +14,7 @@ from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.elementwise import Handler, Operand
 from weftcore.frontend.values import Value, is_float
 from weftcore.golden.spec.eager.rules import formula_for, no_rule
+from weftcore.golden.spec.formulas import cuda
 
 # A kernel loads so many elements at once, and takes those before an aligned address apart.
 _VECTOR = 4
@@ -78,6 +79,19 @@ def power(node: AtenNode, x: Operand, exponent: Operand = 2) -> Value:
     return ruled(node, {0.5: "sqrt", -0.5: "rsqrt"}.get(exponent, f"pow_{exponent:.17g}"), x)
 
 
+def of_angle(name: str) -> Handler:
+    """Beyond the rule, a constant is refused here, and any other tensor by a run's range check."""
+
+    def handler(node: AtenNode, x: Value) -> Value:
+        largest = float(np.nextafter(np.float32(cuda.MOST_ANGLE), np.float32(0)))
+        if isinstance(x, np.ndarray) and (abs(x.astype(np.float32)) > largest).any():
+            raise no_rule(f"{name} of an angle of {cuda.MOST_ANGLE:,.0f} or more")
+        formula = formula_for(name, [x.shape], node.dtype)
+        return node.lanes(formula, [x], node.dtype, largest_angle=largest)
+
+    return handler
+
+
 def gelu(node: AtenNode, x: Value, approximate: str = "none") -> Value:
     return ruled(node, "gelu_tanh" if approximate == "tanh" else "gelu", x)
 
@@ -115,6 +129,8 @@ def layer_norm(
         _check_rows("layer_norm", node)
     if any(part is not None and part.dtype != x.dtype for part in (gain, bias)):
         raise no_rule(f"layer_norm of {x.dtype} with weights of another type")
+    if gain is None and bias is not None:
+        raise no_rule("layer_norm with a bias and no weight")
     affine = 1.0 if gain is None else gain, -0.0 if bias is None else bias
     return ruled(node, "layer_norm", x, *affine, epsilon=eps)
 

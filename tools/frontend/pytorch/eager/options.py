@@ -11,7 +11,9 @@ USE_EAGER = 'load the model with attn_implementation="eager"'
 
 def check(config: Config | None, quantizer: WeightQuantizer | None) -> None:
     if config is not None and config.gpu != MEASURED.profile:
-        what = f"the profile {str(config.gpu)!r}" if config.gpu else f"{config}, which has no MMA unit"
+        what = (
+            f"the profile {str(config.gpu)!r}" if config.gpu else f"{config}, which has no MMA unit"
+        )
         raise no_rule(what, f"its rules are those of {MEASURED}, so take the preset 'llm'")
     if quantizer is not None:
         raise no_rule("quantized weights", "leave out --weights (weights= in Python)")
