@@ -8,26 +8,14 @@ from pathlib import Path
 import pytest
 
 from support.command_line import runner
-from support.decoders import pytorch_logits, small_model
+from support.decoders import pytorch_logits, save_llama
 from weftcore.runtime.device import Device
-
-TEMPLATE = "[{{ messages[0].content }}]{% if add_generation_prompt %}>{% endif %}"
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-    from transformers import PreTrainedTokenizerFast
-
-    folder, letters = tmp_path_factory.mktemp("llama"), sorted(pre_tokenizers.ByteLevel.alphabet())
-    own = Tokenizer(models.BPE({letter: number for number, letter in enumerate(letters)}, []))
-    own.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    own.decoder = decoders.ByteLevel()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=own, chat_template=TEMPLATE)
-    model = small_model("llama", vocab_size=256, num_hidden_layers=1, tie_word_embeddings=True)
-    for part in (model, tokenizer):
-        part.save_pretrained(folder)
-    return folder, model, tokenizer
+    folder = tmp_path_factory.mktemp("llama")
+    return folder, *save_llama(folder)
 
 
 @pytest.fixture

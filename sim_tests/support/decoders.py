@@ -100,6 +100,24 @@ def small_model(kind, dtype="bfloat16", **keys):
     return transformers.AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype)).eval()
 
 
+def save_llama(folder, **keys):
+    """Gives a model of one layer, and its tokenizer, whose tokens are bytes."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    own = Tokenizer(models.BPE({letter: number for number, letter in enumerate(letters)}, []))
+    own.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    own.decoder = decoders.ByteLevel()
+    template = "[{{ messages[0].content }}]{% if add_generation_prompt %}>{% endif %}"
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=own, chat_template=template)
+    keys |= {"vocab_size": 256, "num_hidden_layers": 1, "tie_word_embeddings": True}
+    model = small_model("llama", **keys)
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
+    return model, tokenizer
+
+
 def pytorch_logits(model, prompt, tokens, dtype="float32"):
     """Those for each of the `tokens`, from one pass over the whole text, with no cache."""
     import copy

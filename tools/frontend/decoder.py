@@ -21,6 +21,7 @@ from weftcore.golden.spec.formats import BF16, FP16, Format
 from weftcore.golden.spec.registers import DYNAMIC_COUNT_BITS
 
 IDS, POSITION, LOGITS = "input_ids", "position", "logits"
+CLEARING = "cleared the cache before the prompt"
 DEFAULT_CONTEXT, DEFAULT_NEW_TOKENS = 2048, 16
 
 _CACHE = "cache "
@@ -29,7 +30,8 @@ _VIEWS = (Reshape, Permute, Broadcast, Slice)
 
 class Decoder(ABC):
     """What a frontend knows of a language model. `most_positions` is the model's own limit, and
-    `end_ids` are the tokens that end a text.
+    `end_ids` are the tokens that end a text. One that `is_one_step` has only the step's graph, for
+    a context of its `most_positions`, and takes a prompt one token at a time.
     """
 
     name: str
@@ -37,12 +39,12 @@ class Decoder(ABC):
     most_positions: int | None
     dtype: np.dtype[Any]
     end_ids: frozenset[int]
+    is_one_step: bool = False
 
     @abstractmethod
     def import_graph(self, cache: "CacheBuilder", settings: "Settings") -> ImportedModel:
-        """From `IDS` of shape [1, `cache.tokens`] to the `LOGITS` of the last token.
-
-        All that concerns the position is built through `cache`.
+        """From `IDS`, [1, `cache.tokens`], to the last token's logits: the result `LOGITS`, or the
+        only one. All that concerns the position is built through `cache`.
         """
 
     def import_prompt(self, tokens: int, settings: "Settings") -> ImportedModel:
@@ -112,6 +114,8 @@ class Settings:
     ) -> "Settings":
         """The context is at most the model's own."""
         context = whole_number("context", context, 1, (1 << DYNAMIC_COUNT_BITS) - 1)
+        if (most := decoder.most_positions) is not None:
+            context = most if decoder.is_one_step else min(context, most)
         narrow = [format.name for format in (FP16, BF16) if format.name in config.formats]
         if not narrow:
             raise Error(f"a cache is fp16 or bf16, and {config} has neither: take the preset 'llm'")
@@ -123,7 +127,7 @@ class Settings:
             raise Error(f"on {config}, a decoder's precision must be {choices}, not {format.name}")
         return cls(
             config=config,
-            context=min(context, decoder.most_positions or context),
+            context=context,
             format=format,
             precision=precision if match_gpu or format.dtype == decoder.dtype else format.name,
             quantizer=None if weights is None else WeightQuantizer(weights),
@@ -191,14 +195,15 @@ class CacheBuilder:
             raise Error(f"{imported.path} is no decoder: it stores no keys and values in a cache")
         own = [*caches_of(graph), *filter(None, [graph.position])]
         ids = {IDS: TensorType((1, self.tokens), np.dtype(np.int64))}
-        work = [] if self.is_step else ["cleared the cache before the prompt"]
+        logits = imported.results.get(LOGITS) or next(iter(imported.results.values()))
+        work = [] if self.is_step else [CLEARING]
         if tables := sum(isinstance(x, Gather) and POSITION in x.inputs for x in graph.layers):
             work.append(f"tables computed for every position, as it compiled: {tables}")
         return replace(
             imported,
             other_host_work=(*imported.other_host_work, *work, "chose the greatest logit"),
             input_types=ids | {name: graph.types[name] for name in own},
-            results={LOGITS: imported.results[LOGITS]},
+            results={LOGITS: logits},
         )
 
 
@@ -247,8 +252,13 @@ def id_set(ids: int | list[int] | None) -> frozenset[int]:
 def decoder_of(model: Any) -> Decoder:
     if isinstance(model, Decoder):
         return model
-    # transformers is not imported only to refuse something else.
-    if not any(kind.__module__ == "transformers.modeling_utils" for kind in type(model).__mro__):
+    # No library is imported only to refuse something else.
+    modules = {kind.__module__ for kind in type(model).__mro__}
+    if "torch.export.exported_program" in modules:
+        from weftcore.frontend.pytorch.exported_decoder import ExportedDecoder
+
+        return ExportedDecoder(model)
+    if "transformers.modeling_utils" not in modules:
         raise Error(
             f"{type(model).__name__} is no decoder: generate takes a causal language model of "
             "transformers, whose cache it can put on the device"

@@ -289,9 +289,10 @@ class Device(MemoryCalls, Operators):
     ) -> "Generation":
         """Continue a row of token ids, each time with the token of the greatest logit.
 
-        `model` is a causal language model of transformers. Its cache stays on the device, and has
-        `context` places, or as many as the model allows. `weights` is "int4" or "int8", to which
-        its matrices are quantized. `match_gpu` gives the bits of eager PyTorch on the GPU.
+        `model` is a causal language model of transformers, or its step as an `ExportedProgram`.
+        Its cache stays on the device, and has `context` places, or as many as the model allows.
+        `weights` is "int4" or "int8", to which its matrices are quantized.
+        `match_gpu` gives the bits of eager PyTorch on the GPU.
         `precision` is "fp16" or "bf16", for the cache and the matrix engine. By default it is the
         model's own type, with FP16 for float32. The end of a text does not stop the generation.
         """
@@ -360,6 +361,8 @@ class Device(MemoryCalls, Operators):
     ) -> "CompiledDecoder":
         from weftcore.runtime.generation import CompiledDecoder
 
+        if decoder.is_one_step:
+            tokens, has_steps = 0, True
         prompt = decoder.import_prompt(tokens, settings) if tokens else None
         step = decoder.import_step(settings) if has_steps else None
         self.synchronize()

@@ -1,7 +1,7 @@
 """Greedy generation: a run for the prompt, and then one run of one program for each token."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from weftcore.compiler.optimisations import Optimisation
 from weftcore.frontend.boundary import ImportedModel
-from weftcore.frontend.decoder import IDS, LOGITS, POSITION, caches_of
+from weftcore.frontend.decoder import CLEARING, IDS, LOGITS, POSITION, caches_of
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.runtime.joined_runs import joined_run
 from weftcore.runtime.memory import DeviceMemory
 from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.run import Run
@@ -68,14 +69,24 @@ class CompiledDecoder:
         # A hidden place has a weight of 0, which would not hide an earlier NaN.
         for array in self.cache.values():
             array[...] = 0
-        model, inputs = self.prompt, {IDS: ids[None]}
+        outputs, record = self._run_prompt(ids, run)
         for position in range(len(ids), len(ids) + count):
-            assert model is not None
-            outputs, record = run(model, inputs | self.cache)
             logits = outputs[LOGITS].ravel()
             token = _greatest(logits, position)
             yield token, logits, record
-            model, inputs = self.step, step_inputs(token, position)
+            if position + 1 < len(ids) + count:
+                outputs, record = self._run_step(token, position, run)
+
+    def _run_prompt(self, ids: NDArray[Any], run: Runner) -> tuple[_Arrays, Run]:
+        if self.prompt is not None:
+            return run(self.prompt, {IDS: ids[None]} | self.cache)
+        before = [self._run_step(token, place, run)[1] for place, token in enumerate(ids[:-1])]
+        outputs, last = self._run_step(ids[-1], len(ids) - 1, run)
+        return outputs, replace(joined_run([*before, last]), host_work=[*last.host_work, CLEARING])
+
+    def _run_step(self, token: int, position: int, run: Runner) -> tuple[_Arrays, Run]:
+        assert self.step is not None
+        return run(self.step, step_inputs(token, position) | self.cache)
 
 
 def step_inputs(token: int, position: int) -> _Arrays:

@@ -12,9 +12,9 @@ ONE_LAYER = {"num_hidden_layers": 1}
 MIXED = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
 
 
-def check_against_pytorch(model, prompt, count, **options):
+def check_against_pytorch(model, prompt, count, exported=None):
     """It is as near to PyTorch's FP32 as PyTorch's BF16 is, within the noise of so few logits."""
-    text = wc.Device("llm", "golden").generate(model, prompt, count, **options)
+    text = wc.Device("llm", "golden").generate(exported or model, prompt, count)
     exact, narrow = (pytorch_logits(model, prompt, text.tokens, x) for x in ("float32", "bfloat16"))
     assert relative_error(text.logits, exact) < 1.25 * relative_error(narrow, exact)
     assert text.tokens == exact.argmax(-1).tolist()
@@ -49,6 +49,25 @@ def test_a_small_model_generates_rightly(kind, dtype, keys):
     text = check_against_pytorch(model, PROMPT, 4)
     assert (text.logits.dtype.name, text.logits.shape) == (dtype, (4, 300))
     assert (model.training, model.config._attn_implementation) == (True, attention)
+
+
+@pytest.mark.thorough
+def test_an_exported_step_takes_the_prompt_token_by_token():
+    import torch
+    from transformers.integrations.executorch import convert_and_export_with_cache
+
+    model, device = small_model("llama", **ONE_LAYER), wc.Device("llm", "golden")
+    model.generation_config.cache_implementation = "static"
+    model.generation_config.cache_config = {"batch_size": 1, "max_cache_len": 8}
+    program = convert_and_export_with_cache(model, strict=False)
+    code = str(program.graph)
+    prompt, step, _ = check_against_pytorch(model, PROMPT, 3, program).runs
+    assert len(prompt.program) == len(PROMPT) * len(step.program)
+    assert str(program.graph) == code
+    with pytest.raises(wc.Error, match="beyond the model's own context of 8"):
+        device.generate(program, PROMPT, 5)
+    with pytest.raises(wc.Error, match="is no decoder's step"):
+        device.generate(torch.export.export(torch.nn.ReLU(), (torch.zeros(2),)), PROMPT)
 
 
 @pytest.mark.long
