@@ -50,13 +50,15 @@ class AttentionPlan:
         self, engine: Engine, problem: Problem, passes: Sequence[Pass], tiling: Tiling
     ) -> None:
         self.engine, self.passes, self.tiling, self._problem = engine, passes, tiling, problem
-        self.config, (group, rows, chunk, _) = engine.config, tiling
+        self.config, (group, rows, chunk, keeps_keys) = engine.config, tiling
         depth, width = problem.k.shape[-1], problem.v.shape[-1]
         self.chunks = list(_chunks(problem, chunk, _chunk_unit(engine)))
 
         self.q = self._dma("q", problem.q, (group, rows, depth))
-        self.k = self._dma("k", problem.k, (chunk, depth))
         self.v = self._dma("v", problem.v, (chunk, width), order=(1, 0))
+        # A cache's keys and values take turns in one pool, for longer chunks and fewer commands.
+        takes_turns = problem.is_counted and self.v.is_staged and not keeps_keys and depth <= width
+        self.k = self._dma(self.v.first_pool if takes_turns else "k", problem.k, (chunk, depth))
         self.targets = [
             self._dma(f"output {number}", view, (group, rows, width))
             for number, view in enumerate(problem.targets)
