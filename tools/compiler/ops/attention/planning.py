@@ -74,7 +74,7 @@ class AttentionPlan:
         tile = with_shape(view[(0,) * (view.ndim - len(shape))], shape)
         return DmaPlan(self.config, name, tile, tuple(order or range(len(shape))))
 
-    def has_partials(self, number: int) -> bool:
+    def has_maxima(self, number: int) -> bool:
         """Whether a pass reduces each chunk at once. The order of a maximum does not matter."""
         reduction = self.passes[number].reduction
         return len(self.chunks) > 1 and reduction is not None and reduction.how is ReduceOp.MAX
@@ -105,7 +105,7 @@ class AttentionPlan:
         codes = []
         for number, each in enumerate(self.passes[:-1]):
             assert each.statistic is not None
-            length = len(self.chunks) if self.has_partials(number) else self._problem.keys
+            length = len(self.chunks) if self.has_maxima(number) else self._problem.keys
             shapes = [(*self.tiling[:2], length)]
             codes.append(LaneCode(self.config, simplified([each.statistic], shapes), shapes))
         return codes
@@ -125,8 +125,8 @@ class AttentionPlan:
         needs |= {"weights": Need(queries * chunk * size), "ones": Need(chunk * size, slots=1)}
         for number, each in enumerate(self.passes[:-1]):
             row = problem.keys * each.values.rounding.format.dtype.itemsize
-            partials = len(self.chunks) * word * self.has_partials(number)
-            for name, length in {"values": row, "partials": partials, "statistic": word}.items():
+            maxima = len(self.chunks) * word * self.has_maxima(number)
+            for name, length in {"values": row, "maxima": maxima, "statistic": word}.items():
                 needs[f"{name} {number}"] = Need(queries * length, slots=1)
 
         slots = {}
