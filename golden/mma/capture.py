@@ -5,10 +5,10 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from weftcore.golden.spec.gpus import Gpu
 
 CAPTURE_VERSION = 1
 BUNDLED = Path(__file__).with_name("h100.npz")
+SPECIAL_FUNCTIONS = {name: f"{name}.approx.ftz.f32" for name in ("ex2", "rsqrt", "rcp")}
+
+Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True)
@@ -71,18 +74,40 @@ class Sample:
         return replace(self, a=a, **{x: getattr(self, x)[:tiles] for x in ("kind", "b", "c", "d")})
 
 
+@dataclass(frozen=True)
+class FunctionSample:
+    """y is what the special-function unit makes of x. Both are FP32."""
+
+    name: str
+    x: np.ndarray
+    y: np.ndarray
+
+    @classmethod
+    def from_patterns(cls, name: str, x: np.ndarray, y: np.ndarray) -> Self:
+        if name not in SPECIAL_FUNCTIONS:
+            raise Error(f"{name!r} is none of the functions {', '.join(SPECIAL_FUNCTIONS)}")
+        if (x.dtype, y.dtype, x.ndim, y.shape) != (np.uint32, np.uint32, 1, x.shape) or not x.size:
+            raise Error(f"the arguments and results of {name} are not two rows of FP32 patterns")
+        return cls(name, x.view(np.float32), y.view(np.float32))
+
+    @property
+    def instruction(self) -> str:
+        return SPECIAL_FUNCTIONS[self.name]
+
+
 @dataclass
 class Capture:
-    """A compressed .npz: `header` is JSON, and sample n has the arrays `n.a`, `n.b` and so on."""
+    """A compressed .npz: `header` is JSON, sample n has the arrays `n.a`, `n.b` and so on, and a
+    special function has two, such as `ex2.x` and `ex2.y`."""
 
     device: str
     gpu: Gpu
     seed: int | None = None
     samples: list[Sample] = field(default_factory=list)
+    functions: list[FunctionSample] = field(default_factory=list)
 
     def __bytes__(self) -> bytes:
         header = {
-            "version": CAPTURE_VERSION,
             "device": self.device,
             "gpu": self.gpu.name,
             "seed": self.seed,
@@ -90,30 +115,24 @@ class Capture:
                 {"instruction": s.instruction, "mode": str(s.mode), "via_fp16": s.via_fp16}
                 for s in self.samples
             ],
+            "functions": [one.name for one in self.functions],
         }
-        arrays: dict[str, Any] = {"header": json.dumps(header)}
+        arrays: dict[str, np.ndarray] = {}
         for number, sample in enumerate(self.samples):
             arrays |= {f"{number}.{name}": x for name, x in sample.to_patterns().items()}
-        np.savez_compressed(file := io.BytesIO(), **arrays)
-        return file.getvalue()
+        for one in self.functions:
+            arrays |= {
+                f"{one.name}.x": one.x.view(np.uint32),
+                f"{one.name}.y": one.y.view(np.uint32),
+            }
+        return packed(header, arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-                return cls._from_arrays(arrays)
-        except OSError as error:
-            raise Error(f"{path}: {error.strerror}") from error
-        except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise Error(f"{path}: not a whole capture from gpu-check --save: {error}") from error
-        except Error as error:
-            raise Error(f"{path}: {error}") from error
+        return unpacked(path, cls.from_arrays)
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        header = json.loads(str(arrays["header"]))
-        if (version := header["version"]) != CAPTURE_VERSION:
-            raise Error(f"version {version!r}: this weftcore reads version {CAPTURE_VERSION}")
+    def from_arrays(cls, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         capture = cls(str(header["device"]), Gpu.resolve(header["gpu"]), header["seed"])
         for number, entry in enumerate(header["samples"]):
             mode, ptx = Mode.parse(str(entry["mode"])), str(entry["instruction"])
@@ -126,7 +145,35 @@ class Capture:
                 raise Error(f"sample {number} ({ptx}): {error}") from error
         if not capture.samples:
             raise Error("the capture has no samples")
+        for name in header.get("functions", ()):
+            x, y = arrays[f"{name}.x"], arrays[f"{name}.y"]
+            capture.functions.append(FunctionSample.from_patterns(name, x, y))
         return capture
+
+
+def packed(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> bytes:
+    """The file of any kind of capture."""
+    text = json.dumps({"version": CAPTURE_VERSION, **header})
+    np.savez_compressed(file := io.BytesIO(), header=text, **arrays)
+    return file.getvalue()
+
+
+def unpacked(
+    path: str | os.PathLike[str], parse: Callable[[dict[str, Any], Mapping[str, np.ndarray]], Kind]
+) -> Kind:
+    """What `parse` makes of a file's header and arrays."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            header = json.loads(str(arrays["header"]))
+            if (version := header["version"]) != CAPTURE_VERSION:
+                raise Error(f"version {version!r}: this weftcore reads version {CAPTURE_VERSION}")
+            return parse(header, arrays)
+    except OSError as error:
+        raise Error(f"{path}: {error.strerror}") from error
+    except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"{path}: not a whole capture from gpu-check --save: {error}") from error
+    except Error as error:
+        raise Error(f"{path}: {error}") from error
 
 
 def _typed(name: str, patterns: np.ndarray, format: Format) -> np.ndarray:

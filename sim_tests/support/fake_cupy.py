@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from weftcore.golden import mma
+from weftcore.golden import floats, mma
+from weftcore.golden.mma.capture import SPECIAL_FUNCTIONS
 from weftcore.golden.mma.fragments import Fragments, from_fragments, to_fragments
+from weftcore.golden.spec.commands import Function
 from weftcore.verification.gpu_check import instructions
 
 CAPABILITY = 90
@@ -24,8 +26,20 @@ def fake_cupy(gpu="hopper"):
         for instruction in instructions.instructions_of(CAPABILITY)
     }
 
+    functions = {instructions.function_kernel(ptx): x for x, ptx in SPECIAL_FUNCTIONS.items()}
+
+    def function_module(name):
+        def launch(grid, block, arrays):
+            x, y = (array.view(np.float32) for array in arrays)
+            assert grid[0] * block[0] == len(y)
+            y[...] = floats.apply(Function.named(name), x)
+
+        return SimpleNamespace(get_function=lambda name: launch)
+
     def raw_module(path):
-        instruction = known[Path(path).read_text()]
+        if (ptx := Path(path).read_text()) in functions:
+            return function_module(functions[ptx])
+        instruction = known[ptx]
         mode, selector = instruction.mode, instruction.selector
 
         def launch(grid, block, arrays):

@@ -37,6 +37,23 @@ def load_decoder(name: str) -> Decoder:
     return TransformersDecoder(model, name)
 
 
+def load_eager(name: str, dtype: str) -> Any:
+    """Any model, as the class that it was saved from, in `dtype` and with eager attention."""
+    with _loading(name, "model") as (transformers, source):
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        saved_as = getattr(transformers, (config.architectures or ["AutoModel"])[0])
+        model, found = saved_as.from_pretrained(
+            source,
+            dtype=dtype,
+            attn_implementation="eager",
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    if missing := sorted(found["missing_keys"]):
+        raise Error(f"{name} is no whole model: it lacks the weights {missing[0]!r}")
+    return model
+
+
 class Tokenizer:
     def __init__(self, name: str) -> None:
         with _loading(name, "tokenizer") as (transformers, source):

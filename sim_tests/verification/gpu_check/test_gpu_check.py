@@ -68,6 +68,7 @@ def test_without_a_gpu_it_replays_the_bundled_captures_and_says_so(gpu_check, tm
     assert report["format_version"] == 1
     assert (report["replayed"], report["matches"], report["rtl_differ"]) == (True, True, 0)
     assert f"{report['rtl_checked']:,}" in output
+    assert [x["golden_checked"] for x in report["functions"].values()] == [1024] * 3
     assert report["golden_checked"] > report["rtl_checked"] > 100_000
 
 
@@ -102,6 +103,17 @@ def test_one_wrong_bit_is_counted_for_both_and_shown(gpu_check, tmp_path):
     assert f"cancel inputs, d[3, 2, 1]: the GPU gives {d.view(np.uint32)[3, 2, 1]:08x}" in output
 
 
+def test_a_wrong_bit_of_a_special_function_is_shown(gpu_check, tmp_path):
+    capture = Capture.load(BUNDLED)
+    del capture.samples[1:]
+    rcp = capture.functions[-1]
+    rcp.y.view(np.uint32)[700] ^= 1
+    (path := tmp_path / "bad.npz").write_bytes(bytes(capture))
+    status, output = gpu_check("--replay", path, "--rtl-count", 0)
+    assert status == 1
+    assert f"difference: rcp.approx.ftz.f32 of {rcp.x.view(np.uint32)[700]:08x}" in output
+
+
 def test_without_verilator_it_says_that_the_rtl_is_not_checked(gpu_check, monkeypatch):
     monkeypatch.setattr(toolchain, "missing_tools", lambda: "verilator not found")
     status, output = gpu_check()
@@ -116,6 +128,9 @@ def test_without_verilator_it_says_that_the_rtl_is_not_checked(gpu_check, monkey
         (["--count", "0"], "at least 1"),
         (["--replay", BUNDLED, "--seed", 1], "does not go with --replay"),
         (["--replay", BUNDLED, "--json", BUNDLED], "also an input"),
+        (["--replay", BUNDLED, "--model", "gpt2"], "holds instructions, not a model"),
+        (["--prompt", "Hello"], "--prompt is for the check of a model"),
+        (["--model", "gpt2", "--count", 5], "--count is for instructions"),
         (["--replay", "absent.npz"], "absent.npz: No such file"),
         (["--replay", __file__], "not a whole capture"),
         (["--replay", silicon.CUT / "h100_lanes" / "fp16_fp32.npz"], "not a whole capture"),

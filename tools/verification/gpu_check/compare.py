@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from weftcore.golden import mma
-from weftcore.golden.mma.capture import Sample
+from weftcore.golden import floats, mma
+from weftcore.golden.mma.capture import FunctionSample, Sample
 from weftcore.golden.mma.rounding import to_patterns
+from weftcore.golden.spec.commands import Function
 from weftcore.golden.spec.formats import FP64
 from weftcore.golden.spec.gpus import Gpu
 from weftcore.verification.gpu_check.dot_unit import CompiledDotUnit
@@ -15,7 +16,7 @@ from weftcore.verification.gpu_check.dot_unit import CompiledDotUnit
 
 @dataclass
 class Tally:
-    """Dot products of one instruction."""
+    """Results of one instruction."""
 
     golden_checked: int = 0
     golden_differ: int = 0
@@ -33,6 +34,7 @@ class Comparison:
     rtl_share: float = 1.0
     tallies: dict[str, Tally] = field(default_factory=dict)
     first_difference: str | None = None
+    functions: dict[str, Tally] = field(default_factory=dict)
 
     def add(self, sample: Sample) -> None:
         tally = self.tallies.setdefault(sample.instruction, Tally())
@@ -47,6 +49,18 @@ class Comparison:
             d = self.rtl.matmul(part.a, part.b, part.c, saturate=saturate)
             tally.rtl_checked += d.size
             tally.rtl_differ += self._differences("the RTL", part, d)
+
+    def add_function(self, sample: FunctionSample) -> None:
+        results = floats.apply(Function.named(sample.name), sample.x)
+        x, ours, theirs = (array.view(np.uint32) for array in (sample.x, results, sample.y))
+        (places,) = np.nonzero(ours != theirs)
+        self.functions[sample.instruction] = Tally(len(x), len(places))
+        if len(places) and self.first_difference is None:
+            first = places[0]
+            self.first_difference = (
+                f"{sample.instruction} of {_hex(x[first])}: the GPU gives {_hex(theirs[first])} "
+                f"and the golden model {_hex(ours[first])}"
+            )
 
     @property
     def total(self) -> Tally:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.golden.mma.capture import Sample
+from weftcore.golden.mma.capture import SPECIAL_FUNCTIONS, FunctionSample, Sample
 from weftcore.golden.mma.fragments import sums_from_fragment, to_fragments
 from weftcore.golden.mma.sparse import Sparse24
 from weftcore.golden.mma.stress import input_classes, stress_operands
@@ -46,7 +46,8 @@ class RealGpu:
         """At least `count` dot products, shared evenly by the instructions and, for each, by its
         input classes. A sample has tiles of every class, in turn."""
         for number, instruction in enumerate(self.instructions):
-            random, kernel = np.random.default_rng([seed, number]), self._compile(instruction)
+            random = np.random.default_rng([seed, number])
+            kernel = self._compile(instruction, instructions.kernel(instruction, self._capability))
             kinds, (m, n, _) = input_classes(instruction.mode), instruction.shape
             per_round = len(kinds) * m * n
             rounds = -(-count // (len(self.instructions) * per_round))
@@ -58,10 +59,20 @@ class RealGpu:
                 mode, kind = instruction.mode, np.tile(kinds, tiles)
                 yield Sample(str(instruction), mode, instruction.via_fp16, kind, a, b, c, d)
 
-    def _compile(self, instruction: Instruction) -> Any:
+    def functions(self, count: int, seed: int) -> list[FunctionSample]:
+        """Each special function, for at least `count` arguments."""
+        x, found = stress_arguments(np.random.default_rng(seed), count).view(np.uint32), []
+        for name, instruction in SPECIAL_FUNCTIONS.items():
+            kernel = self._compile(instruction, instructions.function_kernel(instruction))
+            y = self._cupy.zeros(x.shape, np.uint32)
+            kernel((len(x) // THREADS,), (THREADS,), (self._cupy.asarray(x), y))
+            found.append(FunctionSample.from_patterns(name, x, y.get()))
+        return found
+
+    def _compile(self, instruction: Instruction | str, ptx: str) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "kernel.ptx"
-            path.write_text(instructions.kernel(instruction, self._capability))
+            path.write_text(ptx)
             try:
                 return self._cupy.RawModule(path=str(path)).get_function(instructions.KERNEL)
             except RuntimeError as error:
@@ -85,6 +96,16 @@ class RealGpu:
         return sums_from_fragment(d.get(), instruction.mode.accumulator).reshape(
             len(c), -1, COLUMNS
         )
+
+
+def stress_arguments(random: np.random.Generator, count: int) -> np.ndarray:
+    """FP32 values for whole warps: of any pattern, of usual sizes, and at the edges."""
+    count = -(-count // THREADS) * THREADS
+    x = random.integers(1 << 32, size=count, dtype=np.uint32).view(np.float32)
+    x[::2] = random.standard_normal(count // 2) * np.exp2(random.integers(-4, 6, count // 2))
+    edges = np.float32([0, 2**-149, 2**-127, 2**-126, 0.5, 1, 2, 4, 126, 128, 2**127, np.inf])
+    x[: 2 * len(edges) + 1] = *edges, *-edges, np.nan
+    return x
 
 
 def _interleaved(

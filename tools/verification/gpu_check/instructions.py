@@ -136,6 +136,32 @@ def kernel(instruction: Instruction, capability: int) -> str:
     )
 
 
+def function_kernel(instruction: str) -> str:
+    """One thread for each argument of a special function, in blocks of a warp."""
+    return "\n".join(
+        [
+            ".version 8.7",
+            ".target sm_75",
+            ".address_size 64",
+            f".visible .entry {KERNEL}(.param .u64 x_in, .param .u64 y_out) {{",
+            ".reg .b32 %thread, %inner, %x;",
+            ".reg .b64 %address;",
+            "mov.u32 %inner, %tid.x;",
+            "mov.u32 %thread, %ctaid.x;",
+            f"mad.lo.u32 %thread, %thread, {layout.THREADS}, %inner;",
+            "ld.param.u64 %address, [x_in];",
+            "mad.wide.u32 %address, %thread, 4, %address;",
+            "ld.global.b32 %x, [%address];",
+            f"{instruction} %x, %x;",
+            "ld.param.u64 %address, [y_out];",
+            "mad.wide.u32 %address, %thread, 4, %address;",
+            "st.global.b32 [%address], %x;",
+            "ret;",
+            "}\n",
+        ]
+    )
+
+
 def _through_shared_memory(registers: list[str]) -> list[str]:
     """`wgmma` reads B as core matrices of 8 columns by 16 bytes. Without swizzling, register r of
     a warp's 32 threads is just core matrix r. Each warp has the same B, and writes the same."""
