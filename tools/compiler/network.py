@@ -1,6 +1,6 @@
 """Compiles a graph into one program."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from weftcore.compiler.backend.compiled import CompiledGraph, CompiledLayer
@@ -9,14 +9,24 @@ from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.memory_planning import MemoryPlanner
 from weftcore.compiler.backend.ordering import Mark
 from weftcore.compiler.backend.placement import Placement
-from weftcore.compiler.backend.prefetch import prefetch_weights
 from weftcore.compiler.backend.program import Program
+from weftcore.compiler.backend.scheduling.overlap import overlap_layers
+from weftcore.compiler.backend.scheduling.prefetch import prefetch_weights
+from weftcore.compiler.backend.scheduling.timeline import Timeline
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.collector import collector_paused
 from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.needs import check_lanes
 from weftcore.compiler.optimisations import ALL, Optimisation
-from weftcore.compiler.passes import layout, on_chip, optimise, sharding, streaming, weights
+from weftcore.compiler.passes import (
+    layout,
+    on_chip,
+    optimise,
+    overlapping,
+    sharding,
+    streaming,
+    weights,
+)
 from weftcore.errors import naming
 from weftcore.golden.spec.commands import Command, Queue
 from weftcore.golden.spec.config import Config
@@ -48,7 +58,7 @@ def compile_graph(
     graph = graph.copy()
     weights.widen(graph, config)
     graph = optimise(graph, may_fuse=Optimisation.FUSED_ADD in optimisations)
-    program, spans = Program(config), []
+    program, spans = Program(config), list[tuple[Layer, Sequence[int]]]()
     planner = MemoryPlanner(program, allocate) if shares_memory else None
     placement = Placement(graph, inputs, allocate, planner, layout.wanted_orders(graph), share)
     workspaces = [
@@ -56,19 +66,15 @@ def compile_graph(
     ]
     for workspace in workspaces[1:]:
         workspace.plans = workspaces[0].plans
-    may_stream = {Optimisation.PREFETCH, Optimisation.DOUBLE_BUFFERING} <= optimisations
-    if ring := streaming.weight_ring(config, graph) if may_stream else None:
-        workspaces[0].reserve_ring(ring)
-    rooms = [workspaces[0].room] * len(graph.layers)
-    # No core can read another's scratchpad.
-    if not ring and Optimisation.ON_CHIP in optimisations and config.cores == 1:
-        placement.on_chip, rooms = on_chip.allocate(config, graph)
-    for layer, room in zip(graph.layers, rooms, strict=True):
+    parts = _scratchpad_parts(workspaces[0], placement)
+    aside: set[int] = set()
+    for layer, part in zip(graph.layers, parts, strict=True):
+        first_call = len(program._log)
         start = len(program)
         if Optimisation.PREFETCH not in optimisations:
             program.barrier()
         program._log.mark(Mark.GRID)
-        workspaces[0].room = room
+        workspaces[0].floor, workspaces[0].room = part.start, len(part)
         with naming(layer.name):
             sharding.lower_on_cores(workspaces, placement, layer)
         # The margin is filled last: earlier, it would hold up this layer's first loads.
@@ -77,14 +83,24 @@ def compile_graph(
                 program.fill(border, image.zero_point)
         if len(program) > start:
             spans.append((layer, range(start, len(program))))
+        if part.start:
+            aside.update(range(first_call, len(program._log)))
     views = placement.finish()
     tilings = [tiling for workspace in workspaces for tiling in workspace.tilings]
-    if ring:
-        moved = prefetch_weights(program, memory)
-        spans = [(layer, _moved(commands, moved)) for layer, commands in spans]
-        tilings = [replace(tiling, commands=_moved(tiling.commands, moved)) for tiling in tilings]
+    if workspaces[0].ring or aside:
+        entries, timeline = program._log.entries, Timeline(config, memory)
+        order = (
+            overlap_layers(entries, aside, timeline)
+            if aside
+            else prefetch_weights(entries, timeline)
+        )
+        positions = program._log.reorder(order)
+        spans = [(layer, _moved(commands, positions)) for layer, commands in spans]
+        tilings = [replace(own, commands=_moved(own.commands, positions)) for own in tilings]
         for lookup in placement.lookups.values():
-            lookup.positions[:] = [moved[position] for position in lookup.positions]
+            places = zip(lookup.positions, lookup.places, strict=True)
+            moved = {new: place for old, place in places for new in positions[old]}
+            lookup.positions[:], lookup.places[:] = moved.keys(), moved.values()
 
     commands = program.commands
     layers = [_describe(graph, config, commands, *span) for span in spans]
@@ -106,14 +122,33 @@ def compile_graph(
     )
 
 
-def _moved(commands: range, positions: list[int]) -> range:
-    """With the loads of weights that now lie among them."""
-    start = positions[commands.start - 1] + 1 if commands.start else 0
-    return range(start, positions[commands.stop - 1] + 1)
+def _scratchpad_parts(workspace: Workspace, placement: Placement) -> list[range]:
+    """The bytes that each layer has for its tiles. The others hold the ring of streamed weights,
+    the tiles of layers that run beside it, or images that stay on chip.
+    """
+    config, graph, optimisations = workspace.config, placement.graph, workspace.optimisations
+    rooms = [config.scratchpad_bytes] * len(graph.layers)
+    # No core can read another's scratchpad, and their calls are interleaved already.
+    if config.cores > 1:
+        return list(map(range, rooms))
+    if {Optimisation.PREFETCH, Optimisation.DOUBLE_BUFFERING} <= optimisations:
+        if ring := streaming.weight_ring(config, graph):
+            workspace.reserve_ring(ring)
+            return [range(workspace.room)] * len(graph.layers)
+        if parts := overlapping.scratchpad_parts(config, graph):
+            workspace.is_overlapped = True
+            return parts
+    if Optimisation.ON_CHIP in optimisations:
+        placement.on_chip, rooms = on_chip.allocate(config, graph)
+    return list(map(range, rooms))
+
+
+def _moved(commands: Sequence[int], positions: list[list[int]]) -> list[int]:
+    return sorted(new for old in commands for new in positions[old])
 
 
 def _describe(
-    graph: Graph, config: Config, program: list[Command], layer: Layer, commands: range
+    graph: Graph, config: Config, program: list[Command], layer: Layer, commands: Sequence[int]
 ) -> CompiledLayer:
     engine = layer.engine(config, graph)
     return CompiledLayer(
@@ -127,9 +162,9 @@ def _describe(
     )
 
 
-def _closing(program: list[Command], places: range) -> list[int]:
+def _closing(program: list[Command], places: Sequence[int]) -> list[int]:
     last = {(program[place].core, program[place].queue): place for place in places}
-    if any(command.barrier for command in program[places.stop : places.stop + 1]):
+    if any(command.barrier for command in program[places[-1] + 1 : places[-1] + 2]):
         return list(last.values())
     matmuls = [place for (_, queue), place in last.items() if queue == Queue.MATRIX]
     return matmuls or list({program[place].core: place for place in places}.values())

@@ -63,7 +63,7 @@ def _joined_schedule(config: Config, runs: Sequence[Run | EstimatedRun]) -> Sche
     for run in runs:
         own = run.schedule
         for layer in own.layers:
-            places = range(commands + layer.commands.start, commands + layer.commands.stop)
+            places = [commands + place for place in layer.commands]
             closing = [commands + place for place in layer.closing]
             layers.append(replace(layer, commands=places, closing=closing))
         started += [cycles + cycle for cycle in own.started]

@@ -1,5 +1,6 @@
 """A program's calls before they get their tokens. Until then they can be repeated and moved."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from weftcore.compiler.backend.ordering import LinkedCall, Mark, in_ring_order
 from weftcore.golden.spec.commands import (
     MEMORY_ADDRESS_BITS,
     Command,
+    Queue,
     Scope,
     Transfer,
     encode,
@@ -28,6 +30,14 @@ class CommandGroup(NamedTuple):
     memory: Access | None = None
     setup: Command | None = None
     may_move: bool = False
+
+    @property
+    def queue(self) -> Queue:
+        return self.commands[0].queue
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.on_chip if self.memory is None else (*self.on_chip, self.memory)
 
     def moved(self, distance_at: Callable[[int], int]) -> "CommandGroup":
         """With its operand in memory moved by the distance for that address."""
@@ -54,6 +64,14 @@ class Entry(NamedTuple):
     sets_up: bool
     scope: Scope
     enters_scope: bool
+
+    @property
+    def commands(self) -> int:
+        return len(self.group.commands) + self.sets_up + self.enters_scope
+
+
+# Entries in a new order, each with its old place.
+Order = list[tuple[int, Entry]]
 
 
 class CallLog:
@@ -86,31 +104,24 @@ class CallLog:
         self.commands += len(group.commands) + sets_up + enters_scope
         self._ring = None
 
-    def reorder(self, order: Iterable[tuple[int | None, Entry | Mark]]) -> list[int]:
-        """Take these entries instead, each with its old place unless it is a load that has moved.
+    def reorder(self, order: Order) -> list[list[int]]:
+        """Take these entries instead. Gives the new positions of each command.
 
-        Gives each command's new position, or for one that has moved that of the command before.
+        A load may have been cut into several. Set-up commands come and go as the order needs them.
         """
-        old, scope, ends = self.entries, self.scope, dict[int | None, int]()
+        sizes = (x.commands if isinstance(x, Entry) else 0 for x in self.entries)
+        bounds, scope = list(itertools.accumulate(sizes, initial=0)), self.scope
+        positions: list[list[int]] = [[] for _ in range(self.commands)]
         self.entries, self.commands = [], 0
-        self._scopes, self._setups = (
-            [self._outermost] * len(self._scopes),
-            [{} for _ in self._setups],
-        )
+        self._scopes = [self._outermost for _ in self._scopes]
+        self._setups = [{} for _ in self._setups]
         for place, entry in order:
-            if isinstance(entry, Mark):
-                self.mark(entry)
-                continue
-            self.scope = entry.scope
+            self.scope, start = entry.scope, self.commands
             self.append(entry.core, entry.group)
-            ends[place] = self.commands
-        self.scope, positions = scope, [-1]
-        for place, entry in enumerate(old):
-            if isinstance(entry, Entry):
-                count = len(entry.group.commands) + entry.sets_up + entry.enters_scope
-                end, last = ends.get(place), positions[-1]
-                positions += [last] * count if end is None else range(end - count, end)
-        return positions[1:]
+            for new in range(start, self.commands):
+                positions[max(bounds[place + 1] - (self.commands - new), bounds[place])].append(new)
+        self.scope = scope
+        return positions
 
     def mark(self, mark: Mark) -> None:
         self.entries.append(mark)

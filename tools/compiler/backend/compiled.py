@@ -1,6 +1,6 @@
 """What the compiler hands to the runtime."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +29,7 @@ class CompiledLayer:
     output: str
     macs: int
     peak_macs: int
-    commands: range
+    commands: Sequence[int]
     closing: list[int]
 
 

@@ -1,5 +1,6 @@
 """How the compiler cut a GEMM into tiles, as plain data for `weftcore explain`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,4 +32,4 @@ class Tiling:
     tile: Tile
     weights_stay: bool
     buffers: dict[str, tuple[int, int]]
-    commands: range
+    commands: Sequence[int]

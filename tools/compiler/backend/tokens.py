@@ -41,10 +41,11 @@ class TokenPlanner:
         first = len(self.waits)
         self.waits += [0] * commands
         self.signals += [0] * commands
-        conflicts = sorted(self._conflicts(queue, accesses), reverse=True)
-        for position, other in conflicts:
-            if position > self._known[queue][other]:
-                self._order(other, position, queue, first)
+        givers = [
+            self._order(other, position, queue, first)
+            for position, other in sorted(self._conflicts(queue, accesses), reverse=True)
+            if position > self._known[queue][other]
+        ]
 
         self._known_at += [self._known[queue]] * commands
         self._latest[queue] = last = first + commands - 1
@@ -52,7 +53,7 @@ class TokenPlanner:
             self._accesses[queue][access.space].append((last, access))
             if access.writes:
                 self._writes[queue][access.space].append((last, access))
-        return [position for position, _ in conflicts]
+        return givers
 
     def barrier(self) -> None:
         self._before_barrier = [*self._latest]
@@ -73,7 +74,7 @@ class TokenPlanner:
                 conflicts.append((last, other))
         return conflicts
 
-    def _order(self, giver: Queue, before: int, taker: Queue, after: int) -> None:
+    def _order(self, giver: Queue, before: int, taker: Queue, after: int) -> int:
         waiters = self._waiters[giver, taker]
         if len(waiters) - bisect_right(waiters, before) >= MOST_TOKENS - 1:
             # The counter is nearly full, so this token stands for all that the giver has so far.
@@ -83,3 +84,4 @@ class TokenPlanner:
         self.waits[after] |= 1 << giver
         self._known[taker] = list(map(max, self._known[taker], self._known_at[before]))
         self._known[taker][giver] = before
+        return before

@@ -55,6 +55,10 @@ class Layer(_Fields):
     inputs: tuple[str, ...]
     output: str
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """hypothesis would take the class's variables for fields, and not all layers have them."""
+        printer.text(repr(self))
+
     @property
     def kind(self) -> str:
         """What reports and messages call the layer's operator."""

@@ -18,7 +18,10 @@ from weftcore.golden.spec.timing import engine_timing, transposed_block
 
 # What a cycle of the bus, or of a unit that is not the slowest, adds: ties go to less traffic.
 _TIE_WEIGHT = 0.02
+# What a cycle at the ends of a streamed matmul costs, as the bus fetches later weights meanwhile.
 _STREAMED_ENDS = 0.3
+# What a matmul loses if the layers beside it cannot work on some of its rows while it does others.
+_ALL_ROWS_WEIGHT = 0.03
 
 
 def peak_cycles(problem: Contraction) -> float:
@@ -88,7 +91,7 @@ class PlanCost:
         self.refill, sharers, bus = workspace.memory.refill, workspace.sharers, workspace.bus_cycles
         # For one tile of the input, and one of the weights.
         self.fetches = [sharers * bus(operand.work) for operand in (plan.input, plan.weights)]
-        self.is_streamed = problem.is_streamed
+        self.is_streamed, self.is_overlapped = problem.is_streamed, workspace.is_overlapped
         self.transposes = plan.input.dma.vector_cycles, plan.weights.vector_cycles
         # For one output tile: its drain, its stores, and the loads that go with them.
         self.drain = _drain_cycles(problem, plan)
@@ -98,10 +101,11 @@ class PlanCost:
         read = (dma for name, dma in plan.drain.items() if name not in unread)
         self.beside = sharers * bus(*(dma.work for dma in read))
 
-    def total(self, loads: tuple[int, int], ahead: int) -> float:
+    def total(self, loads: tuple[int, int], ahead: int, by_rows: bool = True) -> float:
         """The slowest unit, plus the first loads and the last drain, which nothing hides.
 
         Input and weights take so many `loads`, which run `ahead` of the engine by so many steps.
+        A plan goes `by_rows` if it finishes some rows before it starts on others.
         """
         tiles, steps = self.tiles, self.tiles * self.depth
         per_step = max(self.matrix / steps, self.command)
@@ -124,9 +128,10 @@ class PlanCost:
         ]
         ends = both + self.transposes[0] + self.drain + self.stores
         if self.is_streamed:
-            # The bus fetches the next layer's weights meanwhile, as long as the ring has room.
             ends = _STREAMED_ENDS * (ends - self.fetches[1])
         overhead = _TIE_WEIGHT * sum(units) + (steps + tiles) * self.command
+        if self.is_overlapped and not by_rows:
+            overhead += _ALL_ROWS_WEIGHT * engine
         return self.groups * (max(units) + overhead) + ends
 
 

@@ -149,7 +149,8 @@ class _Search:
                     continue
                 # What is left lets the loads run further ahead.
                 extra = min(spare // sum(sizes), 2)
-                if (cycles := cost.total(loads, ahead=extra + 1)) < self.best_cycles:
+                by_rows = patches > 1 and not weights_stay
+                if (cycles := cost.total(loads, extra + 1, by_rows)) < self.best_cycles:
                     self.best_cycles, slots = cycles, (slots[0] + extra, slots[1] + extra)
                     yield replace(base, weights_stay=weights_stay, slots=slots, cycles=cycles)
 

@@ -62,8 +62,10 @@ class Workspace:
         self.memory = memory
         # Gives device memory for a shape and a type, with its axes in an order.
         self.temporary = temporary
-        # Above this lie the activations that stay on chip, or the ring of streamed weights.
-        self.room = self.config.scratchpad_bytes
+        # The layer has `room` bytes from `floor` on. The others hold activations that stay on chip,
+        # the ring of streamed weights, or the tiles of layers that run beside it.
+        self.floor, self.room = 0, self.config.scratchpad_bytes
+        self.is_overlapped = False
         self.ring: Need | None = None
         self._ring_slots: list[_Slot] = []
         # The cores that take turns on the bus during this layer.
@@ -150,7 +152,7 @@ class Workspace:
         layouts = (
             self._lay_out(needs, itertools.chain(*order), start)
             for order in itertools.permutations([*zip(first), rest])
-            for start in (0, spare)
+            for start in (self.floor, self.floor + spare)
         )
 
         def wait(layout: dict[str, list[_Slot]]) -> list[int]:

@@ -1,23 +1,19 @@
 """Moves the loads of streamed weights into the gaps of the load queue.
 
 That queue runs in order, so a load of activations that waits for a store holds up all behind it,
-and a deep prefetch before it holds up the activations. This pass follows the program in estimated
-time, and puts before each such load just the weights that the bus can fetch while it waits.
-Tokens are inferred afterwards, so a wrong estimate costs cycles and never a bit.
+and a deep prefetch before it holds up the activations. So each such load gets before it just the
+weights that the bus can fetch while it waits.
 """
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 
 from weftcore.compiler.backend.access import Access, AddressSpace
-from weftcore.compiler.backend.call_log import CommandGroup, Entry
-from weftcore.compiler.backend.estimate.bus import bursts_of, channels
-from weftcore.compiler.backend.estimate.units import ComputeUnit
+from weftcore.compiler.backend.call_log import CommandGroup, Entry, Order
 from weftcore.compiler.backend.ordering import Mark
-from weftcore.compiler.backend.program import Program
+from weftcore.compiler.backend.scheduling.timeline import Timeline
 from weftcore.compiler.backend.tokens import TokenPlanner
-from weftcore.golden.spec import timing
-from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Queue, Transfer
+from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Queue
 
 # A shorter load is not worth the beats of its command.
 _LEAST_BEATS = 96
@@ -25,12 +21,8 @@ _LEAST_BEATS = 96
 _OVERFILL_CYCLES = 64
 
 
-def prefetch_weights(program: Program, memory: timing.MemoryTiming) -> list[int]:
-    """For a program on one core. Gives the new position of each command, or for a load that has
-    moved, that of the command before it.
-    """
-    entries = program._log.entries
-    return program._log.reorder(_Schedule(program, memory, entries).run())
+def prefetch_weights(entries: list[Entry | Mark], timeline: Timeline) -> Order:
+    return _Schedule(entries, timeline).run()
 
 
 @dataclass
@@ -44,75 +36,44 @@ class _Pending:
 
 
 class _Schedule:
-    def __init__(
-        self, program: Program, memory: timing.MemoryTiming, entries: list[Entry | Mark]
-    ) -> None:
-        self._config, self._entries = program.config, entries
-        self._channels = channels(self._config, memory)
-        self._bus = self._channels[Queue.LOAD]
-        self._beats = COMMAND_BYTES // self._config.bus_bytes
-        self._units = {queue: ComputeUnit(self._config) for queue in Queue}
+    def __init__(self, entries: list[Entry | Mark], timeline: Timeline) -> None:
+        self._entries, self._timeline = entries, timeline
         self._pending = deque(_movable_loads(entries))
         # The loads to put before the entry at each place, and the first place that is left.
-        self._moved, self._earliest = defaultdict[int, list[Entry]](list), 0
-        # In cycles: for each place, and then for each queue.
-        self._dispatched, self._finished = [0.0] * (len(entries) + 1), [0.0] * (len(entries) + 1)
-        self._taken = [0.0] * len(Queue)
-        self._queued = [deque([0.0] * timing.QUEUE_DEPTH, timing.QUEUE_DEPTH) for _ in Queue]
-        # When the weights that the next matmul needs are on chip.
-        self._weights_ready = 0.0
-        self._arrivals: dict[int, float] = {}
+        self._moved, self._earliest = defaultdict[int, Order](list), 0
+        # In cycles, by place: when the dispatcher gets there, and when the call has finished.
+        self._reached = list[float]()
+        self._finished = defaultdict[int, float](float)
 
-    def run(self) -> list[tuple[int | None, Entry | Mark]]:
-        """The entries in their new order, with the old places of those that have not moved."""
-        tokens, places = TokenPlanner(), list[int]()
+    def run(self) -> Order:
+        timeline, tokens, places, weights_ready = self._timeline, TokenPlanner(), list[int](), 0.0
         for place, entry in enumerate(self._entries):
-            self._dispatched[place + 1] = self._dispatched[place]
+            self._reached.append(timeline.dispatched)
             if isinstance(entry, Mark):
                 continue
             if entry.group.may_move:
                 while self._pending and self._pending[0].place == place:
                     self._fetch(place)
-                self._weights_ready = self._arrivals[place]
+                weights_ready = self._finished[place]
                 continue
-            queue, memory = entry.group.commands[0].queue, entry.group.memory
-            givers = tokens.add(queue, 1, entry.group.on_chip + ((memory,) if memory else ()))
+            queue = entry.group.queue
+            givers = tokens.add(queue, 1, entry.group.accesses)
             places.append(place)
             ready = max((self._finished[places[giver]] for giver in givers), default=0.0)
-            self._execute(place, entry, queue, ready)
+            if queue == Queue.MATRIX:
+                ready = max(ready, weights_ready)
+            elif queue == Queue.LOAD:
+                arrival = timeline.start(queue, ready) + timeline.reads.lead
+                self._fill(place, until=arrival + _OVERFILL_CYCLES)
+                self._earliest = place + 1
+            self._finished[place] = timeline.add(entry, ready)
 
-        order = list[tuple[int | None, Entry | Mark]]()
+        order = Order()
         for place, entry in enumerate(self._entries):
-            order += [(None, load) for load in self._moved.get(place, ())]
-            if isinstance(entry, Mark) or not entry.group.may_move:
+            order += self._moved.get(place, ())
+            if isinstance(entry, Entry) and not entry.group.may_move:
                 order.append((place, entry))
         return order
-
-    def _execute(self, place: int, entry: Entry, queue: Queue, ready: float) -> None:
-        """Commands that depend on the dynamic count are taken as skipped."""
-        time, queued = self._dispatched[place], self._queued[queue]
-        others = entry.sets_up + entry.enters_scope
-        time += others * (self._beats + 1)
-        self._bus.free += (others + len(entry.group.commands)) * self._beats
-        if queue == Queue.MATRIX:
-            ready = max(ready, self._weights_ready)
-        for command in entry.group.commands:
-            time = max(time, queued[0]) + self._beats + 1
-            start = max(time + timing.COMMAND_QUEUE, self._taken[queue] + self._beats + 1, ready)
-            if queue == Queue.LOAD and self._earliest <= place:
-                self._fill(place, until=start + self._bus.lead + _OVERFILL_CYCLES)
-                self._earliest = place + 1
-            if entry.scope.least_count > 1:
-                taken = finished = max(start, queued[-1])
-            elif isinstance(command, Transfer):
-                channel = self._channels[queue]
-                channel.occupy(start + channel.lead, self._cycles(command))
-                taken, finished = start, channel.free + channel.tail
-            else:
-                taken, finished = self._units[queue].execute(command, start)
-            self._taken[queue] = taken
-            queued.append(finished)
-        self._dispatched[place + 1], self._finished[place] = time, queued[-1]
 
     def _fill(self, before: int, until: float) -> None:
         while self._pending and self._pending[0].freer < before:
@@ -121,20 +82,20 @@ class _Schedule:
 
     def _fetch(self, latest: int, until: float | None = None) -> bool:
         """Place the next load no later than `latest`: all of it, or what arrives `until` then."""
-        pending, bus = self._pending[0], self._bus
+        pending, timeline, bus = self._pending[0], self._timeline, self._timeline.reads
         place = self._first_place(pending, latest)
-        asked = max(self._dispatched[place], self._finished[pending.freer])
+        asked = max(self._reached[place], self._finished[pending.freer])
         begin, load = max(bus.free, asked + bus.lead), pending.commands[0]
-        rest, cycles = None, self._cycles(load)
+        rest, cycles = None, timeline.bus_cycles(load)
         if until is not None and begin + cycles > until + _LEAST_BEATS:
             if until - begin < _LEAST_BEATS:
                 return False
             load, rest = _split(load, (until - begin) / cycles)
         pending.commands.popleft()
-        bus.occupy(begin, self._cycles(load) + self._beats)
+        bus.occupy(begin, timeline.bus_cycles(load) + timeline.command_beats)
         group = pending.entry.group._replace(commands=(load,))
-        self._moved[place].append(pending.entry._replace(group=group))
-        self._earliest, self._arrivals[pending.place] = place, bus.free
+        self._moved[place].append((pending.place, pending.entry._replace(group=group)))
+        self._earliest, self._finished[pending.place] = place, bus.free
         if rest is not None:
             pending.commands.appendleft(rest)
         if not pending.commands:
@@ -148,10 +109,6 @@ class _Schedule:
             if any(isinstance(x, Entry) and x.scope is pending.entry.scope for x in neighbours):
                 return place
         return latest
-
-    def _cycles(self, command: Transfer) -> float:
-        bursts, beats = bursts_of(self._config, command, is_fill=False)
-        return bursts * self._bus.burst_cycles(beats)
 
 
 def _movable_loads(entries: list[Entry | Mark]) -> list[_Pending]:
