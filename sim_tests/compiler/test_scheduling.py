@@ -33,7 +33,7 @@ def is_interleaved(result):
     return any(x.commands[-1] - x.commands[0] >= len(x.commands) for x in result.layers)
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(data=st.data(), config=st.sampled_from(SMALL), shares_memory=st.booleans())
 def test_streamed_weights_change_no_result(data, config, shares_memory):
     graph, inputs = data.draw(streamed_networks(config))

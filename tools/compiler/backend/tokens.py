@@ -65,10 +65,11 @@ class TokenPlanner:
             last = max(known[other], self._before_barrier[other])
             for own in accesses if last < self._latest[other] else ():
                 history = (self._accesses if own.writes else self._writes)[other][own.space]
+                low, high = own.low, own.high
                 for position, past in reversed(history):
                     if position <= last:
                         break
-                    if own.overlaps(past):
+                    if past.low < high and low < past.high and own.overlaps(past):
                         last = position
             if last > known[other]:
                 conflicts.append((last, other))
