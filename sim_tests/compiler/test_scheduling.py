@@ -93,7 +93,7 @@ def test_each_command_stays_with_its_layer():
     assert any(isinstance(command, Mma) for command in own)
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 def test_a_step_that_streams_packed_weights_is_right_on_the_rtl():
     graph, inputs = decoder_layers(1, hidden=288, inner=1024)
     WeightQuantizer("int4").apply(graph)

@@ -131,6 +131,10 @@ def _scratchpad_parts(workspace: Workspace, placement: Placement) -> list[range]
     # No core can read another's scratchpad, and their calls are interleaved already.
     if config.cores > 1:
         return list(map(range, rooms))
+    for layer in graph.layers:
+        # A layer that no engine can run is refused here, by its name.
+        with naming(layer.name):
+            layer.engine(config, graph)
     if {Optimisation.PREFETCH, Optimisation.DOUBLE_BUFFERING} <= optimisations:
         if ring := streaming.weight_ring(config, graph):
             workspace.reserve_ring(ring)
