@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 import weftcore as wc
-from weftcore.compiler.backend.view import View
+from support.compiling import compiled
+from weftcore.compiler.backend.estimate import estimate_program
 from weftcore.compiler.ir import Builder
 from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.ir.reference import evaluate
-from weftcore.compiler.network import compile_graph
+from weftcore.compiler.ops.attention import Attention
 from weftcore.compiler.ops.cache import CausalMask
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.matmul import MatMul
@@ -18,7 +19,10 @@ from weftcore.compiler.ops.move.building import swap_last_axes
 from weftcore.compiler.passes.patterns.attention import attention, exact_attention
 from weftcore.golden.machine import Machine
 from weftcore.golden.operators.attending import CAUSAL_BLOCK
-from weftcore.golden.spec.formulas import Formula, Order, Reduce, ReduceOp, table
+from weftcore.golden.spec.commands import Mma
+from weftcore.golden.spec.eager.formulas import softmax
+from weftcore.golden.spec.formulas import Formula
+from weftcore.golden.spec.timing import MemoryTiming
 from weftcore.testbench import assert_equal
 from weftcore.verification.execution import Target
 from weftcore.verification.results import Call, check_call, check_graph
@@ -63,12 +67,17 @@ def test_a_causal_head_multiplies_only_the_blocks_that_it_sees():
     scores, commands = 32 * (32 + 64 + 96 + 128), device.last_run.program.commands
     assert device.last_run.macs == scores * 2 * 16
     # For 16 scores, one vector for the scores, one for the values, and one for the total.
-    assert sum(np.prod(x.counts) for x in commands if type(x).__name__ == "Mma") == 3 * scores / 16
+    assert sum(np.prod(x.counts) for x in commands if isinstance(x, Mma)) == 3 * scores / 16
 
 
-def softmax(x):
-    weights = table.exp(table.subtract(x, Reduce(x, ReduceOp.MAX)))
-    return table.divide(weights, Reduce(weights, ReduceOp.SUM, order=Order(32)))
+@pytest.mark.thorough
+def test_a_long_head_keeps_the_engine_busy():
+    build = Builder()
+    y = build.emit(Attention, [build.input(name, (1500, 64), BF16) for name in "qkv"])
+    build.graph.outputs = [y.name]
+    head = compiled(build.graph, HOPPER)
+    (layer,), cycles = head.layers, estimate_program(head.program, MemoryTiming()).cycles
+    assert layer.macs / layer.peak_macs / cycles > 0.85
 
 
 class Eager:
@@ -169,18 +178,24 @@ def test_one_step_serves_every_position(rule, config, window):
         model.check(rule, config, position=position)
 
 
+@pytest.mark.thorough
+@RULES
+def test_a_cache_whose_scores_do_not_fit_on_chip_goes_through_memory(rule):
+    model = Eager(1, 8200)
+    model.fuse(rule)
+    model.check(rule, CRAMPED, position=100)
+
+
 @RULES
 def test_a_step_reads_each_key_that_exists_once_and_few_others(rule):
     model = Eager(1, 2048)
     model.fuse(rule)
-    places = iter(range(0, 1 << 22, 1 << 17))
-    views = {name: View.dense(next(places), x.shape, x.dtype) for name, x in model.inputs.items()}
-    compiled = compile_graph(model.graph, HOPPER, views, lambda _: next(places))
+    step = compiled(model.graph, HOPPER)
 
     def keys_read(position):
         machine = Machine(HOPPER, np.zeros(1 << 22, np.uint8))
-        machine.arguments = compiled.arguments_for(lambda _: np.array(position))
-        return machine.run(compiled.program.words).bytes_read / (2 * HEADS * DEPTH * 2)
+        machine.arguments = step.arguments_for(lambda _: np.array(position))
+        return machine.run(step.program.words).bytes_read / (2 * HEADS * DEPTH * 2)
 
     whole = keys_read(2047)
     for position in (128, 700):

@@ -51,7 +51,7 @@ class Attention(FusionHead):
     turns each score x into cap * tanh(x / cap), before the masks.
 
     A `softmax` takes the place of the scale, the cap and the fills. It must give the weight 0 to
-    a key that is hidden. With `causal`, its last mask is of the keys that are seen.
+    a key that is hidden. With `causal`, it may read one more mask, of the keys that are seen.
 
     If it `has_position`, the last input is the graph's position, and k and v are a cache. The masks
     must hide the keys after the position, and those and their values must be finite.

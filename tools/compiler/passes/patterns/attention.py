@@ -114,10 +114,8 @@ def exact_attention(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | 
 
     build = build.named(softmax.name, layer.output)
     masks += [graph.position] if graph.position and "has_position" in fields else []
-    operands = [
-        *_factors(matcher, build, *matmul.inputs, layer.inputs[1]),
-        *map(build.tensor, masks),
-    ]
+    (q, keys), v = matmul.inputs, layer.inputs[1]
+    operands = [*_factors(matcher, build, q, keys, v), *map(build.tensor, masks)]
     fields["softmax"] = Softmax(term, table.cast(Input(0)))
     return build.emit(Attention, operands, graph.dtype(layer.output), **fields)
 
