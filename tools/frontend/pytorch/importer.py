@@ -22,7 +22,7 @@ from weftcore.frontend.pytorch import exporting
 from weftcore.frontend.pytorch.arguments import leaves, tensor_inputs
 from weftcore.frontend.pytorch.eager import folding, options
 from weftcore.frontend.pytorch.eager import table as eager
-from weftcore.frontend.pytorch.imported import ImportedModule, Step, without_way_out
+from weftcore.frontend.pytorch.imported import ImportedModule, without_way_out
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.table import HANDLERS
 from weftcore.frontend.pytorch.program_file import load_program
@@ -105,15 +105,6 @@ class Traced:
     results: dict[str, Result]
     walk: Walk
     match_gpu: bool
-
-    @property
-    def steps(self) -> list[Step]:
-        return self.walk.steps
-
-    def check(self, config: Config | None = None) -> None:
-        """Refuse it if an operator cannot run."""
-        with without_way_out():
-            refuse(self.graph, config, self.walk.operators, self.walk.problems, [], {})
 
     @collector_paused()
     def prepared(
