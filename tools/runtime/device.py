@@ -188,6 +188,8 @@ class Device(MemoryCalls, Operators):
         precision: str | None = None,
         *,
         on_host: bool,
+        weights: str | None = None,
+        match_gpu: bool = False,
     ) -> CompiledModel | SplitModel: ...
 
     def compile(
