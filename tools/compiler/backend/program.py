@@ -249,7 +249,7 @@ class Program:
         checks.local(self.config, "rows", rows)
         saturate, sparse = truth_value("saturate", saturate), truth_value("sparse", sparse)
         dtype = None if dtype is None else checks.element_type(dtype)
-        modes = {"saturate": saturate, "sparse": sparse}
+        modes: dict[str, Any] = {"saturate": saturate, "sparse": sparse}
         if isinstance(weights, PackedWeights):
             if tuple(zero_points) != (0, 0):
                 raise Error("packed weights have their zero points in their layout")
