@@ -58,7 +58,7 @@ REFUSALS = [
     ("scale_dtype must be one of", lambda: wc.PackedLayout(LLM, INT4, scale_dtype=float)),
     ("multiple of rows = 16, not 24", lambda: wc.PackedLayout(LLM, INT4, 24)),
     ("zero_point must be", lambda: wc.PackedLayout(LLM, INT4, zero_point=8)),
-    ("values must be int4", lambda: LAYOUT.pack(VALUES.astype(ml_dtypes.uint4), SCALES)),
+    ("values must be int4", lambda: LAYOUT.pack(VALUES.view(ml_dtypes.uint4), SCALES)),
     (r"scales must be float16 of shape \(3, 2\)", lambda: LAYOUT.pack(VALUES, SCALES[:, :1])),
     ("need a layout with zero_point=None", lambda: LAYOUT.pack(VALUES, SCALES, VALUES[:, :2])),
     ("for each scale", lambda: PackedCase(zero_point=None).layout(LLM).pack(VALUES, SCALES)),
