@@ -116,7 +116,7 @@ def _verdicts(job: "Job", capture: ModelCapture, jobs: int | None) -> "list[Verd
 
 
 def _print_table(verdicts: "list[Verdict]") -> None:
-    rows = [("Prompt", "Tokens", "Operators", "differ", "Outputs", "differ")]
+    rows: list[tuple[str, ...]] = [("Prompt", "Tokens", "Operators", "differ", "Outputs", "differ")]
     for number, x in enumerate(verdicts, 1):
         wrong_outputs = sum(not is_equal for is_equal in x.outputs.values())
         counts = x.operators_checked, x.operators_differ, len(x.outputs), wrong_outputs

@@ -34,7 +34,7 @@ def recorded(run: Callable[[], object], model: torch.nn.Module | None = None) ->
     kernels = {
         int(event.name.removeprefix(_LABEL)): _kernels(event)
         for event in profiler.events() or ()
-        if event.name.startswith(_LABEL) and event.device_type == torch.autograd.DeviceType.CPU
+        if event.name.startswith(_LABEL) and event.device_type.name == "CPU"
     }
     return [result._replace(kernels=kernels[call]) for call, result in recorder.results.items()]
 

@@ -103,7 +103,7 @@ def stress_arguments(random: np.random.Generator, count: int) -> np.ndarray:
     count = -(-count // THREADS) * THREADS
     x = random.integers(1 << 32, size=count, dtype=np.uint32).view(np.float32)
     x[::2] = random.standard_normal(count // 2) * np.exp2(random.integers(-4, 6, count // 2))
-    edges = np.float32([0, 2**-149, 2**-127, 2**-126, 0.5, 1, 2, 4, 126, 128, 2**127, np.inf])
+    edges = np.array([0, 2**-149, 2**-127, 2**-126, 0.5, 1, 2, 4, 126, 128, 2**127, np.inf])
     x[: 2 * len(edges) + 1] = *edges, *-edges, np.nan
     return x
 

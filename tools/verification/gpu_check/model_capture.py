@@ -86,14 +86,17 @@ class ModelCapture:
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
-        def results(rows: Any) -> list[Result]:
-            return [
-                Result(*map(str, names), tuple(map(int, shape)), str(bits), tuple(map(str, ran)))
-                for *names, shape, bits, ran in rows
-            ]
+        def result(path: str, name: str, dtype: str, shape: Any, bits: str, ran: Any) -> Result:
+            sizes, kernels = tuple(map(int, shape)), tuple(map(str, ran))
+            return Result(str(path), str(name), str(dtype), sizes, str(bits), kernels)
 
-        texts = (str(header[x]) for x in ("device", "software", "model", "dtype", "weights"))
-        capture = cls(*texts, int(header["seed"]), results(header["functions"]))
+        def results(rows: Any) -> list[Result]:
+            return [result(*row) for row in rows]
+
+        texts = {x: str(header[x]) for x in ("device", "software", "model", "dtype", "weights")}
+        capture = cls(
+            **texts, seed=int(header["seed"]), functions=results(header["functions"]), prompts=[]
+        )
         for entry in header["prompts"]:
             tokens, outputs = list(map(int, entry["tokens"])), dict(entry["outputs"])
             capture.prompts.append(Prompt(tokens, outputs, results(entry["results"])))
