@@ -12,6 +12,7 @@ from weftcore.compiler.ops.cache import CacheUpdate, CausalMask
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Broadcast, Gather, Permute, Reshape, Slice
 from weftcore.compiler.ops.move.building import reshape
+from weftcore.compiler.passes.roundings import keep_wide
 from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.boundary import Feed, ImportedModel
 from weftcore.golden.spec.checks import truth_value, whole_number
@@ -193,6 +194,8 @@ class CacheBuilder:
         graph = imported.graph
         if not caches_of(graph):
             raise Error(f"{imported.path} is no decoder: it stores no keys and values in a cache")
+        if not self.settings.match_gpu:
+            keep_wide(graph)
         own = [*caches_of(graph), *filter(None, [graph.position])]
         ids = {IDS: TensorType((1, self.tokens), np.dtype(np.int64))}
         logits = imported.results.get(LOGITS) or next(iter(imported.results.values()))

@@ -13,10 +13,10 @@ MIXED = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attenti
 
 
 def check_against_pytorch(model, prompt, count, exported=None):
-    """It is as near to PyTorch's FP32 as PyTorch's BF16 is, within the noise of so few logits."""
+    """It is as near to PyTorch's FP32 as PyTorch's BF16 is."""
     text = wc.Device("llm", "golden").generate(exported or model, prompt, count)
     exact, narrow = (pytorch_logits(model, prompt, text.tokens, x) for x in ("float32", "bfloat16"))
-    assert relative_error(text.logits, exact) < 1.25 * relative_error(narrow, exact)
+    assert relative_error(text.logits, exact) < relative_error(narrow, exact)
     assert text.tokens == exact.argmax(-1).tolist()
     assert text.runs[1].program.words == text.runs[-1].program.words
     return text

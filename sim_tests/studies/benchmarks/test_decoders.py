@@ -18,6 +18,6 @@ def test_the_figures_of_a_small_model(tmp_path, monkeypatch):
     assert all(0.1 < figure.value < 1 for figure in shares)
     assert excess.value > 1
     distance, perplexity = decoders.accuracy()
-    assert 0.5 < distance.value < 1.25
+    assert 0.1 < distance.value < 1
     assert perplexity.details["bf16"] == pytest.approx(perplexity.details["fp32"], rel=0.01)
     assert perplexity.value != 1

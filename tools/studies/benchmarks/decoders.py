@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weftcore.compiler.ir.reference import evaluate
+from weftcore.compiler.passes.roundings import keep_wide
 from weftcore.frontend.decoder import IDS, LOGITS, Decoder, Settings, weight_and_cache_bytes
 from weftcore.frontend.pretrained import Tokenizer, load_decoder
 from weftcore.golden.spec.config import Config
@@ -140,11 +141,13 @@ def _ids() -> Any:
 
 
 def _all_logits(module: Any, weights: str | None) -> Any:
+    """With the arithmetic of a prompt, which itself gives only the last."""
     from weftcore.frontend.pytorch.importer import import_module
 
     config, inputs = Config.preset(_PRESET), {IDS: _ids(), "use_cache": False}
     quantizer = Settings.of(smollm2(), config, weights=weights).quantizer
     imported = import_module(module, inputs, config=config, quantizer=quantizer)
+    keep_wide(imported.graph)
     tensors = evaluate(imported.graph, imported.prepare(inputs), config.gpu)
     return imported.finish(tensors)[LOGITS][0]
 
