@@ -20,6 +20,7 @@ from weftcore.frontend.decoder import (
 from weftcore.frontend.pretrained import Tokenizer, folder_files, load_decoder
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES
 from weftcore.reports.document import Report, make_report
 from weftcore.reports.exit_status import report_difference
 from weftcore.reports.generation import TextPrinter, print_generation
@@ -136,6 +137,8 @@ def estimate(arguments: argparse.Namespace) -> int:
     """Of the prompt and the token after it, if there is one, and of a token at `--position`."""
     simulated = "backend", "jobs", "scheduler", "slices"
     refuse_options(arguments, simulated, "--estimate simulates nothing, so it takes no {}")
+    # The size changes no cycle, and a cache that nothing touches costs the host nothing.
+    arguments.memory_size = arguments.memory_size or LARGEST_MEMORY_BYTES
     simulation = Simulation(arguments, folder_files(arguments.model))
     job = DecoderJob.of(arguments, simulation.config)
     context, ids = job.settings.context, []

@@ -61,7 +61,7 @@ class _CacheLayer(CacheLayerMixin):
         super().__init__()
         self._store, self._number, self._places, self._position = store, number, places, position
 
-    def lazy_initialization(self, *_: Any) -> None:
+    def lazy_initialization(self, *_: Any, **__: Any) -> None:
         pass
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
@@ -70,7 +70,7 @@ class _CacheLayer(CacheLayerMixin):
             for kind, new in (("keys", keys), ("values", values))
         )
 
-    def get_mask_sizes(self, *_: Any) -> tuple[int, int]:
+    def get_mask_sizes(self, *_: Any, **__: Any) -> tuple[int, int]:
         return self._places, 0
 
     def get_seq_length(self) -> Any:
@@ -124,7 +124,7 @@ class TransformersDecoder(Decoder):
         weights = {id(x): x for x in itertools.chain(model.parameters(), model.buffers())}
         self._model = copy.deepcopy(model, weights).eval()
         self._model.set_attn_implementation("eager")
-        self.vocabulary = model.get_input_embeddings().weight.shape[0]
+        self.vocabulary = len(model.get_input_embeddings().get_parameter("weight"))
         self.most_positions = getattr(config, "max_position_embeddings", None)
         self.dtype = dtype_of(next(x for x in model.parameters() if x.is_floating_point()))
         self.end_ids = id_set(model.generation_config.eos_token_id)
@@ -134,7 +134,7 @@ class TransformersDecoder(Decoder):
         def stored(node: AtenNode, new: Value, name: str, _: int) -> Value:
             return cache.store(node, name, node.as_tensor(new))
 
-        inputs = {IDS: np.zeros((1, cache.tokens), np.int64)}
+        inputs: dict[str, Any] = {IDS: np.zeros((1, cache.tokens), np.int64)}
         if cache.is_step:
             inputs[_PLACE] = np.zeros((), np.int64)
         if settings.match_gpu:

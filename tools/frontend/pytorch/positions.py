@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import fx
+from torch.fx.node import map_aggregate
 
 from weftcore.compiler.ir import Tensor
 from weftcore.frontend.decoder import CacheBuilder
@@ -73,7 +73,7 @@ class ByPosition:
             return torch.tensor(position)
         if self not in known:
             fold, operator, *given = self.call
-            known[self] = fold(operator, *map(partial(fx.node.map_aggregate, fn=value), given))
+            known[self] = fold(operator, *map(partial(map_aggregate, fn=value), given))
         return known[self]
 
     def _band(self, first: torch.Tensor) -> tuple[int | None, float] | None:
