@@ -336,6 +336,27 @@ CASES = {
     "com.microsoft.Attention": Case(
         [*_PROJECTION, i32([[1, 0, 1]])], {"num_heads": 2}, {"qkv_hidden_sizes": [[2, 2, 8]]}
     ),
+    "com.microsoft.RotaryEmbedding": Case(
+        [floats(1, 3, 8), i64([[2, 0, 1]]), *floats(2, 4, 2)],
+        instead={
+            "is_packed_batching": [1],
+            "num_heads": [2],
+            "rotary_embedding_dim": [Variant(4, {"num_heads": 1})],
+        },
+    ),
+    "GroupQueryAttention": Case(
+        [*floats(3, 1, 3, 32), *floats(2, 1, 2, 1, 16), i32([3]), i32(4), *floats(2, 4, 8)],
+        {"num_heads": 2, "kv_num_heads": 2, "do_rotary": 1},
+        {
+            **{name: [0] for name in ("causal", "do_rotary", "kv_cache_bit_width")},
+            **{name: [1] for name in ("qk_output", "sliding_window_cache", "smooth_softmax")},
+            **{f"{name}_norm_epsilon": [0.5] for name in ("q", "k", "qk")},
+            **{f"{name}_quant_type": ["NONE", "PER_TENSOR"] for name in "kv"},
+            **{name: [2] for name in ("local_window_size", "num_heads", "kv_num_heads")},
+            "rotary_interleaved": [1],
+        },
+        outputs=3,
+    ),
     "QAttention": Case(
         [integers(u8, 1, 3, 4), integers(u8, 4, 12), floats(12), f32(0.01), f32(0.01), i32([2])],
         {"num_heads": 2},

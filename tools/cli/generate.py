@@ -1,7 +1,7 @@
 """Generate text with a language model on the RTL.
 
-MODEL is a name on the Hugging Face hub, or a folder. It needs the extra `pytorch`. Decoding is
-greedy, and each token's run is checked, bit for bit, against the golden model.
+MODEL is a name on the Hugging Face hub, a folder, or an ONNX decoder. It needs the extra `pytorch`.
+Decoding is greedy, and each token's run is checked, bit for bit, against the golden model.
 
   weftcore generate HuggingFaceTB/SmolLM2-135M-Instruct --weights int4 \\
       --prompt "What is a systolic array?"

@@ -17,7 +17,7 @@ from weftcore.frontend.decoder import (
     Settings,
     weight_and_cache_bytes,
 )
-from weftcore.frontend.pretrained import Tokenizer, folder_files, load_decoder
+from weftcore.frontend.pretrained import Tokenizer, folder_files, is_onnx, load_decoder
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES
@@ -44,7 +44,8 @@ class DecoderJob:
     @classmethod
     def of(cls, arguments: argparse.Namespace, config: Config | None) -> "DecoderJob":
         assert config is not None
-        require("torch", "transformers")
+        if not is_onnx(arguments.model):
+            require("torch", "transformers")
         context = arguments.context or max(DEFAULT_CONTEXT, (arguments.position or 0) + 1)
         options = arguments.weights, getattr(arguments, "match_gpu", False), arguments.precision
         decoder = load_decoder(arguments.model)
@@ -62,6 +63,10 @@ class DecoderJob:
             beyond = self.decoder.context_text(context)
             raise Error(f"--position counts from 0, so {given:,} is beyond {beyond}")
         return context - 1 if given is None else given
+
+    def tokenizer(self) -> Tokenizer:
+        require("transformers")
+        return Tokenizer(self.arguments.model)
 
     def prompt_ids(self, tokenizer: Tokenizer, new_tokens: int) -> Array:
         ids = tokenizer.encode(self.arguments.prompt, is_chat=not self.arguments.raw)
@@ -97,7 +102,8 @@ def generate(arguments: argparse.Namespace) -> int:
         refuse_options(arguments, ["jobs", "scheduler"], "{} needs --slices: tokens come in turn")
     backend_of(arguments)  # Its refusals come before the slow import.
     simulation = Simulation(arguments, folder_files(arguments.model))
-    job, tokenizer = DecoderJob.of(arguments, simulation.config), Tokenizer(arguments.model)
+    job = DecoderJob.of(arguments, simulation.config)
+    tokenizer = job.tokenizer()
     ids, printer = job.prompt_ids(tokenizer, job.new_tokens), TextPrinter()
     tokens, records = list[int](), list[Report]()
 
@@ -144,7 +150,7 @@ def estimate(arguments: argparse.Namespace) -> int:
     context, ids = job.settings.context, []
     positions = {job.position}
     if arguments.prompt is not None:
-        ids = job.prompt_ids(Tokenizer(arguments.model), arguments.tokens or 1)
+        ids = job.prompt_ids(job.tokenizer(), arguments.tokens or 1)
         positions.add(min(len(ids), context - 1))
     with simulation.open(job.settings.config, backend="golden") as device:
         compiled = device.place_decoder(job.decoder, job.settings, len(ids), has_steps=True)

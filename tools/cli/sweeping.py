@@ -61,9 +61,11 @@ def run_sweep(arguments: argparse.Namespace) -> int:
 
 
 def _is_decoder(arguments: argparse.Namespace) -> bool:
-    """A folder or a name on the hub is one."""
+    """A folder or a name on the hub is one, and so is a file that is given a position."""
     if (model := arguments.model) is None:
         return False
+    if arguments.position is not None or arguments.context:
+        return True
     return not os.path.isfile(model) and Path(model).suffix.lower() not in _MODEL_SUFFIXES
 
 

@@ -155,7 +155,7 @@ class CacheBuilder:
         """Put `new`, [..., tokens, depth], in the cache of this name. Gives what the tokens attend
         to: the whole cache, or `new` itself if that has all the `places`.
         """
-        name, dtype = _CACHE + name, self.settings.format.dtype
+        name, dtype = cache_name(name), self.settings.format.dtype
         if name in build.graph.types:
             raise Error(f"the model stores twice in its {name}")
         shape = (*new.shape[:-2], self.settings.context, new.shape[-1])
@@ -230,6 +230,11 @@ def read_caches_narrow(graph: Graph) -> None:
             narrow[layer.output] = inputs[0]
 
 
+def cache_name(name: str) -> str:
+    """Of the graph's input for what is stored under this name."""
+    return _CACHE + name
+
+
 def caches_of(graph: Graph) -> dict[str, TensorType]:
     updates = (layer for layer in graph.layers if isinstance(layer, CacheUpdate))
     return {layer.inputs[0]: graph.types[layer.inputs[0]] for layer in updates}
@@ -250,22 +255,3 @@ def weight_and_cache_bytes(graph: Graph, position: int | None) -> int:
 def id_set(ids: int | list[int] | None) -> frozenset[int]:
     """Of a setting such as `eos_token_id`."""
     return frozenset([ids] if isinstance(ids, int) else ids or ())
-
-
-def decoder_of(model: Any) -> Decoder:
-    if isinstance(model, Decoder):
-        return model
-    # No library is imported only to refuse something else.
-    modules = {kind.__module__ for kind in type(model).__mro__}
-    if "torch.export.exported_program" in modules:
-        from weftcore.frontend.pytorch.exported_decoder import ExportedDecoder
-
-        return ExportedDecoder(model)
-    if "transformers.modeling_utils" not in modules:
-        raise Error(
-            f"{type(model).__name__} is no decoder: generate takes a causal language model of "
-            "transformers, whose cache it can put on the device"
-        )
-    from weftcore.frontend.pytorch.decoder import TransformersDecoder
-
-    return TransformersDecoder(model)

@@ -6,18 +6,64 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from weftcore.frontend.decoder import Decoder, id_set
+from weftcore.frontend.onnx.decoder.files import decoder_file, folder_of, onnx_files
+from weftcore.frontend.onnx.decoder.model import OnnxDecoder
+from weftcore.frontend.onnx.model_file import model_files
 from weftcore.golden.spec.errors import Error
+
+_PYTORCH_WEIGHTS = "*.safetensors", "pytorch_model*.bin"
+_TOKENIZER_FILES = "tokenizer", "vocab", "merges", "special_tokens", "added_tokens", "chat_template"
 
 
 def folder_files(name: str) -> list[str]:
-    """Those of a folder, which no output may replace."""
+    """Those of a folder, or of an ONNX decoder and its tokenizer, which no output may replace."""
     folder = Path(os.path.expanduser(name))
+    if is_onnx(name):
+        own = model_files(file := decoder_file(name))
+        return [*own, *filter(_is_setting, map(str, folder_of(file).iterdir()))]
     return list(map(str, folder.iterdir())) if name and os.path.isdir(folder) else []
+
+
+def _is_setting(path: str) -> bool:
+    """An ONNX file may lie among the user's own files, such as an earlier report."""
+    return Path(path).name.startswith(_TOKENIZER_FILES) or path.endswith("config.json")
+
+
+def is_onnx(name: str) -> bool:
+    """A file is. So is a folder with one, unless it has PyTorch's weights too."""
+    folder = Path(os.path.expanduser(name))
+    has_weights = os.path.isdir(folder) and any(any(folder.glob(x)) for x in _PYTORCH_WEIGHTS)
+    return bool(name and onnx_files(name)) and not has_weights
+
+
+def decoder_of(model: Any) -> Decoder:
+    if isinstance(model, Decoder):
+        return model
+    if isinstance(model, str | os.PathLike | onnx.ModelProto):
+        return OnnxDecoder(model)
+    # No library is imported only to refuse something else.
+    modules = {kind.__module__ for kind in type(model).__mro__}
+    if "torch.export.exported_program" in modules:
+        from weftcore.frontend.pytorch.exported_decoder import ExportedDecoder
+
+        return ExportedDecoder(model)
+    if "transformers.modeling_utils" not in modules:
+        raise Error(
+            f"{type(model).__name__} is no decoder: generate takes a causal language model of "
+            "transformers, or an ONNX decoder with past and present"
+        )
+    from weftcore.frontend.pytorch.decoder import TransformersDecoder
+
+    return TransformersDecoder(model)
 
 
 def load_decoder(name: str) -> Decoder:
     """In the type in which it was saved."""
+    if is_onnx(name):
+        return OnnxDecoder(name)
     from weftcore.frontend.pytorch.decoder import TransformersDecoder
 
     with _loading(name, "model") as (transformers, source):
@@ -56,6 +102,7 @@ def load_eager(name: str, dtype: str) -> Any:
 
 class Tokenizer:
     def __init__(self, name: str) -> None:
+        name = str(folder_of(decoder_file(name))) if is_onnx(name) else name
         with _loading(name, "tokenizer") as (transformers, source):
             self._own = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         # With none of its files, transformers makes one that has only the special tokens.

@@ -291,14 +291,16 @@ class Device(MemoryCalls, Operators):
     ) -> "Generation":
         """Continue a row of token ids, each time with the token of the greatest logit.
 
-        `model` is a causal language model of transformers, or its step as an `ExportedProgram`.
+        `model` is a causal language model of transformers, its step as an `ExportedProgram`, or an
+        ONNX decoder with past and present: a ModelProto, a file, or a folder with one.
         Its cache stays on the device, and has `context` places, or as many as the model allows.
         `weights` is "int4" or "int8", to which its matrices are quantized.
         `match_gpu` gives the bits of eager PyTorch on the GPU.
         `precision` is "fp16" or "bf16", for the cache and the matrix engine. By default it is the
         model's own type, with FP16 for float32. The end of a text does not stop the generation.
         """
-        from weftcore.frontend.decoder import Settings, decoder_of
+        from weftcore.frontend.decoder import Settings
+        from weftcore.frontend.pretrained import decoder_of
         from weftcore.runtime.generation import Generation
 
         count, decoder = whole_number("max_new_tokens", max_new_tokens, 1), decoder_of(model)

@@ -25,6 +25,8 @@ MAY_BE_REFUSED = {
     *("training_mode", "stash_type", "precision", "reduction", "round_mode", "weight_prepacked"),
     *("coordinate_transformation_mode", "extrapolation_value", "softmax_precision"),
     *("do_rotary", "rotary_embedding_dim", "past_present_share_buffer"),
+    *("causal", "qk_output", "sliding_window_cache", "smooth_softmax", "is_packed_batching"),
+    *("k_quant_type", "v_quant_type", "com.microsoft.RotaryEmbedding scale"),
 }
 OLDEST_OPSET = 7
 # ONNX Runtime's own operators, in a model of this opset.
@@ -108,7 +110,7 @@ def test_each_is_obeyed_or_refused(operator, opset):
             found = outputs_or_refusal(model, inputs)
             if isinstance(found, str):
                 assert f"node 'tried' ({operator})" in found
-                assert name in MAY_BE_REFUSED, found
+                assert {name, f"{operator} {name}"} & MAY_BE_REFUSED, found
                 continue
             for ours, theirs in zip(found, right_outputs(model, inputs), strict=True):
                 what = f"{variant.attributes}, {is_constant=}"

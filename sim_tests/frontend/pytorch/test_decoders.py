@@ -82,7 +82,8 @@ def test_pretrained_gpt2():
 
 @pytest.mark.thorough
 def test_a_step_reads_only_the_keys_that_exist():
-    from weftcore.frontend.decoder import Settings, decoder_of
+    from weftcore.frontend.decoder import Settings
+    from weftcore.frontend.pretrained import decoder_of
     from weftcore.runtime.model_device import ModelDevice
 
     decoder = decoder_of(small_model("llama", max_position_embeddings=1024, **ONE_LAYER))

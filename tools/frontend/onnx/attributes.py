@@ -25,6 +25,11 @@ WITHOUT_EFFECT: dict[str, tuple[str, ...]] = {
     "Resize": ("extrapolation_value",),
     # For shape inference alone.
     "EmbedLayerNormalization": ("mask_index_type",),
+    # For a quantized cache and for norms within the node, which are refused.
+    "GroupQueryAttention": (
+        "kv_cache_bit_width",
+        *("qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"),
+    ),
     # It allows less accuracy, and demands none.
     "MatMulNBits": ("accuracy_level",),
 }

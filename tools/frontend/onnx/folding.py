@@ -1,6 +1,6 @@
 """Nodes whose inputs are all constant, such as the arithmetic on shapes that exporters write."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,22 +26,35 @@ def can_fold(node: ir.Node) -> bool:
 def fold(node: ir.Node, inputs: Sequence[Array | None], opset: int) -> list[Array]:
     if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
         return [read_tensor(tensor)]
+    return evaluator(node, opset)(inputs)
 
+
+def evaluator(node: ir.Node, opset: int) -> Callable[[Sequence[Array | None]], list[Array]]:
+    """From the node's inputs to its outputs."""
     # Slow to load, and most models never need it.
     from onnx.reference import ReferenceEvaluator
 
     proto = ir.serde.serialize_node(node)
-    feeds = {name: array for name, array in zip(proto.input, inputs, strict=True) if name}
-    # A float16 model's activations are float32 here, and so are constants cast to their type.
-    floats = {name: x for name, x in feeds.items() if x is not None and is_float(x)}
-    if len({x.dtype for x in floats.values()}) > 1 and node.op_type != "CastLike":
-        feeds |= {name: x.astype(np.float32) for name, x in floats.items()}
+    # A tensor may come twice, and an optional one not at all.
+    names = [name and f"input {place}" for place, name in enumerate(proto.input)]
+    proto.input[:] = names
     # Given a node alone, the evaluator would take the newest opset.
-    given, made = ([onnx.ValueInfoProto(name=n) for n in side] for side in (feeds, proto.output))
+    sides = filter(None, names), proto.output
+    given, made = ([onnx.ValueInfoProto(name=n) for n in side] for side in sides)
     graph = onnx.helper.make_graph([proto], "fold", given, made)
-    evaluator = ReferenceEvaluator(graph, opsets={"": opset})
-    with np.errstate(all="ignore"):
-        return [np.asarray(output) for output in evaluator.run(None, feeds)]
+    reference = ReferenceEvaluator(graph, opsets={"": opset})
+
+    def evaluated(inputs: Sequence[Array | None]) -> list[Array]:
+        feeds = {name: array for name, array in zip(names, inputs, strict=True) if name}
+        # A float16 model's activations are float32 here, and so are constants cast to their type.
+        if len({x.dtype for x in feeds.values() if x is not None}) > 1:
+            floats = {name: x for name, x in feeds.items() if x is not None and is_float(x)}
+            if len({x.dtype for x in floats.values()}) > 1 and node.op_type != "CastLike":
+                feeds |= {name: x.astype(np.float32) for name, x in floats.items()}
+        with np.errstate(all="ignore"):
+            return [np.asarray(output) for output in reference.run(None, feeds)]
+
+    return evaluated
 
 
 def folding(importer: Importer) -> Importer:

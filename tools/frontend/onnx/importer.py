@@ -100,7 +100,36 @@ def import_loaded(
     walk.run(model.graph, model.opset_imports.get("", 0))
     results, problems = _results(model, builder, walk)
 
-    graph = builder.graph
+    types = {name: TensorType(x.shape, x.dtype) for name, x in arrays.items()}
+    imported = prepared(
+        walk,
+        path,
+        types,
+        results,
+        formats,
+        quantizer,
+        problems=problems,
+        rewrites=rewrites,
+        decisive=decisive,
+    )
+    imported.converted(arrays)
+    return imported
+
+
+def prepared(
+    walk: Walk,
+    path: str,
+    input_types: dict[str, TensorType],
+    results: dict[str, Result],
+    formats: Precision,
+    quantizer: WeightQuantizer | None,
+    *,
+    problems: Mapping[str, str] | None = None,
+    rewrites: Collection[Rule] = REWRITES,
+    decisive: Collection[str] = (),
+) -> ImportedModel:
+    """The graph of a finished walk, after the passes. `problems` are those of its outputs."""
+    builder, graph = walk.root, walk.root.graph
     values = (result.value for name, result in results.items() if name in decisive)
     exact = {value.name for value in values if isinstance(value, Tensor)}
     if walk.problems or problems:
@@ -108,13 +137,13 @@ def import_loaded(
         graph.outputs = [layer.output for layer in graph.layers]
     reshaped = {x.output: x.inputs[0] for x in graph.layers if isinstance(x, Reshape)}
     guards, wrong = prepare_model(graph, formats, rewrites, exact, quantizer)
-    refuse(graph, config, walk.operators, walk.problems, wrong, problems)
+    refuse(graph, formats.config, walk.operators, walk.problems, wrong, problems or {})
 
-    imported = ImportedModel(
+    return ImportedModel(
         path=path,
         precision=formats.name_in(graph),
         graph=graph,
-        input_types={name: TensorType(x.shape, x.dtype) for name, x in arrays.items()},
+        input_types=input_types,
         feeds={name: builder.feeds[name] for name in graph.inputs},
         results=results,
         tensors=_quantized(walk, graph),
@@ -123,8 +152,6 @@ def import_loaded(
         guards=guards,
         operators=walk.operators,
     )
-    imported.converted(arrays)
-    return imported
 
 
 def _quantized(walk: Walk, graph: Graph) -> dict[str, str]:

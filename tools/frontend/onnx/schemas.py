@@ -18,6 +18,12 @@ _UNCHECKED = ("Constant", "SimplifiedLayerNormalization", "GroupNormalization")
 _ONNX_RUNTIME_DEFAULTS: dict[str, dict[str, Any]] = {
     "Attention": {"do_rotary": 0, "past_present_share_buffer": 0, "rotary_embedding_dim": 0},
     "QAttention": {"do_rotary": 0, "past_present_share_buffer": 0},
+    "GroupQueryAttention": {
+        "causal": 1,
+        **dict.fromkeys(["smooth_softmax", "qk_output", "sliding_window_cache"], 0),
+        **dict.fromkeys(["k_quant_type", "v_quant_type"], "NONE"),
+    },
+    "RotaryEmbedding": {"scale": 1.0, "is_packed_batching": 0},
     "MatMulNBits": {"weight_prepacked": 0},
 }
 # Inference reads the values of shapes, axes and the like, which are no longer than this.

@@ -25,6 +25,7 @@ from weftcore.frontend.onnx.operators.table import (
 )
 from weftcore.frontend.onnx.schemas import check_schema, function_body, inferred_outputs
 from weftcore.frontend.onnx.subgraphs import needed
+from weftcore.frontend.operators.arithmetic import Importer
 from weftcore.frontend.values import (
     EIGHT_BIT,
     FLOAT_TYPES,
@@ -74,7 +75,7 @@ class Walk:
         self.problems: list[tuple[str, str, str]] = []
         self.float_types = {x: _float_type(x.dtype.numpy()) for x in inputs if x.dtype}
         self.folded = 0
-        self._root = root
+        self.root = root
         # The node whose definition is being walked.
         self._expanding: str | None = None
         self._widened: dict[QuantizedWeights, Array] = {}
@@ -133,11 +134,11 @@ class Walk:
         return [x.shape for x in map(self._held, node.inputs) if isinstance(x, VALUE_TYPES)]
 
     def _results(self, node: ir.Node, name: str, opset: int) -> Sequence[Known]:
+        return self._applied(node, name, opset, self._inputs(node))
+
+    def _applied(self, node: ir.Node, name: str, opset: int, inputs: list[Any]) -> Sequence[Known]:
         operator = operator_name(node)
-        inputs: list[Any] = self._inputs(node)
-        foldable = (
-            can_fold(node) and operator not in NEVER_FOLDED and all(map(_is_constant, inputs))
-        )
+        foldable = can_fold(node) and operator not in NEVER_FOLDED and all(map(is_constant, inputs))
         if not (foldable or operator in (*OPERATORS, *EXPANDED, "If")):
             raise Error(_UNSUPPORTED)
         if any(isinstance(value, Unknown) for value in inputs):
@@ -159,11 +160,19 @@ class Walk:
                 limits.check_growth(operator, kind.shape, self._shapes(node))
         if operator in EXPANDED:
             return self._expanded(node, name, opset, inputs)
-        attributes = Attributes(node, opset)
+        return self._imported(OPERATORS[operator], node, name, opset, inputs)
+
+    def _imported(
+        self, importer: Importer, node: ir.Node, name: str, opset: int, inputs: list[Any]
+    ) -> Sequence[Known]:
+        attributes, works_in = (
+            Attributes(node, opset),
+            _working_type(self._float_types(node.inputs)),
+        )
         output, count = str(node.outputs[0].name), len(node.outputs)
         own = {"attributes": attributes, "opset": opset, "output_count": count}
-        build = self._root.named(name, output, float_type=works_in, **own)
-        result = OPERATORS[operator](build, *inputs)
+        build = self.root.named(name, output, float_type=works_in, **own)
+        result = importer(build, *inputs)
         attributes.refuse_unread()
         self.folded += isinstance(result, np.ndarray)
         return result if isinstance(result, tuple) else [result]
@@ -174,12 +183,16 @@ class Walk:
             results = fold(node, inputs, opset)
             self._budget.earn(results[0].nbytes)
             return results
-        foreseen = inferred_outputs(node, opset, inputs)
-        self._budget.spend(filter(None, foreseen))
+        foreseen = self._foresee(node, opset, inputs)
         results = fold(node, inputs, opset)
         others = (x for x, kind in zip(results, foreseen, strict=False) if kind is None)
         self._budget.spend(TensorType(x.shape, x.dtype) for x in others)
         return results
+
+    def _foresee(self, node: ir.Node, opset: int, inputs: Sequence[Any]) -> list[TensorType | None]:
+        foreseen = inferred_outputs(node, opset, inputs)
+        self._budget.spend(filter(None, foreseen))
+        return foreseen
 
     def _branch(self, node: ir.Node, opset: int, condition: Any) -> list[Known]:
         if not isinstance(condition, np.ndarray):
@@ -213,7 +226,7 @@ class Walk:
         ]
         kinds = inferred_outputs(node, opset, inputs)
         return [
-            self._root.declare(str(output.name), kind.shape, kind.dtype)
+            self.root.declare(str(output.name), kind.shape, kind.dtype)
             if kind and kind.dtype.name in (*EIGHT_BIT, *FLOAT_TYPES, "bool")
             else Unknown(constant=False)
             for output, kind in zip(node.outputs, kinds, strict=True)
@@ -223,7 +236,7 @@ class Walk:
         """Quantized weights stay so for the operators that take them, unless all is constant."""
         place, held = KEEP_QUANTIZED.get(operator_name(node)), [*map(self._held, node.inputs)]
         others = [x for x in held if not isinstance(x, QuantizedWeights)]
-        if len(held) > 1 and node.op_type != "Gather" and all(map(_is_constant, others)):
+        if len(held) > 1 and node.op_type != "Gather" and all(map(is_constant, others)):
             place = None
         return [held[n] if n == place else self.value(x) for n, x in enumerate(node.inputs)]
 
@@ -233,7 +246,7 @@ class Walk:
             return held
         if held not in self._widened:
             self._widened[held] = np.asarray(held)
-            self._root.graph.widened[NOT_A_MATMUL] += held.size
+            self.root.graph.widened[NOT_A_MATMUL] += held.size
         return self._widened[held]
 
     def _held(self, value: ir.Value | None) -> Known:
@@ -242,7 +255,7 @@ class Walk:
         return None if value is None else self.values[value]
 
 
-def _is_constant(value: Known) -> bool:
+def is_constant(value: Known) -> bool:
     if isinstance(value, Unknown):
         return value.constant
     return value is None or isinstance(getattr(value, "integers", value), np.ndarray)

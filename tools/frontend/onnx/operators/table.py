@@ -7,9 +7,11 @@ from weftcore.frontend.onnx.folding import folding
 from weftcore.frontend.onnx.operators import (
     elementwise,
     fused,
+    grouped_attention,
     n_bits,
     qlinear,
     recurrent,
+    rotary,
     shapes,
     transformers,
 )
@@ -232,6 +234,10 @@ _CONTRIBUTED: dict[str, dict[str, Importer]] = {
         "QAttention": transformers.quantized_attention,
         "MultiHeadAttention": transformers.multi_head_attention,
         "EmbedLayerNormalization": transformers.embed_layer_normalization,
+    },
+    "In the domain `com.microsoft`; see [Decoders](#decoders)": {
+        "GroupQueryAttention": grouped_attention.group_query_attention,
+        "RotaryEmbedding": rotary.rotary_embedding,
     },
 }
 

@@ -68,8 +68,27 @@ def multi_head_attention(
     past_value: Value | None = None,
     *shared_buffer: Value | None,
 ) -> tuple[Value, ...]:
-    if any(operand is not None for operand in shared_buffer):
+    refuse_shared_buffer(shared_buffer)
+    q, k, v = projections(node, query, key, value, bias)
+    if (past_key is None) != (past_value is None):
+        raise Error("it needs both past_key and past_value, or neither")
+    earlier = 0
+    if past_key is not None and past_value is not None:
+        k, v = joined(node, [past_key, k], 2), joined(node, [past_value, v], 2)
+        earlier = past_key.shape[2]
+    y, scores = attend(node, (q, k, v), earlier, mask, attention_bias)
+    return y, k, v, scores
+
+
+def refuse_shared_buffer(operands: Sequence[Value | None]) -> None:
+    if any(operand is not None for operand in operands):
         raise Error("past_sequence_length and cache_indirection are not supported")
+
+
+def projections(
+    node: Node, query: Value, key: Value | None, value: Value | None, bias: Value | None
+) -> tuple[Value, Value, Value]:
+    """q, k and v of `MultiHeadAttention`, as [batch, head, token, depth]."""
     if key is None:
         query, key, value = _unpacked(node, query, 3)
     elif value is None:
@@ -82,17 +101,10 @@ def multi_head_attention(
         biases = _columns(node, bias, [hidden, hidden, bias.shape[-1] - 2 * hidden])
     # Keys and values that come in heads are a cache of cross-attention, and have their bias.
     q, k, v = (
-        x if index and len(x.shape) == 4 else _in_heads(node, node.plus(x, own))
+        x if index and len(x.shape) == 4 else in_heads(node, node.plus(x, own))
         for index, (x, own) in enumerate(zip(operands, biases, strict=True))
     )
-    if (past_key is None) != (past_value is None):
-        raise Error("it needs both past_key and past_value, or neither")
-    earlier = 0
-    if past_key is not None and past_value is not None:
-        k, v = joined(node, [past_key, k], 2), joined(node, [past_value, v], 2)
-        earlier = past_key.shape[2]
-    y, scores = _attend(node, (q, k, v), earlier, mask, attention_bias)
-    return y, k, v, scores
+    return q, k, v
 
 
 def embed_layer_normalization(
@@ -125,7 +137,7 @@ def _self_attention(
 ) -> tuple[Value | None, ...]:
     """`projected` has q, k and v side by side. The past and the present stack k on v."""
     sizes = node.get("qkv_hidden_sizes") or [projected.shape[-1] // 3] * 3
-    q, k, v = (_in_heads(node, part) for part in _columns(node, projected, sizes))
+    q, k, v = (in_heads(node, part) for part in _columns(node, projected, sizes))
     earlier = 0
     if past is not None:
         if len(past.shape) != 5 or past.shape[0] != 2:
@@ -135,20 +147,28 @@ def _self_attention(
         earlier = past.shape[3]
     # One column stands for no mask.
     is_dummy = mask is not None and mask.shape[1:] == (1,)
-    y, _ = _attend(node, (q, k, v), earlier, None if is_dummy else mask, bias)
+    y, _ = attend(node, (q, k, v), earlier, None if is_dummy else mask, bias)
     if node.output_count == 1 or k.shape != v.shape:
         return (y,)
     return y, stacked(node, (k, v), 0)
 
 
-def _attend(
-    node: Node, heads: Sequence[Value], earlier: int, mask: Value | None, bias: Value | None
+def attend(
+    node: Node,
+    heads: Sequence[Value],
+    earlier: int,
+    mask: Value | None,
+    bias: Value | None,
+    unwritten: Value | None = None,
 ) -> tuple[Value, Value]:
-    """The output and the scores, from q, k and v. `earlier` keys precede the first query."""
+    """The output and the scores, from q, k and v. `earlier` keys precede the first query.
+
+    `unwritten` is the mask of a cache on the device.
+    """
     q, k, v = heads
     scale = node.get("scale") or 1 / math.sqrt(q.shape[-1])
     scores = node.times(matmul(node, q, node.transpose(k, (0, 1, 3, 2))), scale)
-    shape = batch, _, queries, keys = scores.shape
+    shape = *_, queries, keys = scores.shape
 
     hidden, added = scalar(node.get("mask_filter_value", -10000.0)), None
     if mask is not None:
@@ -161,14 +181,13 @@ def _attend(
             added = np.where(is_past, np.float32(0), np.float32(_FUTURE))
         else:
             added = where(node, is_past, added, scalar(_FUTURE))
-    for addend in (bias, added):
+    for addend in (bias, added, unwritten):
         if addend is not None and broadcast(addend.shape, shape) != shape:
             raise Error(f"a bias of shape {list(addend.shape)} does not fit {list(shape)}")
         scores = node.plus(scores, addend)
 
     y = matmul(node, node.lanes("softmax", [scores], axes=(-1,)), v)
-    y = node.transpose(y, (0, 2, 1, 3))
-    return node.reshape(y, (batch, queries, math.prod(y.shape[2:]))), scores
+    return side_by_side(node, y), scores
 
 
 def _shown(node: Node, mask: Value, scores: Shape) -> Value:
@@ -176,6 +195,8 @@ def _shown(node: Node, mask: Value, scores: Shape) -> Value:
     batch, _, queries, keys = scores
     if mask.shape in ((batch, keys), (batch, queries, keys)):
         flags = node.reshape(mask, (batch, 1, math.prod(mask.shape[1:-1]), keys))
+        if isinstance(flags, np.ndarray):
+            return flags > 0
         return node.lanes("greater", [flags, scalar(0)], np.bool_)
     if mask.shape not in ((batch,), (2 * batch,), (3 * batch + 2,)):
         raise Error(
@@ -193,12 +214,18 @@ def _shown(node: Node, mask: Value, scores: Shape) -> Value:
     return node.lanes("greater", [is_before(0), is_before(batch)], np.bool_)
 
 
-def _in_heads(node: Node, x: Value) -> Value:
+def in_heads(node: Node, x: Value, heads: int | None = None) -> Value:
     """[batch, token, hidden] as [batch, head, token, depth]."""
-    heads = node.attributes["num_heads"]
+    heads = int(node.attributes["num_heads"]) if heads is None else heads
     if len(x.shape) != 3 or heads < 1 or x.shape[2] % heads:
         raise Error(f"a tensor of shape {list(x.shape)} does not split into {heads} heads")
     return node.transpose(node.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+
+
+def side_by_side(node: Node, x: Value) -> Value:
+    """The inverse of `in_heads`."""
+    y = node.transpose(x, (0, 2, 1, 3))
+    return node.reshape(y, (*y.shape[:2], math.prod(y.shape[2:])))
 
 
 def _unpacked(node: Node, x: Value, count: int) -> list[Value]:

@@ -1,0 +1,1 @@
+"""An ONNX decoder with past and present, whose cache stays on the device."""
