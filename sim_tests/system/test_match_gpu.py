@@ -96,9 +96,9 @@ def test_generation_equals_an_eager_run_with_a_static_cache():
     import torch
     import transformers
 
-    model, prompt = eager_model("llama", "float16"), [5, 280, 17, 3, 99]
-    text = wc.Device("llm", "golden").generate(model, prompt, 3, context=40, match_gpu=True)
-    cache = transformers.StaticCache(model.config, max_cache_len=40)
+    model, prompt = eager_model("llama", "float16"), list(range(7, 300, 10))
+    text = wc.Device("llm", "golden").generate(model, prompt, 5, context=136, match_gpu=True)
+    cache = transformers.StaticCache(model.config, max_cache_len=136)
     for ids, logits in zip([prompt, *([x] for x in text.tokens)], text.logits, strict=False):
         with torch.no_grad(), by_the_rules():
             expected = model(torch.tensor([ids]), cache=cache, logits_to_keep=1).logits

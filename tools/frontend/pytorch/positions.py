@@ -6,7 +6,7 @@ so it is recognised as a band.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,18 @@ class _Call(NamedTuple):
     operator: Any
     arguments: Sequence[Any]
     keywords: Mapping[str, Any]
+
+    @property
+    def varying(self) -> list["ByPosition"]:
+        given = [*self.arguments, *self.keywords.values()]
+        return [x for x in given if isinstance(x, ByPosition)]
+
+    def result(self, value_of: Callable[["ByPosition"], Any]) -> Any:
+        def value(x: Any) -> Any:
+            return value_of(x) if isinstance(x, ByPosition) else x
+
+        given = self.arguments, self.keywords
+        return self.fold(self.operator, *map(partial(map_aggregate, fn=value), given))
 
 
 @dataclass(eq=False)
@@ -62,18 +74,27 @@ class ByPosition:
             return build.as_tensor(build.reshape(self.call.arguments[0].tensor(build), shape))
         if band := self._band(first):
             return self.cache.mask(build, shape, dtype, *band)
-        rows = [self._at(position, {}) for position in range(self.cache.settings.context)]
-        return self.cache.table(build, as_numpy("its operand", torch.stack(rows)))
+        return self.cache.table(build, as_numpy("its operand", torch.stack(self._rows)))
+
+    @cached_property
+    def _rows(self) -> list[Any]:
+        """At every position. An element-wise operator takes them all in one call."""
+        positions = range(self.cache.settings.context)
+        if self.call is None:
+            return list(torch.tensor(positions))
+        rows = [x._rows for x in self.call.varying]
+        if torch.Tag.pointwise in getattr(self.call.operator, "tags", ()):
+            # Equal ranks keep the positions' axis in front, and the types as they promote.
+            rank = getattr(self._at(0, {}), "ndim", 0)
+            if rank and all(torch.is_tensor(own[0]) and own[0].ndim == rank for own in rows):
+                return list(self.call.result(lambda x: torch.stack(x._rows)))
+        return [self.call.result(lambda x, at=at: x._rows[at]) for at in positions]
 
     def _at(self, position: int, known: dict["ByPosition", Any]) -> Any:
-        def value(x: Any) -> Any:
-            return x._at(position, known) if isinstance(x, ByPosition) else x
-
         if self.call is None:
             return torch.tensor(position)
         if self not in known:
-            fold, operator, *given = self.call
-            known[self] = fold(operator, *map(partial(map_aggregate, fn=value), given))
+            known[self] = self.call.result(lambda x: x._at(position, known))
         return known[self]
 
     def _band(self, first: torch.Tensor) -> tuple[int | None, float] | None:

@@ -69,12 +69,16 @@ def late_token() -> Iterator[Figure]:
 
 
 def prompt() -> Iterator[Figure]:
-    with ModelDevice(_PRESET, "compiled") as device:
-        settings = Settings.of(smollm2(), device.config)
-        compiled = device.place_decoder(smollm2(), settings, _TOKENS, has_steps=False)
-        assert compiled.prompt is not None
-        run = _checked_run(device, compiled.prompt, {IDS: _ids()} | compiled.cache)
-    yield utilization(f"SmolLM2 in BF16, a prompt of {_TOKENS}", run, 0.90)
+    yield utilization(f"SmolLM2 in BF16, a prompt of {_TOKENS}", _prompt(), 0.90)
+
+
+def matched_token() -> Iterator[Figure]:
+    plain, matched = _step(None, _TOKENS), _step(None, _TOKENS, match_gpu=True)
+    yield _cost_of_matching(f"a token at {_TOKENS}", plain.run, matched.run, 0.05)
+
+
+def matched_prompt() -> Iterator[Figure]:
+    yield _cost_of_matching(f"a prompt of {_TOKENS}", _prompt(), _prompt(match_gpu=True), 0.25)
 
 
 def accuracy() -> Iterator[Figure]:
@@ -110,11 +114,26 @@ def _token_figures(name: str, step: _Step, target: float) -> Iterator[Figure]:
     yield estimate_error(step.run, step.estimated_cycles)
 
 
+def _cost_of_matching(work: str, plain: Run, matched: Run, most: float) -> Figure:
+    label = f"SmolLM2 in BF16, {work}: more cycles with match_gpu"
+    more = cycles_of(matched) / cycles_of(plain) - 1
+    return Figure(label, more, target=most, is_limit=True, details=accounts(matched))
+
+
 @cache
-def _step(weights: str | None, position: int) -> _Step:
+def _prompt(match_gpu: bool = False) -> Run:
+    with ModelDevice(_PRESET, "compiled") as device:
+        settings = Settings.of(smollm2(), device.config, match_gpu=match_gpu)
+        compiled = device.place_decoder(smollm2(), settings, _TOKENS, has_steps=False)
+        assert compiled.prompt is not None
+        return _checked_run(device, compiled.prompt, {IDS: _ids()} | compiled.cache)
+
+
+@cache
+def _step(weights: str | None, position: int, match_gpu: bool = False) -> _Step:
     """No prompt is simulated: no command's time depends on the values in the cache."""
     with ModelDevice(_PRESET, "compiled") as device:
-        settings = Settings.of(smollm2(), device.config, weights=weights)
+        settings = Settings.of(smollm2(), device.config, weights=weights, match_gpu=match_gpu)
         compiled, random = (
             device.place_decoder(smollm2(), settings, 0, True),
             np.random.default_rng(0),

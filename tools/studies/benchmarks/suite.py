@@ -52,6 +52,8 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "token-bf16": decoders.token_bf16,
         "late-token": decoders.late_token,
         "prompt": decoders.prompt,
+        "match-token": decoders.matched_token,
+        "match-prompt": decoders.matched_prompt,
         "perplexity": decoders.accuracy,
         "simulation": speed.simulation,
         "testbench": stream_test.backends,
@@ -85,7 +87,15 @@ def check_needs(names: Iterable[str], models: Path) -> None:
         "golden": [speed.require_mma_sim],
         "scale-sim": [scale_sim.interpreter, resnet18],
     }
-    for name in ("token-int4", "token-bf16", "late-token", "prompt", "perplexity"):
+    for name in (
+        "token-int4",
+        "token-bf16",
+        "late-token",
+        "prompt",
+        "match-token",
+        "match-prompt",
+        "perplexity",
+    ):
         needs[name] = [decoders.smollm2]
     for name in names:
         for check in needs.get(name, []):
