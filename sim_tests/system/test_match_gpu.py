@@ -7,7 +7,7 @@ from ml_dtypes import bfloat16
 import weftcore as wc
 from support.command_line import runner
 from support.configs import SMALL_FULL
-from support.decoders import small_model
+from support.decoders import ToyDecoder, small_model
 from support.eager import (
     by_the_rules,
     capture,
@@ -197,6 +197,18 @@ def test_a_text_that_has_no_rule_is_refused(keys, context, named):
     model = eager_model("mistral", "bfloat16", **keys)
     with pytest.raises(wc.Error, match=named):
         wc.Device("llm", "golden").generate(model, [1], 1, context, match_gpu=True)
+
+
+def test_a_decoder_from_elsewhere_is_refused():
+    with pytest.raises(wc.Error, match="no rule for toy, which is no PyTorch model"):
+        wc.Device("llm", "golden").generate(ToyDecoder(), [1], match_gpu=True)
+
+
+def test_a_look_up_by_computed_indices_keeps_the_sign_of_zero():
+    x, places = np.float32([0.0, -0.0, 1.5]), np.array([1, 0, -1])
+    module = module_of(lambda _, x, places: x[places + 1])
+    results = wc.Device("llm", "golden").run(module, {"x": x, "places": places}, match_gpu=True)
+    assert differing(results["output"], x[places + 1]) == 0
 
 
 def test_the_commands(tmp_path, monkeypatch, capsys):

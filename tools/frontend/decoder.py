@@ -17,6 +17,7 @@ from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.boundary import Feed, ImportedModel
 from weftcore.golden.spec.checks import truth_value, whole_number
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.eager.rules import no_rule
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import BF16, FP16, Format
 from weftcore.golden.spec.registers import DYNAMIC_COUNT_BITS
@@ -196,6 +197,8 @@ class CacheBuilder:
             raise Error(f"{imported.path} is no decoder: it stores no keys and values in a cache")
         if not self.settings.match_gpu:
             keep_wide(graph)
+        elif not imported.match_gpu:
+            raise no_rule(f"{imported.path}, which is no PyTorch model")
         own = [*caches_of(graph), *filter(None, [graph.position])]
         ids = {IDS: TensorType((1, self.tokens), np.dtype(np.int64))}
         logits = imported.results.get(LOGITS) or next(iter(imported.results.values()))

@@ -177,6 +177,9 @@ def arg_extreme(x: Term, places: Term, *, axes: Axes, largest: bool, last: bool)
 
 
 def look_up(table: Term, places: Term, indices: Term, *, rows: int) -> Term:
-    """Compares each index with every row, which lie along the second axis from the end."""
+    """Compares each index with every row, which lie along the second axis from the end.
+
+    The other rows add -0, which changes no element, not even a -0.
+    """
     wanted = f.multiply_add(f.less(indices, 0.0), float(rows), indices)
-    return f.reduce_sum(f.where(f.equal(wanted, places), table, 0.0), axes=(-2,))
+    return f.reduce_sum(f.where(f.equal(wanted, places), table, -0.0), axes=(-2,))
