@@ -20,6 +20,7 @@ from weftcore.testbench import given
 from weftcore.verification.execution import Target
 from weftcore.verification.packed_networks import packed_networks
 from weftcore.verification.results import check_graph
+from weftcore.verification.signoff.subjects import SUBJECTS
 
 LLM = wc.Config.preset("llm")
 CONFIGS = [
@@ -39,6 +40,13 @@ def normal(*shape, seed=0):
 def test_matmuls_and_look_ups_of_any_shape_block_and_type(data, config, widens):
     network = data.draw(packed_networks(config, max_side=40))
     check_graph(Target(config.replace(weight_formats=()) if widens else config), *network)
+
+
+@pytest.mark.thorough
+@settings(max_examples=10)
+@given(network=packed_networks(SUBJECTS["packed"].config, max_side=20))
+def test_they_give_the_same_on_the_rtl(network):
+    check_graph(Target(SUBJECTS["packed"].config, "compiled"), *network)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])

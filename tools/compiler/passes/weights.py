@@ -13,7 +13,6 @@ from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.matmul import MatMul
 from weftcore.compiler.ops.move import Gather
 from weftcore.errors import naming
-from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import BF16, FP16, FP32, INT4, INT8, Format
@@ -125,8 +124,9 @@ def _nonzero(divisors: Array) -> Array:
 
 def _matrix(graph: Graph, name: str) -> Array | None:
     array = graph.constants.get(name)
-    is_matrix = isinstance(array, np.ndarray) and array.ndim == 2
-    return array if is_matrix and is_float(array) and array.dtype in _FLOATS else None
+    if isinstance(array, np.ndarray) and array.ndim == 2 and array.dtype in _FLOATS:
+        return array
+    return None
 
 
 def _outline(matrix: Array) -> Hashable:
@@ -160,10 +160,7 @@ def _obstacle(config: Config, layer: Layer, place: int, weights: QuantizedWeight
     if weights.block % config.rows and weights.block < weights.values.shape[1]:
         return f"weight_formats takes blocks of a multiple of {config.rows}, not {weights.block}"
     if isinstance(layer, Gather) and layer.axis == place == 0 and not weights.is_transposed:
-        is_read = (
-            weights.scales.dtype == np.float32
-            or _FLOATS[weights.scales.dtype].name in config.formats
-        )
+        is_read = _FLOATS[weights.scales.dtype].name in (FP32.name, *config.formats)
         return None if is_read else "weight_formats needs the format of their scales for a look-up"
     if not (isinstance(layer, MatMul) and place == 1 and weights.is_transposed):
         return NOT_A_MATMUL

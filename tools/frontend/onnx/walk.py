@@ -121,7 +121,7 @@ class Walk:
             if isinstance(result, (*VALUE_TYPES, list)) and output not in self.float_types:
                 self.float_types[output] = self._declared(node, result)
 
-    def _declared(self, node: ir.Node, result: Value | list[Value]) -> _FloatType:
+    def _declared(self, node: ir.Node, result: Any) -> _FloatType:
         if isinstance(result, np.ndarray) and set(self._float_types(node.inputs)) <= {None}:
             return _float_type(result.dtype)
         is_floats = all(map(is_float, result if isinstance(result, list) else [result]))

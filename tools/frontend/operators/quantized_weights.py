@@ -33,12 +33,16 @@ def in_blocks(node: Node, values: Array, scales: Array, zeros: Array, axis: int,
         scales, zeros = (x.take(blocks, axis) if x.ndim else x for x in (scales, zeros))
         return expand(values, scales, zeros, np.float32)
     zeros = np.asarray(zeros.flat[0]) if (zeros == zeros.flat[0]).all() else zeros
-    parts = [x if axis else x.T for x in (values, scales, zeros.astype(values.dtype))]
+    parts = values, scales, zeros = [
+        x if axis else x.T for x in (values, scales, zeros.astype(values.dtype))
+    ]
     # Tied weights may come through two kinds of node.
-    digest = hashlib.sha1(repr([(x.shape, x.dtype) for x in parts] + [block]).encode())
+    digest = hashlib.sha256(repr([(x.shape, x.dtype) for x in parts] + [block]).encode())
     for part in parts:
-        digest.update(np.ascontiguousarray(part).view(np.uint8))
-    weights = node.quantized.setdefault(digest.digest(), QuantizedWeights(*parts, block))
+        digest.update(part.tobytes())
+    weights = node.quantized.setdefault(
+        digest.digest(), QuantizedWeights(values, scales, zeros, block)
+    )
     return weights if axis else weights.T
 
 
