@@ -1,12 +1,16 @@
 """SmolLM2-135M on the preset `llm`: a token, a prompt, and how much the number formats cost."""
 
+import time
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from weftcore import golden
+from weftcore.compiler.ir import Graph
 from weftcore.compiler.ir.reference import evaluate
+from weftcore.compiler.ops.matmul import MatMul
 from weftcore.compiler.passes.roundings import keep_wide
 from weftcore.frontend.decoder import IDS, LOGITS, Decoder, Settings, weight_and_cache_bytes
 from weftcore.frontend.pretrained import Tokenizer, load_decoder
@@ -20,7 +24,7 @@ from weftcore.sim.requirements import require
 from weftcore.studies.benchmarks.figure import Figure, accounts
 from weftcore.studies.benchmarks.networks import estimate_error
 from weftcore.studies.benchmarks.operators import utilization
-from weftcore.studies.benchmarks.workloads import checked, cycles_of
+from weftcore.studies.benchmarks.workloads import checked, cycles_of, random
 
 _MODEL, _PRESET = "HuggingFaceTB/SmolLM2-135M-Instruct", "llm"
 _TOKENS, _LATE = 128, 2000
@@ -81,6 +85,19 @@ def matched_prompt() -> Iterator[Figure]:
     yield _cost_of_matching(f"a prompt of {_TOKENS}", _prompt(), _prompt(match_gpu=True), 0.25)
 
 
+def golden_token() -> Iterator[Figure]:
+    for name, weights in (("BF16", None), ("INT4", "int4")):
+        with ModelDevice(_PRESET, "golden") as device:
+            step, inputs = _placed_step(device, weights, _TOKENS)
+            start = time.process_time()
+            device.run(step, inputs)
+            seconds = time.process_time() - start
+        products = _seconds_of_products(step.imported.graph)
+        label = f"SmolLM2 in {name}: a token on the golden backend, over its products in wc.golden"
+        details = {"seconds": round(seconds, 2), "seconds_of_products": round(products, 2)}
+        yield Figure(label, seconds / products, "×", 3, is_limit=True, details=details)
+
+
 def accuracy() -> Iterator[Figure]:
     """By the golden operators, which every run of the device must equal."""
     smollm2()
@@ -133,21 +150,39 @@ def _prompt(match_gpu: bool = False) -> Run:
 def _step(weights: str | None, position: int, match_gpu: bool = False) -> _Step:
     """No prompt is simulated: no command's time depends on the values in the cache."""
     with ModelDevice(_PRESET, "compiled") as device:
-        settings = Settings.of(smollm2(), device.config, weights=weights, match_gpu=match_gpu)
-        compiled, random = (
-            device.place_decoder(smollm2(), settings, 0, True),
-            np.random.default_rng(0),
-        )
-        assert compiled.step is not None
-        for array in compiled.cache.values():
-            filled = array[..., :position, :]
-            filled[...] = random.standard_normal(filled.shape, np.float32)
-        inputs = step_inputs(int(_ids()[0, -1]), position) | compiled.cache
+        step, inputs = _placed_step(device, weights, position, match_gpu)
         return _Step(
-            _checked_run(device, compiled.step, inputs),
-            device.estimate_at(compiled.step, position).cycles,
-            weight_and_cache_bytes(compiled.step.compiled.graph, position),
+            _checked_run(device, step, inputs),
+            device.estimate_at(step, position).cycles,
+            weight_and_cache_bytes(step.compiled.graph, position),
         )
+
+
+def _placed_step(
+    device: ModelDevice, weights: str | None, position: int, match_gpu: bool = False
+) -> tuple[CompiledModel, dict[str, Any]]:
+    """With its inputs."""
+    settings = Settings.of(smollm2(), device.config, weights=weights, match_gpu=match_gpu)
+    compiled = device.place_decoder(smollm2(), settings, 0, True)
+    assert compiled.step is not None
+    generator = np.random.default_rng(0)
+    for array in compiled.cache.values():
+        filled = array[..., :position, :]
+        filled[...] = generator.standard_normal(filled.shape, np.float32)
+    return compiled.step, step_inputs(int(_ids()[0, -1]), position) | compiled.cache
+
+
+def _seconds_of_products(graph: Graph) -> float:
+    """Those by the matrices of weights, which are widened beforehand."""
+    seconds = 0.0
+    for layer in graph.layers:
+        if isinstance(layer, MatMul) and layer.inputs[1] in graph.constants:
+            weights = np.asarray(graph.constants[layer.inputs[1]])
+            row = random((1, weights.shape[-2]), np.float32).astype(weights.dtype)
+            start = time.process_time()
+            golden.matmul(row, weights, gpu=Config.preset(_PRESET).gpu)
+            seconds += time.process_time() - start
+    return seconds
 
 
 def _checked_run(device: ModelDevice, model: CompiledModel, inputs: dict[str, Any]) -> Run:

@@ -54,6 +54,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "prompt": decoders.prompt,
         "match-token": decoders.matched_token,
         "match-prompt": decoders.matched_prompt,
+        "golden-token": decoders.golden_token,
         "perplexity": decoders.accuracy,
         "simulation": speed.simulation,
         "testbench": stream_test.backends,
@@ -94,6 +95,7 @@ def check_needs(names: Iterable[str], models: Path) -> None:
         "prompt",
         "match-token",
         "match-prompt",
+        "golden-token",
         "perplexity",
     ):
         needs[name] = [decoders.smollm2]
