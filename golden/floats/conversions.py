@@ -13,6 +13,8 @@ from weftcore.golden.spec.formulas.terms import element_for
 
 def to_fp32(x: ArrayLike) -> Floats:
     """Exact, but that an int32 or a Python float is rounded to nearest even."""
+    if type(x) is np.ndarray and x.dtype == np.float32:
+        return x
     with np.errstate(all="ignore"):
         return np.asarray(x, np.float32)
 

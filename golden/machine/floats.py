@@ -1,5 +1,6 @@
 """Float and ExtendedFloat."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from weftcore.golden.floats import apply, clamp, from_fp32, operate, reduce, to_
 from weftcore.golden.machine.overlaps import claim_apart, claim_elements
 from weftcore.golden.machine.region import Region, Space, scratchpad
 from weftcore.golden.machine.storage import Storage
-from weftcore.golden.spec.commands import Float, Source
+from weftcore.golden.spec.commands import Float, Function, Operation, Source
 from weftcore.golden.spec.commands.floats import NEIGHBOURS, reduces
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formulas import Order
@@ -32,8 +33,14 @@ def compute_floats(command: Float, config: Config, storage: Storage) -> bool:
 
     operands = {name: _constant(getattr(command, name)) for name in sources}
     operands |= {name: _values(command, name, storage[region]) for name, region in reads.items()}
-    x = apply(command.function, operate(command.operation, **operands))
-    x = clamp(x, _constant(command.low), _constant(command.high))
+    # Most commands need few of the steps. The last rounding makes every NaN the same.
+    x = operands["a"]
+    if command.operation != Operation.MOVE:
+        x = operate(command.operation, **operands)
+    if command.function != Function.NONE:
+        x = apply(command.function, x)
+    if (command.low, command.high) != (Float.low, Float.high):
+        x = clamp(x, _constant(command.low), _constant(command.high))
     if reduces(command):
         order = Order(1 << command.log_ways, NEIGHBOURS if command.neighbours else 1)
         x = np.broadcast_to(x, (*command.counts, command.channels))
@@ -63,5 +70,6 @@ def _values(command: Float, name: str, data: NDArray[Any]) -> NDArray[np.float32
     return to_fp32(data.view(getattr(command, f"{name}_type").format.dtype)[..., 0])
 
 
+@lru_cache(maxsize=1024)
 def _constant(bits: int) -> NDArray[np.float32]:
     return np.array(bits, np.uint32).view(np.float32)

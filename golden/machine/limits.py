@@ -19,7 +19,9 @@ def check_window(command: Command, window: range) -> None:
 
 def is_too_long(command: Command, config: Config, timeout: int) -> bool:
     """The model has no clock: this is whether the time-out passes even at one step per cycle."""
+    if not timeout:
+        return False
     steps = math.prod(getattr(command, "counts", ()))
     if isinstance(command, Transfer):
         steps *= -(-command.length // config.bus_bytes)
-    return 0 < timeout < steps
+    return timeout < steps

@@ -6,7 +6,8 @@ stands for all.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeGuard
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +48,8 @@ from weftcore.golden.spec.errors import DeviceFault, Error, Fault
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import Limits
 
+_REMEMBERED_COMMANDS = 1 << 16
+
 
 @dataclass
 class Traffic:
@@ -80,6 +83,8 @@ class Machine:
         self.limits = limits
         self.arguments = LaunchArguments()
         self.last_access: Storage | None = None
+        # Layers repeat each other's commands, and a decoder's steps their whole program.
+        self._decode = lru_cache(_REMEMBERED_COMMANDS)(partial(_legal_command, config))
         self.cores = [Core(config, number) for number in range(config.cores)]
         self.scratchpad, self.accumulators = self.cores[0].scratchpad, self.cores[0].accumulators
         self.reset()
@@ -105,8 +110,8 @@ class Machine:
         """As `run`, pausing before each command and at the end to give the traffic so far."""
         if len(words) % COMMAND_BYTES:
             raise Error(f"{len(words)} bytes are no whole number of {COMMAND_BYTES}-byte commands")
-        starts = range(0, len(words), COMMAND_BYTES)
-        commands = [decode(words[start : start + COMMAND_BYTES]) for start in starts]
+        words, starts = bytes(words), range(0, len(words), COMMAND_BYTES)
+        commands = [self._decode(words[start : start + COMMAND_BYTES]) for start in starts]
         resolved = [each and self._scopes.resolve(each, self.arguments) for each in commands]
         memory = self.memory[: _memory_reach(resolved)]
         arrays = [_arrays(memory, core) for core in self.cores]
@@ -119,7 +124,7 @@ class Machine:
         traffic, barrier = Traffic(), 0
         for position, (start, command) in enumerate(zip(starts, commands, strict=True)):
             yield Traffic(traffic.bytes_read, traffic.bytes_written, self.not_finite)
-            if not self._is_legal(command):
+            if command is None:
                 number = core_of(words[start : start + COMMAND_BYTES])
                 raise self._fault(Fault.ILLEGAL_COMMAND, position, number)
             core, barrier = self.cores[command.core], position if command.barrier else barrier
@@ -140,11 +145,6 @@ class Machine:
         yield replace(traffic, not_finite=self.not_finite)
         # It holds the race detector's large tables.
         self.last_access = None
-
-    def _is_legal(self, command: Command | None) -> TypeGuard[Command]:
-        return command is not None and not (
-            command.illegal_header(self.config) or command.illegal_field(self.config)
-        )
 
     def _fault(self, fault: Fault, position: int, core: int) -> DeviceFault:
         """Core 0 refuses the commands for a core that does not exist."""
@@ -179,6 +179,13 @@ class Machine:
                 raise Error("the machine model has no such command")
         if isinstance(command, Product | Seed):
             core.mark_undefined(command)
+
+
+def _legal_command(config: Config, word: bytes) -> Command | None:
+    command = decode(word)
+    if command is None or command.illegal_header(config) or command.illegal_field(config):
+        return None
+    return command
 
 
 def _arrays(memory: NDArray[np.uint8], core: Core) -> dict[Space, NDArray[Any]]:

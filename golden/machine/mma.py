@@ -9,10 +9,13 @@ from weftcore.golden import mma
 from weftcore.golden.machine.matrix import full_and_last, row_region
 from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
 from weftcore.golden.machine.storage import Storage
+from weftcore.golden.mma.gemm import product
+from weftcore.golden.mma.operands import Operands
 from weftcore.golden.mma.packing import unpack
 from weftcore.golden.spec.commands import Mma, Seed, sparse_line_bytes
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FP16, FP64, Format
+from weftcore.golden.spec.formats import FP16, FP64, Format, Mode
+from weftcore.golden.spec.gpus import Gpu
 
 
 def multiply(command: Mma, config: Config, storage: Storage) -> None:
@@ -74,19 +77,31 @@ def joined(parts: list[NDArray[np.uint8]], length: int, format: Format) -> NDArr
     """[..., k0, byte] in parts, as [..., byte]. A short last step is padded, but not in FP64."""
     runs = []
     for part in parts:
-        missing = -part.shape[-1] % (8 if format == FP64 else length)
-        padded = np.pad(part, [(0, 0)] * (part.ndim - 1) + [(0, missing)])
-        runs.append(padded.reshape(*part.shape[:-2], -1))
+        if missing := -part.shape[-1] % (8 if format == FP64 else length):
+            part = np.concatenate([part, np.zeros((*part.shape[:-1], missing), np.uint8)], axis=-1)
+        runs.append(part.reshape(*part.shape[:-2], -1))
     return np.concatenate(runs, axis=-1)
 
 
 def values_in(data: NDArray[np.uint8], format: Format) -> NDArray[Any]:
-    return unpack(data, format.bits).astype(format.pattern_dtype).view(format.dtype)
+    return unpack(data, format.bits).astype(format.pattern_dtype, copy=False).view(format.dtype)
 
 
 def sums_in(words: NDArray[np.int32], format: Format) -> NDArray[Any]:
     sums = words.view(format.dtype)
     return sums[..., ::2] if format == FP16 else sums
+
+
+def dense_product(
+    gpu: Gpu, mode: Mode, tiles: NDArray[Any], rows: NDArray[Any], sums: NDArray[Any]
+) -> NDArray[Any]:
+    """`tiles` is [block, n, k], `rows` [block or 1, m, k], and `sums` [block, m, n]."""
+    blocks, m, n = sums.shape
+    a, b, c = tiles, rows.swapaxes(1, 2), sums.swapaxes(1, 2)
+    if len(rows) == 1:
+        # As one tall matrix, which numpy works through sooner.
+        a, c = a.reshape(1, blocks * n, -1), c.reshape(1, blocks * n, m)
+    return product(gpu, Operands(mode, a, b, c, None, (blocks, n, m))).swapaxes(1, 2)
 
 
 def _product(
@@ -98,7 +113,7 @@ def _product(
     options: dict[str, Any] = {"gpu": config.mma, "saturate": mode.saturate}
     if not mode.sparse:
         tiles = values_in(weights, mode.a).reshape(blocks, width, -1)
-        return mma.matmul(tiles, rows.swapaxes(1, 2), sums.swapaxes(1, 2), **options).swapaxes(1, 2)
+        return dense_product(config.mma, mode, tiles, rows, sums)
 
     # Nothing keeps two kept values of a group from having one place, so select the rows here.
     weights = weights.reshape(blocks, width, -1, sparse_line_bytes(config, mode.a))

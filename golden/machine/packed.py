@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weftcore.golden import mma
 from weftcore.golden.machine.matrix import full_and_last, row_region
-from weftcore.golden.machine.mma import joined, sums_in, values_in
+from weftcore.golden.machine.mma import dense_product, joined, sums_in, values_in
 from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
 from weftcore.golden.machine.storage import Storage
 from weftcore.golden.mma.expansion import expand
@@ -31,8 +30,8 @@ def multiply_packed(command: Mma, setup: Scales, config: Config, storage: Storag
     words = storage[target]
     if not command.accumulate:
         words[...] = 0
-    sums = sums_in(words, mode.accumulator).swapaxes(1, 2)
-    sums[...] = mma.matmul(tiles, b.swapaxes(1, 2), sums, gpu=config.mma)
+    sums = sums_in(words, mode.accumulator)
+    sums[...] = dense_product(config.mma, mode, tiles, b, sums)
     if mode.accumulator == FP16:
         words &= 0xFFFF
 

@@ -49,8 +49,15 @@ def matmul(
         dot = partial(_via_fp16, gpu, mode)
     if promote_every is not None:
         dot = partial(_promoted, dot, promotion_terms(gpu, mode, promote_every))
+    return product(gpu, operands, dot)
+
+
+def product(gpu: Gpu, operands: Operands, dot: Dot | None = None) -> np.ndarray:
+    """As `matmul`, for operands that are known to be right. A `dot` replaces the plain chain."""
+    if not operands.mode.a.is_float:
+        return _integer_product(operands).reshape(operands.shape)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        d = _in_chunks(dot, operands) if mode.a.is_float else _integer_product(operands)
+        d = _in_chunks(dot or partial(_chain, gpu, operands.mode), operands)
     return d.reshape(operands.shape)
 
 
@@ -107,7 +114,7 @@ def _in_chunks(dot: Dot, operands: Operands) -> np.ndarray:
     rows = max(1, min(m, _CHUNK // columns))
     tiles = max(1, _CHUNK // (rows * columns))
     # numpy is quick along the last axis only, so that is the longest of the three.
-    axes = np.argsort([min(batch, tiles), rows, columns], kind="stable")
+    axes = sorted(range(3), key=[min(batch, tiles), rows, columns].__getitem__)
 
     for t, i, j in itertools.product(_slices(batch, tiles), _slices(m, rows), _slices(n, columns)):
         left, right = a[t, i, None, :], b[t, None, :, j].swapaxes(2, 3)

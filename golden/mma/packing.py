@@ -20,5 +20,8 @@ def unpack(rows: np.ndarray, bits: int) -> np.ndarray:
     packed = pack(rows, 8 * rows.itemsize)
     if bits >= 8:
         return packed.view(f"<u{bits // 8}")
-    parts = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-    return parts.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+    per_byte = 8 // bits
+    parts = np.empty((*packed.shape[:-1], packed.shape[-1] * per_byte), np.uint8)
+    for place in range(per_byte):
+        parts[..., place::per_byte] = packed >> place * bits & (1 << bits) - 1
+    return parts

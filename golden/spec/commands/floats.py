@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from typing import Any, Self, TypeGuard
 
 from weftcore.golden.spec.commands.base import (
@@ -93,6 +94,7 @@ class FloatReduction(_Step):
     MIN = 3
 
 
+@cache
 def float_elements(config: Config) -> tuple[Element, ...]:
     """What the float lanes convert from and to: FP32, the integers, and the narrow formats that
     the configuration has. FP8 brings FP16, in which its products can be summed.

@@ -173,14 +173,14 @@ def _placed_step(
 
 
 def _seconds_of_products(graph: Graph) -> float:
-    """Those by the matrices of weights, which are widened beforehand."""
+    """Those by the matrices of weights. For packed ones, that includes expanding them."""
     seconds = 0.0
     for layer in graph.layers:
         if isinstance(layer, MatMul) and layer.inputs[1] in graph.constants:
-            weights = np.asarray(graph.constants[layer.inputs[1]])
+            weights = graph.constants[layer.inputs[1]]
             row = random((1, weights.shape[-2]), np.float32).astype(weights.dtype)
             start = time.process_time()
-            golden.matmul(row, weights, gpu=Config.preset(_PRESET).gpu)
+            golden.matmul(row, np.asarray(weights), gpu=Config.preset(_PRESET).gpu)
             seconds += time.process_time() - start
     return seconds
 
