@@ -255,6 +255,38 @@ def merged():
     return model
 
 
+def export_with_past(model, path, opset):
+    """A model of transformers with one layer. Opset 17 is traced, and later ones are exported."""
+    import torch
+    from transformers import DynamicCache
+
+    class WithPast(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, ids, mask, positions, keys, values):
+            cache = DynamicCache()
+            cache.update(keys[:, :, :0], values[:, :, :0], 0)
+            (layer,) = cache.layers
+            layer.keys, layer.values = keys, values
+            options = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
+            return self.model(ids, **options).logits, layer.keys, layer.values
+
+    heads = getattr(model.config, "num_key_value_heads", HEADS)
+    inputs = [torch.ones(1, n, dtype=torch.int64) for n in (3, 8)] + [torch.arange(5, 8)[None]]
+    inputs += [torch.randn(1, heads, 5, DEPTH) for _ in range(2)]
+    axes = {"input_ids": 1, "attention_mask": 1, "position_ids": 1}
+    axes |= {"past_key_values.0.key": 2, "past_key_values.0.value": 2}
+    if opset == 17:
+        options = {"dynamo": False, "dynamic_axes": {name: [n] for name, n in axes.items()}}
+    else:
+        options = {"dynamic_shapes": [{n: torch.export.Dim.DYNAMIC} for n in axes.values()]}
+    names = {"input_names": [*axes], "output_names": ["logits", "present.0.key", "present.0.value"]}
+    torch.onnx.export(WithPast().eval(), (*inputs,), path, opset_version=opset, **names, **options)
+    return path
+
+
 def input_names(model):
     return [x.name for x in model.graph.input]
 

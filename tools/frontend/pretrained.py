@@ -33,10 +33,14 @@ def _is_setting(path: str) -> bool:
 
 
 def is_onnx(name: str) -> bool:
-    """A file is. So is a folder with one, unless it has PyTorch's weights too."""
+    """By its suffix. So is a folder with such a file, unless it has PyTorch's weights too."""
     folder = Path(os.path.expanduser(name))
     has_weights = os.path.isdir(folder) and any(any(folder.glob(x)) for x in _PYTORCH_WEIGHTS)
-    return bool(name and onnx_files(name)) and not has_weights
+    return (
+        bool(name)
+        and not has_weights
+        and any(x.suffix.lower() == ".onnx" for x in onnx_files(name))
+    )
 
 
 def decoder_of(model: Any) -> Decoder:
@@ -140,7 +144,7 @@ def _loading(name: str, what: str) -> Iterator[tuple[Any, str]]:
 
     source = os.path.expanduser(name)
     if os.path.isfile(source):
-        raise Error(f"{name} is a file: give the model's folder, or its name on the hub")
+        raise Error(f"{name} is no ONNX file: give the model's folder, or its name on the hub")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import weftcore as wc
+from support.decoders import small_model
 from support.onnx_checks import (
     MICROSOFT,
     all_outputs,
@@ -24,6 +25,7 @@ from support.onnx_decoders import (
     Opset23,
     Plain,
     RepeatedMultiHead,
+    export_with_past,
     feeds,
     ints,
     merged,
@@ -79,7 +81,11 @@ def graphs(model, **options):
     return decoder.import_prompt(5, settings).graph, decoder.import_step(settings).graph
 
 
-@pytest.mark.parametrize("name", FORMS)
+def thorough_but(*quick):
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.thorough) for x in FORMS]
+
+
+@pytest.mark.parametrize("name", thorough_but("grouped, local", "multi-head, repeated", "merged"))
 def test_it_generates_as_onnx_runtime_does(name, monkeypatch):
     # As in a long context, most masks are not kept.
     monkeypatch.setattr(positions, "_MOST_KEPT", 8)
@@ -109,6 +115,29 @@ def test_a_plain_run_takes_the_past_as_inputs(name, tmp_path):
     prompt = feeds(model, PROMPT)
     for inputs in (prompt, feeds(model, [7], run_onnxruntime(model, prompt))):
         assert_matches_onnxruntime((path, inputs), config="llm")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("context", [2, 4, DEPTH])
+@pytest.mark.parametrize("name", ["grouped, local", "multi-head, repeated", "plain, filled"])
+def test_a_context_as_long_as_another_axis(name, context):
+    model = FORMS[name]()
+    text = wc.Device("llm", "golden").generate(model, [9], 2, context)
+    assert_close([text.logits], [onnxruntime_logits(model, [9], text.tokens)])
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("kind", "attention", "opset"),
+    [("gpt2", "eager", 17), ("mistral", "sdpa", 17), ("llama", "sdpa", 18), ("llama", "sdpa", 23)],
+)
+def test_what_torch_onnx_exports(kind, attention, opset, tmp_path):
+    model = small_model(kind, "float32", num_hidden_layers=1, sliding_window=4)
+    model.set_attn_implementation(attention)
+    text = generate(path := export_with_past(model, tmp_path / "model.onnx", opset))
+    assert_close([text.logits], [onnxruntime_logits(onnx.load(path), PROMPT, text.tokens)])
+    assert [x.has_position for x in graphs(path)[1].layers if isinstance(x, Attention)] == [True]
 
 
 def test_the_last_place_of_the_model_s_own_context():

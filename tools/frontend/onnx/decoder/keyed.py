@@ -54,6 +54,11 @@ class Keyed(Tensor):
         return replace(self, name=y.name, shape=y.shape, dtype=y.dtype, axis=axis)
 
 
+def has_keys(x: Any) -> bool:
+    """Whether the model's tensor grows with the text."""
+    return isinstance(x, Keyed) or (isinstance(x, ByPosition) and not x.has_one_shape)
+
+
 def _has(x: Any, role: Role, axis: int | None = None) -> bool:
     return isinstance(x, Keyed) and x.role == role and axis in (None, x.axis)
 
@@ -68,7 +73,8 @@ def _require(is_met: Any) -> None:
 
 
 def _stored(positions: Positions, node: Node, past: Any, new: Any) -> Keyed:
-    _require(_has(past, Role.PAST) and not isinstance(new, Keyed | ByPosition))
+    _require(_has(past, Role.PAST))
+    _not_keyed([new])
     if new.shape != (*past.shape[:2], 1, past.shape[3]):
         raise Error(f"one token adds {list(new.shape)} to a past of shape {list(past.shape)}")
     whole = positions.cache.store(node, past.name, as_tensor(node, new))
@@ -92,7 +98,7 @@ def _transpose(_: Positions, node: Node, x: Keyed) -> Keyed:
     return x.moved(OPERATORS["Transpose"](node, x), order.index(x.axis % rank) - rank)
 
 
-def _view(operator: str, _: Positions, node: Node, x: Any, *parameters: Any) -> Keyed:
+def _view(operator: str, positions: Positions, node: Node, x: Any, *parameters: Any) -> Keyed:
     """A target shape has the number of keys at their axis, or else leaves that size open."""
     _require(isinstance(x, Keyed) and x.role != Role.PAST)
     given = [own.last if isinstance(own, ByPosition) else own for own in parameters]
@@ -112,7 +118,7 @@ def _view(operator: str, _: Positions, node: Node, x: Any, *parameters: Any) -> 
         _require(is_counted)
     if operator == "Reshape" and not is_counted:
         size, is_same_axis = given[0][axis], axis % len(y.shape) == x.axis % len(x.shape)
-        _require(size == -1 or (size == 0 and is_same_axis) or keys == 1)
+        _require(size == -1 or (size == 0 and is_same_axis) or positions.is_single)
     return x.moved(y, axis)
 
 
@@ -146,8 +152,8 @@ def _elementwise(operator: str, positions: Positions, node: Node, *inputs: Any) 
     for x in inputs:
         if isinstance(x, Keyed):
             _require(x.axis == -1 and not _is_cache(x))
-        elif x is not None and not (isinstance(x, ByPosition) and not x.has_one_shape):
-            _require(x.shape[-1:] in ((), (1,)))
+        elif x is not None and not has_keys(x):
+            _require(x.shape[-1:] in ((), (1,)) or positions.is_single)
     y = OPERATORS[operator](node, *(_on_device(positions, node, x) for x in inputs))
 
     def is_zero_later(x: Any) -> bool:
@@ -226,7 +232,7 @@ def _key_mask(positions: Positions, node: Node, x: Any) -> Any:
     _require(not isinstance(x, Keyed))
     if isinstance(x, ByPosition):
         return positions.mask(node, x)
-    _require(x is None or x.shape[-1:] == (1,))
+    _require(x is None or x.shape[-1:] == (1,) or positions.is_single)
     return x
 
 
@@ -234,13 +240,23 @@ def _not_keyed(operands: Sequence[Any]) -> None:
     _require(not any(isinstance(x, Keyed | ByPosition) for x in operands))
 
 
-def _multi_head_attention(positions: Positions, node: Node, *inputs: Any) -> tuple[Value, ...]:
+def _multi_head_attention(
+    positions: Positions,
+    node: Node,
+    query: Any,
+    key: Any = None,
+    value: Any = None,
+    bias: Any = None,
+    mask: Any = None,
+    added: Any = None,
+    *past: Any,
+) -> tuple[Value, ...]:
     """With a past, or with keys and values that the nodes before it took from the cache."""
-    query, key, value, bias, mask, added, *past = (*inputs, *[None] * (8 - len(inputs)))
     transformers.refuse_shared_buffer(past[2:])
     _not_keyed([query, bias])
-    has_past = past[0] is not None or past[1] is not None
+    has_past = any(x is not None for x in past)
     if has_past:
+        _require(len(past) >= 2)
         _not_keyed([key, value])
     else:
         _require(all(_has(x, Role.CACHE, -2) and x.scale == 1 for x in (key, value)))
@@ -252,23 +268,34 @@ def _multi_head_attention(positions: Positions, node: Node, *inputs: Any) -> tup
     if mask is not None and len(mask.shape) == 1:
         _require(positions.offset(mask, 1))
         mask = None
-    masks = (_key_mask(positions, node, x) for x in (mask, added))
+    mask, added = (_key_mask(positions, node, x) for x in (mask, added))
     heads = [q, *(_by_strides(node, x) for x in shared)]
-    y, _ = transformers.attend(node, heads, 0, *masks, positions.band(node, np.float32))
+    y, _ = transformers.attend(node, heads, 0, mask, added, positions.band(node, np.float32))
     return y, *present
 
 
-def _group_query_attention(positions: Positions, node: Node, *inputs: Any) -> tuple[Value, ...]:
-    query, key, value, past_key, past_value, last_place, total, cos, sin, ids, bias, *later = (
-        *inputs,
-        *[None] * (11 - len(inputs)),
-    )
+def _group_query_attention(
+    positions: Positions,
+    node: Node,
+    query: Any,
+    key: Any,
+    value: Any,
+    past_key: Any,
+    past_value: Any,
+    last_place: Any,
+    total: Any,
+    cos: Any = None,
+    sin: Any = None,
+    ids: Any = None,
+    bias: Any = None,
+    *later: Any,
+) -> tuple[Value, ...]:
     _not_keyed([query, key, value, cos, sin])
     if not (positions.offset(last_place, 0) and positions.offset(total, 1)):
         raise Error("its seqlens_k must be the position, and its total_sequence_length one more")
     q, k, v = grouped_attention.projections(node, query, key, value, later)
     ids = last_place if ids is None else ids
-    _require(not isinstance(ids, Keyed))
+    _require(not has_keys(ids))
     q, k = grouped_attention.with_rotation(node, q, k, cos, sin, ids, positions.angles)
     k, v = _stored(positions, node, past_key, k), _stored(positions, node, past_value, v)
     seen = positions.band(node, np.uint8, grouped_attention.window_of(node))
@@ -278,7 +305,7 @@ def _group_query_attention(positions: Positions, node: Node, *inputs: Any) -> tu
 
 def _rotary_embedding(positions: Positions, node: Node, x: Any, ids: Any, *tables: Any) -> Value:
     _not_keyed([x, *tables])
-    _require(isinstance(ids, ByPosition) and ids.has_one_shape and x.shape[-2] == 1)
+    _require(not has_keys(ids) and x.shape[-2] == 1)
     return rotary.rotary_embedding(node, x, ids, *tables, angles=positions.angles)
 
 

@@ -28,9 +28,11 @@ from weftcore.frontend.onnx.decoder.step import StepWalk
 from weftcore.frontend.onnx.importer import prepared
 from weftcore.frontend.onnx.model_file import Source, opened
 from weftcore.frontend.onnx.walk import Walk
+from weftcore.frontend.onnx.weight_sizes import check_weights_fit
 from weftcore.frontend.refusals import refuse
 from weftcore.frontend.values import VALUE_TYPES, Value
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES
 
 
 class OnnxDecoder(Decoder):
@@ -57,6 +59,8 @@ class OnnxDecoder(Decoder):
         with naming(self.name):
             if settings.match_gpu:
                 raise Error("match_gpu gives the bits of PyTorch, and so takes no ONNX model")
+            precision, memory = settings.format.name, LARGEST_MEMORY_BYTES
+            check_weights_fit(self._model, precision, settings.config, memory, settings.quantizer)
             try:
                 return self._imported(cache, settings)
             except Refusal as refusal:

@@ -74,6 +74,11 @@ class Positions:
         self._range = range(min(1, self.context - 1), self.context)
         self._made: dict[Hashable, Any] = {}
 
+    @property
+    def is_single(self) -> bool:
+        """With one position, all is constant, and no place of the cache is unwritten."""
+        return len(self._range) == 1
+
     def once(self, key: Sequence[Any], make: Callable[[], Any]) -> Any:
         """Arrays in the key count by their contents."""
         found = tuple(_digest(x) if isinstance(x, np.ndarray) else x for x in key)

@@ -15,6 +15,7 @@ from weftcore.frontend.onnx.decoder.keyed import (
     NOT_ATTENTION,
     POSITIONAL_OPERATORS,
     Keyed,
+    has_keys,
 )
 from weftcore.frontend.onnx.decoder.positions import ByPosition, Positions
 from weftcore.frontend.onnx.folding import can_fold, evaluator
@@ -59,7 +60,7 @@ class StepWalk(Walk):
         if operator in EXPANDED:
             return self._expanded(node, name, opset, inputs)
         importer = POSITIONAL_OPERATORS.get(operator)
-        if importer is None and any(map(_has_keys, inputs)):
+        if importer is None and any(map(has_keys, inputs)):
             importer = KEYED_OPERATORS.get(operator)
             if importer is None:
                 raise Error(NOT_ATTENTION)
@@ -95,7 +96,3 @@ class StepWalk(Walk):
         attributes = {key: attribute.value for key, attribute in node.attributes.items()}
         build = self.root.named(name, attributes=attributes)
         return lambda arrays: [OPERATORS[node.op_type](build, *arrays)]
-
-
-def _has_keys(x: Any) -> bool:
-    return isinstance(x, Keyed) or (isinstance(x, ByPosition) and not x.has_one_shape)
