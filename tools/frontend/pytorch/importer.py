@@ -20,6 +20,7 @@ from weftcore.errors import naming
 from weftcore.frontend.boundary import Expected, Feed, Result, checked_inputs, host_inputs
 from weftcore.frontend.pytorch import exporting
 from weftcore.frontend.pytorch.arguments import leaves, tensor_inputs
+from weftcore.frontend.pytorch.conditions import check_conditions
 from weftcore.frontend.pytorch.eager import folding, options
 from weftcore.frontend.pytorch.eager import table as eager
 from weftcore.frontend.pytorch.imported import ImportedModule, without_way_out
@@ -165,8 +166,11 @@ def trace(
     """
     known = {**(eager.HANDLERS if match_gpu else HANDLERS), **(handlers or {})}
 
-    def walked(program: ExportedProgram) -> Traced:
-        return _walked(program, inputs, known, placeholders or {}, match_gpu)
+    def walked(form: ExportedProgram) -> Traced:
+        traced = _walked(form, inputs, known, placeholders or {}, match_gpu)
+        given = traced.arrays | traced.fixed
+        check_conditions(program, {name: given[name] for name in exporting.user_inputs(program)})
+        return traced
 
     def keeps(operator: Any) -> bool:
         return match_gpu or handler_of(operator, known) is not None
