@@ -92,6 +92,22 @@ def test_other_models_equal_an_eager_run_by_the_rules(kind, dtype, keys):
     assert differing(results["logits"], as_numpy("logits", expected)) == 0
 
 
+def test_a_program_with_open_sizes_and_sparse_weights():
+    """The mean's order follows the rows that are given, and the weights stay on the dense path."""
+    import torch
+
+    layer = torch.nn.Linear(128, 576, dtype=torch.bfloat16)
+    layer.weight.data *= torch.tensor([1, 0, 0, 1] * 32) * 2.0 ** torch.randint(-9, 9, (576, 128))
+    module = module_of(lambda own, x: (y := own.layer(x), y.float().mean(-1)))
+    module.layer, x = layer, torch.randn(128, 128, dtype=torch.bfloat16)
+    program = torch.export.export(module, (x,), dynamic_shapes=[{0: torch.export.Dim("rows")}])
+    for own in x[:3], x:
+        with torch.no_grad(), by_the_rules():
+            expected = [as_numpy("y", y) for y in module(own)]
+        results = wc.Device("llm", "golden").run(program, {"x": own}, match_gpu=True)
+        assert list(map(differing, results.values(), expected)) == [0, 0]
+
+
 def test_generation_equals_an_eager_run_with_a_static_cache():
     import torch
     import transformers

@@ -49,7 +49,7 @@ def prepare_model(
         for guard in (*in_fp16.get(layer.output, ()), *in_range.get(layer.output, ()))
     ]
     graph.watched = list(dict.fromkeys(guard.tensor for guard in guards))
-    if rewrites:
+    if rewrites and not is_exact:
         patterns.find_sparsity(graph, precision, decisive)
     graph.drop_unused()
     return guards, overflows + inexact

@@ -190,7 +190,8 @@ def _walked(
     placeholders: Placeholders,
     match_gpu: bool,
 ) -> Traced:
-    root, sizes = AtenNode(), Sizes(program.range_constraints)
+    sizes = Sizes(program.range_constraints)
+    root = AtenNode(sizes=sizes)
     fold, unsupported = (
         (folding.folded, str(no_rule("it"))) if match_gpu else (evaluated, UNSUPPORTED)
     )

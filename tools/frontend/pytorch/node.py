@@ -13,6 +13,7 @@ from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.move import Permute, Reshape
 from weftcore.frontend.node import Node
 from weftcore.frontend.operators.arithmetic import converted
+from weftcore.frontend.pytorch.sizes import Sizes
 from weftcore.frontend.values import Value, is_float
 
 _KEPT_TYPES = ("float16", "bfloat16", "float32")
@@ -22,14 +23,15 @@ _KEPT_TYPES = ("float16", "bfloat16", "float32")
 class AtenNode(Node):
     """`source` is the node of PyTorch's graph, and `results` has the types that PyTorch gives.
 
-    All nodes of a model share `weights`, the constants so far by the memory that they view, and
-    `paths`, the name of the parameter at each address.
+    All nodes of a model share `weights`, the constants so far by the memory that they view;
+    `paths`, the name of the parameter at each address; and the `sizes` that the program left open.
     """
 
     source: Any = None
     results: tuple[TensorType, ...] = ()
     weights: dict[tuple[Any, ...], Tensor] = field(default_factory=dict)
     paths: dict[int, str] = field(default_factory=dict)
+    sizes: Sizes = field(default_factory=lambda: Sizes({}))
 
     @property
     def shape(self) -> Shape:

@@ -33,12 +33,12 @@ class Sizes:
             self._solve(_expression(declared), value)
 
     def type_of(self, declared: torch.Tensor) -> TensorType:
-        shape = [self._known(size) for size in declared.shape]
+        shape = [self.known(size) for size in declared.shape]
         if not all(isinstance(size, int) for size in shape):
             raise Error("the shape of its result depends on the values of a tensor")
         return TensorType(tuple(shape), dtype_of(declared))
 
-    def _known(self, size: int | torch.SymInt) -> Any:
+    def known(self, size: int | torch.SymInt) -> Any:
         if isinstance(size, int):
             return size
         value = _expression(size).subs(self._values)

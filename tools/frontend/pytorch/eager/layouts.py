@@ -11,8 +11,9 @@ def layout_of(node: AtenNode, place: int) -> torch.Tensor:
     source = node.source
     given = source.args[place : place + 1] or [source.kwargs[_name(source, place)]]
     x = given[0].meta["val"] if isinstance(given[0], fx.Node) else given[0]
-    sizes, strides = ([*map(int, own)] for own in (x.shape, x.stride()))
-    return torch.empty(2**48, device="meta").as_strided(sizes, strides, int(x.storage_offset()))
+    sizes, strides = ([*map(node.sizes.known, own)] for own in (x.shape, x.stride()))
+    offset = node.sizes.known(x.storage_offset())
+    return torch.empty(2**48, device="meta").as_strided(sizes, strides, offset)
 
 
 def _name(source: fx.Node, place: int) -> str:

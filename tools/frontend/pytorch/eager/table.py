@@ -1,5 +1,6 @@
 """The ATen operators that `match_gpu` takes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from weftcore.frontend.pytorch.eager import gemms, lanes
@@ -7,7 +8,7 @@ from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators import table
 from weftcore.frontend.pytorch.operators.elementwise import Handler
 from weftcore.frontend.pytorch.operators.normalization import native
-from weftcore.frontend.values import VALUE_TYPES, is_float
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.eager.rules import no_rule
 
 _RULED: dict[str, Handler] = {
@@ -39,20 +40,15 @@ _CHOICES = (
 EXACT = frozenset({name.split(".")[1] for name in table.MOVES}.union(_CHOICES))
 
 
-def has_floats(*values: Any) -> bool:
-    return any(
-        has_floats(*x)
-        if isinstance(x, list | tuple)
-        else isinstance(x, VALUE_TYPES) and is_float(x)
-        for x in values
-    )
+def _has_floats(values: Iterable[Any]) -> bool:
+    return any(_has_floats(x) if isinstance(x, list | tuple) else is_float(x) for x in values)
 
 
 def _matching(name: str, ordinary: Handler) -> Handler:
     """On integers and truth values every operator is exact."""
 
     def handler(node: AtenNode, *arguments: Any, **keywords: Any) -> Any:
-        if not (any(map(is_float, node.results)) or has_floats(*arguments)):
+        if not _has_floats([*node.results, *arguments]):
             return ordinary(node, *arguments, **keywords)
         if name not in _RULED:
             raise no_rule(name)
