@@ -87,24 +87,16 @@ def compile_graph(
             aside.update(range(first_call, len(program._log)))
     views = placement.finish()
     tilings = [tiling for workspace in workspaces for tiling in workspace.tilings]
+    lookups = list(placement.lookups.values())
     if workspaces[0].ring or aside:
-        entries, timeline = program._log.entries, Timeline(config, memory)
-        order = (
-            overlap_layers(entries, aside, timeline)
-            if aside
-            else prefetch_weights(entries, timeline)
-        )
-        positions = program._log.reorder(order)
+        positions = _reschedule(program, aside, memory)
         spans = [(layer, _moved(commands, positions)) for layer, commands in spans]
         tilings = [replace(own, commands=_moved(own.commands, positions)) for own in tilings]
-        for lookup in placement.lookups.values():
-            places = zip(lookup.positions, lookup.places, strict=True)
-            moved = {new: place for old, place in places for new in positions[old]}
-            lookup.positions[:], lookup.places[:] = moved.keys(), moved.values()
+        lookups = [lookup.moved(positions) for lookup in lookups]
 
     commands = program.commands
     layers = [_describe(graph, config, commands, *span) for span in spans]
-    packed, lookups = placement.constant_bytes, list(placement.lookups.values())
+    packed = placement.constant_bytes
     host_work = [f"packed {packed:,} bytes of constants"] if packed else []
     host_work += [f"widened {n:,} quantized weights, as {why}" for why, n in graph.widened.items()]
     host_work += [f"turned the indices {x.index.name!r} into addresses" for x in lookups]
@@ -145,6 +137,17 @@ def _scratchpad_parts(workspace: Workspace, placement: Placement) -> list[range]
     if Optimisation.ON_CHIP in optimisations:
         placement.on_chip, rooms = on_chip.allocate(config, graph)
     return list(map(range, rooms))
+
+
+def _reschedule(program: Program, aside: set[int], memory: MemoryTiming) -> list[list[int]]:
+    """Overlaps the calls `aside` with the others, or else prefetches streamed weights.
+
+    Gives the new positions of each command.
+    """
+    log, timeline = program._log, Timeline(program.config, memory)
+    if aside:
+        return log.reorder(overlap_layers(log.entries, aside, timeline))
+    return log.reorder(prefetch_weights(log.entries, timeline))
 
 
 def _moved(commands: Sequence[int], positions: list[list[int]]) -> list[int]:

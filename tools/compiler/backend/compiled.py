@@ -63,6 +63,12 @@ class Lookup:
     positions: list[int]
     places: list[int]
 
+    def moved(self, positions: Sequence[Sequence[int]]) -> "Lookup":
+        """For a reordered program, given the new positions of each command."""
+        pairs = zip(self.positions, self.places, strict=True)
+        moved = {new: place for old, place in pairs for new in positions[old]}
+        return Lookup(self.index, list(moved), list(moved.values()))
+
 
 @dataclass(frozen=True)
 class CompiledGraph:

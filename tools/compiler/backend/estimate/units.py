@@ -5,6 +5,7 @@ reads with its own writes.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from weftcore.compiler.backend.kernel.floats import walk_cycles
@@ -63,6 +64,8 @@ class ComputeUnit:
         return Completion(max(start, self._free - work.slack), self._finished)
 
 
+# A program repeats a few commands many times.
+@lru_cache(maxsize=1 << 12)
 def _work(config: Config, command: Command) -> _Work:
     match command:
         case Product():

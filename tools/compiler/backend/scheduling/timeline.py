@@ -1,6 +1,7 @@
 """Roughly when calls would run, in an order that is still being chosen."""
 
 from collections import deque
+from functools import cache
 
 from weftcore.compiler.backend.call_log import Entry
 from weftcore.compiler.backend.estimate.bus import bursts_of, channels
@@ -21,6 +22,7 @@ class Timeline:
         self._channels = channels(config, memory)
         self.reads = self._channels[Queue.LOAD]
         self._units = [ComputeUnit(config) for _ in Queue]
+        self.bus_cycles = cache(self._bus_cycles)
         self._taken = [0.0] * len(Queue)
         # When each of the latest commands has finished, and so has left its queue.
         self._queued = [deque([0.0] * timing.QUEUE_DEPTH, timing.QUEUE_DEPTH) for _ in Queue]
@@ -51,6 +53,6 @@ class Timeline:
             queued.append(finished)
         return queued[-1]
 
-    def bus_cycles(self, command: Transfer) -> float:
+    def _bus_cycles(self, command: Transfer) -> float:
         bursts, beats = bursts_of(self.config, command, is_fill=False)
         return bursts * self.reads.burst_cycles(beats)
