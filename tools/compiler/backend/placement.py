@@ -67,7 +67,6 @@ class Placement:
         self.graph = graph
         self.views = dict(inputs)
         self.constants: list[tuple[int, NDArray[Any]]] = []
-        self.constant_bytes = 0
         self.lookups: dict[Index, Lookup] = {}
         self.bases: list[Index] = []
         self.on_chip: dict[str, OnChipImage] = {}
@@ -75,7 +74,13 @@ class Placement:
         self._allocate_constant, self._planner, self._share = allocate, planner, share
         self._placed_constants: dict[str, View] = {}
         self._addresses: dict[tuple[int, int], int] = {}
+        self._constant_sizes: dict[int, int] = {}
         self._wanted = wanted or {}
+
+    @property
+    def constant_bytes(self) -> int:
+        """Tied weights count once."""
+        return sum(self._constant_sizes.values())
 
     def view(self, name: str) -> View:
         """A tensor that exists. A constant goes to memory when it is first asked for."""
@@ -93,12 +98,12 @@ class Placement:
         packed = np.ascontiguousarray(array.transpose(order), array.dtype.newbyteorder("<"))
         # Tied weights are one array of the host's, and lie in device memory once too.
         if (address := self._addresses.get(key := (packed.ctypes.data, packed.nbytes))) is None:
-            self.constant_bytes += packed.nbytes
             if self._share is not None:
                 address = self._share(packed)
             else:
                 address = self._addresses[key] = self._allocate_constant(packed.nbytes)
                 self.constants.append((address, packed))
+            self._constant_sizes[address] = packed.nbytes
         return View.dense(address, array.shape, array.dtype.newbyteorder("="), order)
 
     def result(self, name: str, preferred: Order | None = None) -> View:
