@@ -69,6 +69,9 @@ WIDENED = {
     "blocks across": lambda net: net.MatMul(net.input(3, N), blocked(net, INT4, True)),
     "on the left": lambda net: net.MatMul(blocked(net, INT4), net.input(N, 2)),
     "added": lambda net: net.Add(net.input(K, N), blocked(net, INT4)),
+    "before a batch norm": lambda net: net.BatchNormalization(
+        net.MatMul(net.input(3, K), blocked(net, INT4)), *abs(net.floats(4, N))
+    ),
 }
 
 

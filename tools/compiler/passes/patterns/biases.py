@@ -3,12 +3,14 @@
 import numpy as np
 
 from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.passes.precision import fits_fp16
 from weftcore.golden.floats import from_fp32
 from weftcore.golden.spec.formats import FP16, Format
 
 _AFTER_GEMM = [("add", "y", "shift"), ("batch_norm", "y", "gain", "shift")]
+_NO_GAIN = "weight_formats cannot fold a batch normalisation into them"
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -29,8 +31,9 @@ def into_gemm(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
         build = build.named(gemm.name, layer.output, float_type=float_type)
         if "gain" in found:
             gain = _per_channel(constants[found["gain"]], axis, shape[axis])
-            if gain is None or not isinstance(weights, np.ndarray):
+            if gain is None or isinstance(weights, Tensor):
                 continue
+            is_quantized, weights = isinstance(weights, QuantizedWeights), np.asarray(weights)
             format = matcher.precision.format_for(build.float_type)
             if _has_exact_channel(weights, format, axis):
                 continue
@@ -39,6 +42,8 @@ def into_gemm(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
             is_beyond_fp16 = format == FP16 and not fits_fp16(weights, axis == -3)
             if is_beyond_fp16 or not _fits_float32(weights):
                 continue
+            if is_quantized:
+                matcher.graph.widened[_NO_GAIN] += weights.size
         return build.emit(gemm, [x, weights, bias + shift], np.float32)
     return None
 
