@@ -30,7 +30,7 @@ from weftcore.golden.spec.formulas.table import LARGEST
 
 def attend(workspace: Workspace, problem: Problem, plan: AttentionPlan) -> None:
     workspace.divide(plan.needs, first=(plan.q.first_pool, plan.k.first_pool))
-    workspace.emit_loop(problem, plan.tiling, lambda: _Kernel(workspace, problem, plan).run())
+    workspace.emit_loop(problem, plan.sizes, lambda: _Kernel(workspace, problem, plan).run())
 
 
 @dataclass
@@ -58,7 +58,7 @@ class _Tile:
 class _Kernel:
     def __init__(self, workspace: Workspace, problem: Problem, plan: AttentionPlan) -> None:
         self.workspace, self.problem, self.plan = workspace, problem, plan
-        self.program, (group, rows, chunk, _) = workspace.program, plan.tiling
+        self.program, (group, rows, chunk, _) = workspace.program, plan.sizes
         self.ones = workspace.buffer("ones", (chunk, 1), problem.v.dtype)
 
         def buffer(name: str, length: int, dtype: Any = FP32.dtype) -> Local:
@@ -116,12 +116,12 @@ class _Kernel:
             self.reduce_chunk(first, 0, place)
 
     def tiles(self) -> Iterator[_Tile]:
-        (*heads, groups, _, _), tiling = self.problem.q.shape, self.plan.tiling
+        (*heads, groups, _, _), sizes = self.problem.q.shape, self.plan.sizes
         places = [
             (group, queries[rows.start : rows.stop], keys)
             for queries, keys in self.problem.blocks
-            for rows in cut(len(queries), tiling.rows)
-            for group in cut(groups, tiling.group)
+            for rows in cut(len(queries), sizes.rows)
+            for group in cut(groups, sizes.group)
         ]
         tiles = (_Tile(head, *place) for head in np.ndindex(*heads) for place in places)
         return self.workspace.within_limit(tiles, math.prod(heads) * len(places))

@@ -32,7 +32,7 @@ _EXPOSED = 0.1
 _FIRST_CHUNK = 64
 
 
-class Tiling(NamedTuple):
+class TileSizes(NamedTuple):
     """A tile has `rows` queries of each of `group` heads, and meets the keys `chunk` at a time.
     If it `keeps_keys`, all of a head's keys and values stay on chip for its further tiles.
     """
@@ -47,10 +47,10 @@ class AttentionPlan:
     """Its views only describe tiles, so it serves every problem of the same shapes and strides."""
 
     def __init__(
-        self, engine: Engine, problem: Problem, passes: Sequence[Pass], tiling: Tiling
+        self, engine: Engine, problem: Problem, passes: Sequence[Pass], sizes: TileSizes
     ) -> None:
-        self.engine, self.passes, self.tiling, self._problem = engine, passes, tiling, problem
-        self.config, (group, rows, chunk, keeps_keys) = engine.config, tiling
+        self.engine, self.passes, self.sizes, self._problem = engine, passes, sizes, problem
+        self.config, (group, rows, chunk, keeps_keys) = engine.config, sizes
         depth, width = problem.k.shape[-1], problem.v.shape[-1]
         self.chunks = list(_chunks(problem, chunk, _chunk_unit(engine)))
 
@@ -82,7 +82,7 @@ class AttentionPlan:
     @cached_property
     def values(self) -> list[LaneCode]:
         """For one chunk of each pass."""
-        group, rows, chunk, _ = self.tiling
+        group, rows, chunk, _ = self.sizes
         shapes = [(group, rows, chunk), (group, rows, 1)]
         later = [LaneCode(self.config, [each.values], shapes) for each in self.passes[1:]]
         return [self._scores(hides=True), *later]
@@ -93,7 +93,7 @@ class AttentionPlan:
         return self._scores(hides=self._problem.causal_offset is None)
 
     def _scores(self, hides: bool) -> LaneCode:
-        group, rows, chunk, _ = self.tiling
+        group, rows, chunk, _ = self.sizes
         masks = [(*dma.tile.shape[:2], min(dma.tile.shape[2], chunk)) for dma in self.masks]
         shapes = [(group, rows, chunk), *masks]
         *others, last = map(Input, range(len(shapes)))
@@ -106,20 +106,20 @@ class AttentionPlan:
         for number, each in enumerate(self.passes[:-1]):
             assert each.statistic is not None
             length = len(self.chunks) if self.has_maxima(number) else self._problem.keys
-            shapes = [(*self.tiling[:2], length)]
+            shapes = [(*self.sizes[:2], length)]
             codes.append(LaneCode(self.config, simplified([each.statistic], shapes), shapes))
         return codes
 
     @cached_property
     def output(self) -> LaneCode:
-        shapes = [self.targets[0].tile.shape, (*self.tiling[:2], 1)]
+        shapes = [self.targets[0].tile.shape, (*self.sizes[:2], 1)]
         results = reading_accumulators_once(self._problem.results, shapes)
         return LaneCode(self.config, results, shapes)
 
     @cached_property
     def buffers(self) -> dict[str, Need]:
         """All but the lanes' scratch, which takes longer to work out."""
-        problem, (group, rows, chunk, keeps_keys) = self._problem, self.tiling
+        problem, (group, rows, chunk, keeps_keys) = self._problem, self.sizes
         queries, size, word = group * rows, problem.v.dtype.itemsize, FP32.dtype.itemsize
         needs = needs_of(self.q, self.k, self.v, *self.masks, *self.targets)
         needs |= {"weights": Need(queries * chunk * size), "ones": Need(chunk * size, slots=1)}
@@ -149,7 +149,7 @@ class AttentionPlan:
 
     def cycles(self, workspace: Workspace) -> float:
         """As if all keys existed. The lanes' work for one tile overlaps with nothing."""
-        problem, engine, (group, rows, chunk, keeps_keys) = self._problem, self.engine, self.tiling
+        problem, engine, (group, rows, chunk, keeps_keys) = self._problem, self.engine, self.sizes
         (*heads, groups, queries, depth), width = problem.q.shape, problem.v.shape[-1]
         counts = [
             math.prod(tile_counts((groups, len(x.queries)), (group, rows))) for x in problem.blocks
@@ -200,9 +200,9 @@ def _plans(config: Config, problem: Problem, room: int) -> Iterator[AttentionPla
     half, blocks = config.accumulator_rows // 2, problem.blocks
     most = half // (-(-problem.v.shape[-1] // config.cols) + problem.softmax.needs_total)
     groups, queries = problem.q.shape[-3], max(len(block.queries) for block in blocks)
-    sizes = {*tile_sizes(queries), *tile_sizes(queries, config.cols)}
+    heights = {*tile_sizes(queries), *tile_sizes(queries, config.cols)}
     shapes = sorted(
-        itertools.product(tile_sizes(groups), sizes), key=lambda x: (-math.prod(x), x[1])
+        itertools.product(tile_sizes(groups), heights), key=lambda x: (-math.prod(x), x[1])
     )
     chunks = tile_sizes(problem.keys, _chunk_unit(engine), most=MOST_COUNT // 4)
 
@@ -210,8 +210,8 @@ def _plans(config: Config, problem: Problem, room: int) -> Iterator[AttentionPla
         has_more_tiles = (group, rows) != (groups, queries) or len(blocks) > 1
         for keeps_keys in (True, False)[not has_more_tiles :]:
             fitting = (x for x in chunks if group * rows * -(-x // config.cols) <= half)
-            tilings = (Tiling(group, rows, chunk, keeps_keys) for chunk in fitting)
-            plans = (AttentionPlan(engine, problem, passes, tiling) for tiling in tilings)
+            choices = (TileSizes(group, rows, chunk, keeps_keys) for chunk in fitting)
+            plans = (AttentionPlan(engine, problem, passes, sizes) for sizes in choices)
             if found := next((each for each in plans if each.fits(room)), None):
                 yield found
                 break

@@ -12,7 +12,7 @@ from weftcore.frontend.pytorch.operators import moves
 from weftcore.frontend.values import Value, scalar
 from weftcore.golden.spec.errors import Error
 
-Sizes = Sequence[int]
+PerAxis = Sequence[int]
 
 
 def _check_types(a: Value, b: Value) -> None:
@@ -44,7 +44,7 @@ def einsum(node: AtenNode, equation: str, operands: Sequence[Value], path: Any =
     return contractions.einsum(node.with_attributes(equation=equation), *operands)
 
 
-def for_each_axis(sizes: Sizes | int, rank: int) -> list[int]:
+def for_each_axis(sizes: PerAxis | int, rank: int) -> list[int]:
     return np.broadcast_to(sizes, rank).tolist()
 
 
@@ -53,11 +53,11 @@ def convolution(
     x: Value,
     weights: Value,
     bias: Value | None,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
+    stride: PerAxis,
+    padding: PerAxis | str,
+    dilation: PerAxis,
     is_transposed: bool,
-    output_padding: Sizes,
+    output_padding: PerAxis,
     groups: int,
 ) -> Value:
     """An input may lack the batch's axis."""

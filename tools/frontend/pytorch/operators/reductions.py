@@ -11,7 +11,7 @@ from weftcore.frontend.operators import joining, pooling, reductions, volumes
 from weftcore.frontend.operators.arithmetic import converted, power
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.elementwise import Handler
-from weftcore.frontend.pytorch.operators.gemms import Sizes, for_each_axis
+from weftcore.frontend.pytorch.operators.gemms import PerAxis, for_each_axis
 from weftcore.frontend.pytorch.operators.moves import axis_in
 from weftcore.frontend.values import Value, is_float, scalar
 from weftcore.golden.spec.errors import Error
@@ -129,7 +129,13 @@ def average_pool(rank: int) -> Handler:
 
 
 def _pool(
-    node: AtenNode, planar: Handler, rank: int, x: Value, kernel: Sizes, stride: Sizes, pads: Sizes
+    node: AtenNode,
+    planar: Handler,
+    rank: int,
+    x: Value,
+    kernel: PerAxis,
+    stride: PerAxis,
+    pads: PerAxis,
 ) -> Value:
     """An input may lack the batch's axis."""
     window = node.with_attributes(
@@ -144,7 +150,7 @@ def _pool(
 def adaptive_pool(formula: str) -> Handler:
     """Maxima and means are separable, so windows that overlap are taken axis by axis."""
 
-    def handler(node: AtenNode, x: Value, _: Sizes) -> Any:
+    def handler(node: AtenNode, x: Value, _: PerAxis) -> Any:
         changed = [axis for axis in _all_axes(x) if node.shape[axis] != x.shape[axis]]
         whole = [axis for axis in changed if node.shape[axis] == 1]
         x = reductions.reduced(node, formula, x, whole, keep=True)

@@ -10,14 +10,14 @@ from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.elementwise import Handler
 from weftcore.frontend.values import Value
 
-Scales = Sequence[float] | None
+ScaleFactors = Sequence[float] | None
 _OPSET = 19
 
 
 def nearest(offset: float) -> Handler:
     """An output takes the input under its corner, or `offset` further on."""
 
-    def handler(node: AtenNode, x: Value, _: Sequence[int] | None, scales: Scales) -> Value:
+    def handler(node: AtenNode, x: Value, _: Sequence[int] | None, scales: ScaleFactors) -> Value:
         places = {}
         for axis in range(2, len(x.shape)):
             size, length = x.shape[axis], node.shape[axis]
@@ -31,7 +31,7 @@ def nearest(offset: float) -> Handler:
 
 def blended(mode: str) -> Handler:
     def handler(
-        node: AtenNode, x: Value, _: Sequence[int] | None, align_corners: bool, scales: Scales
+        node: AtenNode, x: Value, _: Sequence[int] | None, align_corners: bool, scales: ScaleFactors
     ) -> Value:
         coordinates = "align_corners" if align_corners else "half_pixel"
         options = {"mode": mode, "coordinate_transformation_mode": coordinates}
