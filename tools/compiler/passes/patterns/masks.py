@@ -20,7 +20,10 @@ class Mask(NamedTuple):
 
 
 class Diagonal(NamedTuple):
-    """Query i sees no key beyond i + `offset`. If that `is_all`, the masks do nothing else."""
+    """Query i sees no key beyond i + `offset`. If that `is_all`, the masks do nothing else.
+
+    One with a fill does more, as it also hides a score that is NaN.
+    """
 
     offset: int
     is_all: bool
@@ -46,7 +49,8 @@ def diagonal(graph: Graph, masks: Sequence[Mask], scores: Shape, hiding: float) 
         return None
     last_seen = scores[-1] - 1 - is_hidden[..., ::-1].argmin(-1)
     offset = int((last_seen - np.arange(scores[-2])).max())
-    is_all = bool(np.where(np.tri(scores[-2], scores[-1], offset, bool), probe == 1, True).all())
+    is_unchanged = np.where(np.tri(scores[-2], scores[-1], offset, bool), probe == 1, True).all()
+    is_all = bool(is_unchanged) and all(mask.fill is None for mask in masks)
     return Diagonal(offset, is_all) if offset < scores[-1] - 1 else None
 
 
