@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array
 from weftcore.errors import naming
 from weftcore.frontend.boundary import ImportedModel, Refusal
 from weftcore.frontend.pytorch.arguments import tensor_inputs
@@ -13,22 +13,10 @@ from weftcore.golden.spec.errors import Error
 
 
 @dataclass(frozen=True)
-class Step:
-    """An operator that runs on the device: PyTorch's node, and its layers' name and result."""
-
-    name: str
-    operator: str
-    path: str
-    layer: str
-    tensor: Tensor
-
-
-@dataclass(frozen=True)
 class ImportedModule(ImportedModel):
-    """`fixed` has the arguments of `forward` that are no tensors. `steps` is in running order."""
+    """`fixed` has the arguments of `forward` that are no tensors."""
 
     fixed: dict[str, Any]
-    steps: list[Step]
 
     def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         with naming(f"{self.path}, as compiled"):

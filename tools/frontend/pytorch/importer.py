@@ -128,7 +128,6 @@ class Traced:
             options.check_precision(precision, formats.name_in(graph))
         if not any(math.prod(result.value.shape) for result in self.results.values()):
             raise Error("it returns no tensor with elements, so there is nothing to run")
-        steps = [step for step in walk.steps if step.tensor.name in graph.types]
         imported = ImportedModule(
             path=title,
             precision=formats.name_in(graph),
@@ -138,11 +137,10 @@ class Traced:
             results=self.results,
             tensors={},
             folded=walk.folded,
-            floats={step.layer: step.tensor for step in steps},
+            floats={name: x for name, x in walk.tensors.items() if x.name in graph.types},
             guards=guards,
             operators=walk.operators,
             fixed=self.fixed,
-            steps=steps,
             match_gpu=is_exact,
         )
         imported.converted(self.arrays)

@@ -13,7 +13,6 @@ from weftcore.compiler.ir import Tensor, TensorType
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.frontend.node import TooLarge
 from weftcore.frontend.pytorch.exporting import explained, own_path
-from weftcore.frontend.pytorch.imported import Step
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.positions import ByPosition
 from weftcore.frontend.pytorch.sizes import Sizes
@@ -77,9 +76,9 @@ def module_path(node: fx.Node) -> str:
 class Walk:
     """A value is a tensor of the graph, a constant tensor of PyTorch's, a list, or a plain object.
 
-    `operators` has each node's operator by the name of its layers, and `problems` why nodes cannot
-    run. The walk `lacks_handlers` if simpler operators might solve one of those, whose reason is
-    `unsupported`.
+    `operators` has each node's operator by the name of its layers, and `tensors` its result.
+    `problems` says why nodes cannot run. The walk `lacks_handlers` if simpler operators might solve
+    one of those, whose reason is `unsupported`.
     """
 
     def __init__(
@@ -92,7 +91,7 @@ class Walk:
         unsupported: str,
     ) -> None:
         self.values: dict[fx.Node, Any] = {}
-        self.steps: list[Step] = []
+        self.tensors: dict[str, Tensor] = {}
         self.operators: dict[str, str] = {}
         self.problems: list[tuple[str, str, str]] = []
         self.lacks_handlers = False
@@ -126,7 +125,7 @@ class Walk:
             self.problems.append((name, operator, " ".join(str(error).split())))
             return self._stand_in(node.meta.get("val"), name)
         if isinstance(value, Tensor):
-            self.steps.append(Step(node.name, operator, path, name, value))
+            self.tensors[name] = value
         return value
 
     def _result(self, node: fx.Node, name: str) -> Any:
