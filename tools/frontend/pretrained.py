@@ -74,16 +74,7 @@ def load_decoder(name: str) -> Decoder:
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             raise Error(f"{name}: a {config.model_type} model is no decoder, and generates no text")
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            source,
-            dtype="auto",
-            attn_implementation="eager",
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    # transformers would fill them with random numbers.
-    if missing := sorted(found["missing_keys"]):
-        raise Error(f"{name} is no whole decoder: it lacks the weights {missing[0]!r}")
+        model = _whole_model(name, transformers.AutoModelForCausalLM, source, "auto")
     return TransformersDecoder(model, name)
 
 
@@ -92,13 +83,18 @@ def load_eager(name: str, dtype: str) -> Any:
     with _loading(name, "model") as (transformers, source):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         saved_as = getattr(transformers, (config.architectures or ["AutoModel"])[0])
-        model, found = saved_as.from_pretrained(
-            source,
-            dtype=dtype,
-            attn_implementation="eager",
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
+        return _whole_model(name, saved_as, source, dtype)
+
+
+def _whole_model(name: str, model_class: Any, source: str, dtype: str) -> Any:
+    model, found = model_class.from_pretrained(
+        source,
+        dtype=dtype,
+        attn_implementation="eager",
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    # transformers would fill them with random numbers.
     if missing := sorted(found["missing_keys"]):
         raise Error(f"{name} is no whole model: it lacks the weights {missing[0]!r}")
     return model

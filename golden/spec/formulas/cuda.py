@@ -50,11 +50,6 @@ def rcp(x: Value) -> Step:
     return Step(x, operation=Operation.MOVE, function=Function.RCP)
 
 
-def rsqrt_ftz(x: Value) -> Step:
-    """rsqrt.approx.ftz.f32"""
-    return Step(x, operation=Operation.MOVE, function=Function.RSQRT)
-
-
 def rsqrt(x: Value) -> Step:
     """rsqrtf, which keeps subnormals."""
     return Step(x, operation=Operation.MOVE, function=Function.RSQRT_SUBNORMAL)
