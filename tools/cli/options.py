@@ -190,7 +190,7 @@ def add_decoder(parser: "argparse._ActionsContainer") -> None:
         "--context",
         type=at_least(1),
         metavar="N",
-        help="the places in the cache, at most the model's own (default: 2048)",
+        help="the tokens that the KV cache holds, at most the model's own (default: 2048)",
     )
     parser.add_argument(
         "--position",

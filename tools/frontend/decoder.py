@@ -80,7 +80,7 @@ class Decoder(ABC):
         if (needed := ids.size + new_tokens - 1) > context:
             what = f"a prompt of {ids.size:,} tokens"
             if ids.size <= context:
-                what += f" with {new_tokens:,} new ones, which needs {needed:,} places,"
+                what += f" with {new_tokens:,} new ones, which needs {needed:,} positions,"
             raise Error(f"{what} is beyond {self.context_text(context)}")
         return ids.ravel().astype(np.int64)
 

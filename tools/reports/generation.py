@@ -63,7 +63,7 @@ def _figures(runs: list[Report]) -> Iterator[str]:
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
     runs, precision = report["runs"], report["precision"]
-    yield "Cache", f"{counted(report['context'], 'place')} in {precision}"
+    yield "KV cache", f"{counted(report['context'], 'token')} in {precision}"
     needed = f"{runs[-1]['weight_and_cache_bytes']:,} bytes in the last run"
     yield "Share of bus", f"counts only weights and cache: {needed}"
     if report["backend"] == "estimate":

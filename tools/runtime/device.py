@@ -293,7 +293,7 @@ class Device(MemoryCalls, Operators):
 
         `model` is a causal language model of transformers, its step as an `ExportedProgram`, or an
         ONNX decoder with past and present: a ModelProto, a file, or a folder with one.
-        Its cache stays on the device, and has `context` places, or as many as the model allows.
+        Its KV cache stays on the device, and holds `context` tokens, at most the model's own.
         `weights` is "int4" or "int8", to which its matrices are quantized.
         `match_gpu` gives the bits of eager PyTorch on the GPU.
         `precision` is "fp16" or "bf16", for the cache and the matrix engine. By default it is the

@@ -105,7 +105,7 @@ def test_what_is_no_decoder_is_refused():
         (torch.nn.Linear(2, 2), "Linear is no decoder"),
         (llama.model, "LlamaModel is no decoder"),
         (small_model("mamba", **ONE_LAYER), "another state than keys and values"),
-        (small_model("bert", **ONE_LAYER), "attends to later places in a cache of 96"),
+        (small_model("bert", **ONE_LAYER), "attends to later tokens in a cache of 96"),
     ]:
         with pytest.raises(wc.Error, match=message):
             device.generate(model, torch.tensor([PROMPT]), 1)

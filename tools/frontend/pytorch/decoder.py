@@ -170,10 +170,10 @@ class TransformersDecoder(Decoder):
             ids, place = torch.tensor([[self.vocabulary // 2]]), torch.tensor(0)
             return _last_logits(self._model, padded, context, ids, place)[LOGITS]
 
-        with explained(f"{self.name} fails with a cache of {context:,} places"), torch.no_grad():
+        with explained(f"{self.name} fails with a cache of {context:,} tokens"), torch.no_grad():
             is_hidden = torch.allclose(logits(0), logits(1), rtol=0, atol=0, equal_nan=True)
         if not is_hidden:
             raise Error(
-                f"{self.name} attends to later places in a cache of {context:,}: it is no decoder, "
+                f"{self.name} attends to later tokens in a cache of {context:,}: it is no decoder, "
                 "or it needs a context no longer than its window of local attention"
             )
