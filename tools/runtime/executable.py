@@ -14,14 +14,14 @@ from weftcore.compiler.optimisations import Optimisation
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.memory import Allocation, DeviceMemory
-from weftcore.runtime.shared_memory import SharedMemory
+from weftcore.runtime.resident_memory import ResidentMemory
 
 
 class Executable:
     """Owns the memory of the graph's constants and results. The caller owns that of its inputs.
 
     Each result has memory of its own, so that all can be read after a run. If they do not fit
-    like that, or with `shares_memory`, they share it. With `shared`, the constants lie there.
+    like that, or with `shares_memory`, they share it. The constants lie in `resident`, if given.
     """
 
     def __init__(
@@ -32,12 +32,12 @@ class Executable:
         inputs: Mapping[str, View],
         optimisations: frozenset[Optimisation],
         shares_memory: bool = False,
-        shared: SharedMemory | None = None,
+        resident: ResidentMemory | None = None,
     ) -> None:
         self.blocks: list[Allocation] = []
         self._memory, self._may_fit_shared = memory, False
 
-        share = None if shared is None else partial(self._share, shared)
+        share = None if resident is None else partial(self._place, resident)
 
         def compiled(shares_memory: bool) -> CompiledGraph:
             self.blocks, job = [], (graph, config, inputs, self._allocate, optimisations)
@@ -66,9 +66,9 @@ class Executable:
         for block in self.blocks:
             block.release()
 
-    def _share(self, shared: SharedMemory, constant: NDArray[Any]) -> int:
+    def _place(self, resident: ResidentMemory, constant: NDArray[Any]) -> int:
         try:
-            return shared.place(constant)
+            return resident.place(constant)
         except Error:
             self._may_fit_shared = True
             raise

@@ -15,8 +15,8 @@ from weftcore.golden.spec.errors import Error
 from weftcore.runtime.joined_runs import joined_run
 from weftcore.runtime.memory import DeviceMemory
 from weftcore.runtime.model import CompiledModel
+from weftcore.runtime.resident_memory import ResidentMemory
 from weftcore.runtime.run import Run
-from weftcore.runtime.shared_memory import SharedMemory
 
 _Arrays = dict[str, NDArray[Any]]
 # Runs a model on these inputs, and gives its outputs and its record.
@@ -50,17 +50,17 @@ class CompiledDecoder:
         caches = [caches_of(imported.graph) for imported in (step, prompt) if imported]
         if caches[0] != caches[-1]:
             raise Error("the model stores other keys and values for a prompt than for one token")
-        self._shared = SharedMemory(memory, caches[0])
+        self._resident = resident = ResidentMemory(memory, caches[0])
         # The step first: a long prompt's results can share what memory is left.
         self.step, self.prompt = (
-            imported and CompiledModel(imported, config, memory, optimisations, shared=self._shared)
+            imported and CompiledModel(imported, config, memory, optimisations, resident=resident)
             for imported in (step, prompt)
         )
 
     @property
     def cache(self) -> _Arrays:
         """In place, in device memory."""
-        return self._shared.arrays()
+        return self._resident.arrays()
 
     def generate(
         self, ids: NDArray[Any], count: int, run: Runner

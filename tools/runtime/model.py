@@ -17,7 +17,7 @@ from weftcore.runtime.comparison import Comparison, compare
 from weftcore.runtime.display import Displayed, fact_table
 from weftcore.runtime.executable import Executable
 from weftcore.runtime.memory import Allocation, DeviceMemory
-from weftcore.runtime.shared_memory import SharedMemory
+from weftcore.runtime.resident_memory import ResidentMemory
 from weftcore.runtime.summary import layer_table
 
 if TYPE_CHECKING:
@@ -34,20 +34,20 @@ class CompiledModel(Displayed):
         memory: DeviceMemory,
         optimisations: frozenset[Optimisation],
         shares_memory: bool = False,
-        shared: SharedMemory | None = None,
+        resident: ResidentMemory | None = None,
     ) -> None:
         self.imported = imported
-        self._memory, self._shared = memory, shared
-        resident = shared.views if shared else {}
+        self._memory, self._resident = memory, resident
+        views = resident.views if resident else {}
         self._blocks: list[Allocation] = []
         self._input_views: dict[str, View] = {}
-        for name in (name for name in imported.graph.inputs if name not in resident):
+        for name in (name for name in imported.graph.inputs if name not in views):
             kind = imported.graph.types[name]
             self._blocks.append(memory.block(View.dense(0, kind.shape, kind.dtype).nbytes))
             self._input_views[name] = View.dense(self._blocks[-1].address, kind.shape, kind.dtype)
-        views = self._input_views | resident
+        views = self._input_views | views
         self._executable = Executable(
-            imported.graph, config, memory, views, optimisations, shares_memory, shared
+            imported.graph, config, memory, views, optimisations, shares_memory, resident
         )
         self.compiled = self._executable.compiled
         self._inputs_of_last_run: dict[str, NDArray[Any]] | None = None

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from weftcore.compiler.backend.compiled import CompiledLayer
 from weftcore.diagnosis.diagnosis import Diagnosis
 from weftcore.diagnosis.memory_copy import loaded_memory
+from weftcore.frontend.boundary import ImportedModel
 from weftcore.golden.spec.errors import DeviceFault, Malfunction
 from weftcore.runtime.comparison import Comparison, joined_comparison
 from weftcore.runtime.device import Device
@@ -22,7 +23,6 @@ from weftcore.runtime.split_model import SplitModel
 from weftcore.sim.analyser import Launch
 
 if TYPE_CHECKING:
-    from weftcore.frontend.boundary import ImportedModel
     from weftcore.frontend.decoder import Decoder, Settings
     from weftcore.frontend.host.plan import Plan
     from weftcore.runtime.generation import CompiledDecoder
@@ -50,9 +50,6 @@ class ModelDevice(Device):
 
     def place(self, imported: "ImportedModel | Plan") -> CompiledModel | SplitModel:
         """As `compile`, for a model that has been imported or split."""
-        # ONNX is slow to load, and `weftcore matmul` does not need it.
-        from weftcore.frontend.boundary import ImportedModel
-
         if isinstance(imported, ImportedModel):
             return self._place_model(imported)
         return self._place_plan(imported)

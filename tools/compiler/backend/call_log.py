@@ -71,7 +71,7 @@ class Entry(NamedTuple):
 
 
 # Entries in a new order, each with its old place.
-Schedule = list[tuple[int, Entry]]
+Reordering = list[tuple[int, Entry]]
 
 
 class CallLog:
@@ -104,7 +104,7 @@ class CallLog:
         self.commands += len(group.commands) + sets_up + enters_scope
         self._ring = None
 
-    def reorder(self, order: Schedule) -> list[list[int]]:
+    def reorder(self, order: Reordering) -> list[list[int]]:
         """Take these entries instead. Gives the new positions of each command.
 
         A load may have been cut into several. Set-up commands come and go as the order needs them.

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from weftcore.compiler.backend.access import AddressSpace
-from weftcore.compiler.backend.call_log import Entry, Schedule
+from weftcore.compiler.backend.call_log import Entry, Reordering
 from weftcore.compiler.backend.ordering import Mark
 from weftcore.compiler.backend.scheduling.timeline import Timeline
 from weftcore.compiler.backend.tokens import TokenPlanner
@@ -28,9 +28,9 @@ class _Call(NamedTuple):
 
 def overlap_layers(
     entries: list[Entry | Mark], aside: Collection[int], timeline: Timeline
-) -> Schedule:
+) -> Reordering:
     """`aside` has the places of the calls of layers with no matrix engine."""
-    sequences, order = _sequences(entries, aside), Schedule()
+    sequences, order = _sequences(entries, aside), Reordering()
     finished = [math.inf] * len(entries)
 
     def ready(call: _Call) -> float:

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 
 from weftcore.compiler.backend.access import Access, AddressSpace
-from weftcore.compiler.backend.call_log import CommandGroup, Entry, Schedule
+from weftcore.compiler.backend.call_log import CommandGroup, Entry, Reordering
 from weftcore.compiler.backend.ordering import Mark
 from weftcore.compiler.backend.scheduling.timeline import Timeline
 from weftcore.compiler.backend.tokens import TokenPlanner
@@ -21,7 +21,7 @@ _LEAST_BEATS = 96
 _OVERFILL_CYCLES = 64
 
 
-def prefetch_weights(entries: list[Entry | Mark], timeline: Timeline) -> Schedule:
+def prefetch_weights(entries: list[Entry | Mark], timeline: Timeline) -> Reordering:
     return _Prefetcher(entries, timeline).run()
 
 
@@ -40,12 +40,12 @@ class _Prefetcher:
         self._entries, self._timeline = entries, timeline
         self._pending = deque(_movable_loads(entries))
         # The loads to put before the entry at each place, and the first place that is left.
-        self._moved, self._earliest = defaultdict[int, Schedule](list), 0
+        self._moved, self._earliest = defaultdict[int, Reordering](list), 0
         # In cycles, by place: when the dispatcher gets there, and when the call has finished.
         self._reached = list[float]()
         self._finished = defaultdict[int, float](float)
 
-    def run(self) -> Schedule:
+    def run(self) -> Reordering:
         timeline, tokens, places, weights_ready = self._timeline, TokenPlanner(), list[int](), 0.0
         for place, entry in enumerate(self._entries):
             self._reached.append(timeline.dispatched)
@@ -68,7 +68,7 @@ class _Prefetcher:
                 self._earliest = place + 1
             self._finished[place] = timeline.add(entry, ready)
 
-        order = Schedule()
+        order = Reordering()
         for place, entry in enumerate(self._entries):
             order += self._moved.get(place, ())
             if isinstance(entry, Entry) and not entry.group.may_move:

@@ -1,4 +1,4 @@
-"""What several programs use together in one device's memory."""
+"""What stays in a device's memory for several programs and runs."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,16 +13,16 @@ from weftcore.errors import naming
 from weftcore.runtime.memory import Allocation, DeviceMemory
 
 
-class SharedMemory:
+class ResidentMemory:
     """Constants, each once whichever program asks, and the `views` of inputs that stay from one
     run to the next, such as a decoder's cache.
     """
 
-    def __init__(self, memory: DeviceMemory, resident: Mapping[str, TensorType]) -> None:
+    def __init__(self, memory: DeviceMemory, inputs: Mapping[str, TensorType]) -> None:
         self._memory = memory
         self._blocks: dict[str | bytes, Allocation] = {}
         self.views: dict[str, View] = {}
-        for name, kind in resident.items():
+        for name, kind in inputs.items():
             with naming(f"the input {name!r}, of shape {list(kind.shape)}"):
                 block = memory.block(View.dense(0, kind.shape, kind.dtype).nbytes)
             self._blocks[name] = block
