@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import weftcore as wc
+from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Builder
+from weftcore.compiler.ir import Builder, Graph
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.compiler.ops.cache import CacheUpdate, CausalMask
 from weftcore.compiler.ops.move import Copy, Gather
@@ -90,3 +91,10 @@ def test_a_step_looks_up_a_table_with_unchanged_commands():
         np.testing.assert_array_equal(step.run(position)[0], table[position])
         assert step.device.last_run.program is compiled.program
     assert "turned the index 'position' into a base register" in step.device.last_run.host_work
+
+
+def test_a_constant_that_programs_share_counts_once():
+    placement = Placement(Graph(), {}, lambda _: 0, share=lambda constant: 64 * len(constant))
+    for length in (3, 3, 5):
+        placement.constant(np.ones(length, np.uint8))
+    assert placement.constant_bytes == 8
