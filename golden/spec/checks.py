@@ -18,7 +18,8 @@ def whole_number(name: str, value: Any, low: float = -math.inf, high: float = ma
     if number is None or isinstance(value, bool):
         raise Error(f"{name} must be a whole number, not {value!r}")
     if not low <= number <= high:
-        raise Error(f"{name} must be from {low} to {high}, not {number}")
+        bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise Error(f"{name} must be {bounds}, not {number}")
     return number
 
 

@@ -104,6 +104,16 @@ def test_bad_input_is_refused(generate, options, removed, message):
 
 
 @pytest.mark.thorough
+def test_a_folder_whose_parts_do_not_fit_is_refused(generate):
+    Path("model/chat_template.jinja").write_text("{{ raise_exception('no users') }}")
+    assert "--raw leaves it out: no users" in generate("--prompt Hi")[1]
+    path = Path("model/config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"intermediate_size": 7}))
+    status, text, _ = generate("--prompt Hi --raw")
+    assert (status, "mlp.down_proj.weight' are [" in text) == (2, True)
+
+
+@pytest.mark.thorough
 def test_a_folder_s_own_code_is_not_run(generate):
     Path("model/own.py").write_text("open('ran', 'w')")
     config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}

@@ -94,7 +94,7 @@ def test_a_store_to_another_place_of_the_cache_is_a_difference():
         ([1] * 9, {"context": 8}, "a prompt of 9 tokens is beyond the context of 8"),
         ([1] * 97, {}, "beyond the model's own context of 96"),
         ([1] * 6, {"context": 8, "max_new_tokens": 4}, "4 new ones, which needs 9 positions"),
-        ([1], {"max_new_tokens": 0}, "max_new_tokens must be from 1"),
+        ([1], {"max_new_tokens": 0}, "max_new_tokens must be at least 1"),
         ([1], {"context": 0}, "context must be from 1"),
         ([1], {"weights": "int3"}, "weights must be int4 or int8"),
         ([1], {"precision": "tf32"}, "precision must be fp16 or bf16, not tf32"),

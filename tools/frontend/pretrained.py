@@ -92,11 +92,18 @@ def _whole_model(name: str, model_class: Any, source: str, dtype: str) -> Any:
         dtype=dtype,
         attn_implementation="eager",
         trust_remote_code=False,
+        ignore_mismatched_sizes=True,
         output_loading_info=True,
     )
-    # transformers would fill them with random numbers.
+    # transformers fills weights that are missing, or of another shape, with random numbers.
     if missing := sorted(found["missing_keys"]):
         raise Error(f"{name} is no whole model: it lacks the weights {missing[0]!r}")
+    if mismatched := sorted(found["mismatched_keys"]):
+        path, saved, needed = mismatched[0]
+        raise Error(
+            f"{name}: its weights {path!r} are {list(saved)}, and its configuration needs "
+            f"{list(needed)}"
+        )
     return model
 
 
@@ -120,9 +127,13 @@ class Tokenizer:
             raise Error("the prompt is not valid UTF-8") from error
         if not (is_chat and self._own.chat_template):
             return self._own.encode(text, verbose=False)
-        chat = self._own.apply_chat_template(
-            [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
-        )
+        try:
+            chat = self._own.apply_chat_template(
+                [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
+            )
+        # A template is a program of the model's own, and may raise anything.
+        except Exception as error:
+            raise Error(f"the chat template fails, and --raw leaves it out: {error}") from error
         return self._own.encode(chat, add_special_tokens=False, verbose=False)
 
     def continuation(self, prompt: Any, tokens: Sequence[int]) -> str:

@@ -204,7 +204,7 @@ def test_every_unsupported_operator_is_listed_with_its_modules_path(torch, devic
         (lambda self, x: x, {"x": X.astype(np.int16)}, "'x': the device has no tensors of int16"),
         (lambda self, x: None, {"x": X}, "it returns no tensor"),
         (lambda self, x: x @ x, {"x": X}, "cannot trace it with these inputs: RuntimeError"),
-        (lambda self, x: x if x.sum() > 0 else -x, {"x": X}, "cannot trace it.*data-dependent"),
+        (lambda self, x: x if x.sum() > 0 else -x, {"x": X}, "depends on .*test_modules.py"),
         (lambda self, x: x[x > 0] + 1, {"x": X}, r"\(aten.index\): the shape .* depends"),
         (lambda self, x: x * 2, {"x": X.astype(float)}, "it computes in float64"),
         (lambda self, x: x + x.new_ones(1).normal_(), {"x": X}, "normal.*does not have"),
@@ -214,10 +214,11 @@ def test_every_unsupported_operator_is_listed_with_its_modules_path(torch, devic
         (lambda self, x: x[x.long()[0] + 9], {"x": X}, r"wrong at node 'index' .*outside an axis"),
     ],
 )
-def test_refusals(device, forward, inputs, message):
+def test_refusals(device, capsys, forward, inputs, message):
     with pytest.raises(wc.Error, match=message) as refusal:
         device.run(module_of(forward), inputs)
     assert "--on-host" not in str(refusal.value)
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.thorough

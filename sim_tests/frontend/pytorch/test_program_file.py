@@ -1,7 +1,9 @@
 """A saved program runs as it was exported, and no code from its file does."""
 
+import contextlib
 import json
 import pickle
+import re
 import sys
 import zipfile
 from collections import namedtuple
@@ -16,6 +18,7 @@ from support.eager import module_of
 pytestmark = pytest.mark.thorough
 
 X = np.arange(-4, 12, dtype=np.float32).reshape(4, 4) / 4
+INPUTS = {"x": X, "y": X[0]}
 GRAPH, WEIGHTS = "models/model.json", "data/weights/model_weights_config.json"
 # All that the code in these files does is to make a file.
 CODE = "open('ran','w')"
@@ -51,7 +54,7 @@ def run(members, tmp_path, monkeypatch):
         with zipfile.ZipFile("model.pt2", "w") as file:
             for name, data in (members | others).items():
                 file.writestr(f"model/{name}", data)
-        return wc.Device("hopper", "golden").run(tmp_path / "model.pt2", {"x": X, "y": X[0]})
+        return wc.Device("hopper", "golden").run(tmp_path / "model.pt2", INPUTS)
 
     monkeypatch.chdir(tmp_path)
     yield changed
@@ -61,6 +64,16 @@ def run(members, tmp_path, monkeypatch):
 def test_sample_inputs_and_libraries_are_not_loaded(run):
     others = {"data/sample_inputs/model.pt": pickle.dumps(Marker()), "data/aotinductor/m/m.so": b""}
     assert run(others)["z"].shape == X.shape
+    assert "layer" in wc.Device("hopper", "golden").compile("model.pt2", INPUTS).imported.operators
+
+
+def test_a_comment_in_a_size_stays_one(run, members):
+    # With its lines joined, the quotes are triple and the comment is code.
+    hidden = json.dumps(f"Max(''\n's1', 1 #''' and {CODE}, 1)#\n) #")
+    graph = re.sub(r'(?<="expr_str": )"[^"]+"', lambda _: hidden, members[GRAPH].decode())
+    with contextlib.suppress(wc.Error):
+        run({GRAPH: graph})
+    assert not Path("ran").exists()
 
 
 def test_a_pickled_weight_is_refused(run, members):

@@ -1,15 +1,21 @@
 """PyTorch's own export of a module, and what the exported program takes and gives."""
 
 import inspect
+import io
+import logging
+import sys
+import traceback
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from weftcore.frontend.pytorch.arguments import as_mapping, leaves, named_outputs
 from weftcore.frontend.pytorch.tensors import as_torch
@@ -40,8 +46,36 @@ def export_module(module: torch.nn.Module, inputs: Mapping[str, Any]) -> Exporte
     for path, weights in (*module.named_parameters(), *module.named_buffers()):
         check_on_host(path, weights)
     examples = {name: _example(name, value) for name, value in inputs.items()}
-    with explained("torch.export cannot trace it with these inputs"), torch.no_grad():
-        return torch.export.export(_TensorOutputs(module), (), examples, strict=False)
+    with explained("torch.export cannot trace it with these inputs"), _no_dumps(), torch.no_grad():
+        try:
+            return torch.export.export(_TensorOutputs(module), (), examples, strict=False)
+        except GuardOnDataDependentSymNode as error:
+            raise Error(
+                f"its control flow or a shape depends on a tensor's values, in {_origin(error)}"
+            ) from error
+
+
+@contextmanager
+def _no_dumps() -> Generator[None]:
+    """PyTorch logs a traceback and prints the graph before it raises, which buries the error."""
+    level, printed = logging.root.manager.disable, io.StringIO()
+    logging.disable(logging.ERROR)
+    try:
+        with redirect_stderr(printed):
+            yield
+    finally:
+        logging.disable(level)
+    sys.stderr.write(printed.getvalue())
+
+
+def _origin(error: Exception) -> str:
+    """The innermost function that is not PyTorch's."""
+    *_, origin = (
+        f"{frame.f_code.co_qualname} ({Path(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] != "torch"
+    )
+    return origin
 
 
 def decomposed(program: ExportedProgram, keeps: Callable[[Any], bool]) -> ExportedProgram:

@@ -25,7 +25,9 @@ _FORMS = {
     **dict.fromkeys(["as_string", "as_strings"], _TEXT),
 }
 _KEPT = "graph_module", "opset_version", "range_constraints", "schema_version", "verifiers"
-_MODULE_PATHS = "nn_module_stack"
+# Of a node's notes, only the paths of its modules are needed, to name its layers.
+_MODULE_STACK = "nn_module_stack"
+_STACK = re.compile(r"[\w.\-+/:@ ,;<>]+")
 
 _ATEN = re.compile(r"torch\.ops\.(aten|prims)\.\w+\.\w+")
 _OTHER_TARGETS = re.compile(
@@ -66,7 +68,8 @@ def _checked(value: Any, field: str) -> Any:
         return [_checked(item, field) for item in value]
     if isinstance(value, dict):
         if field == "metadata" and all(isinstance(item, str) for item in value.values()):
-            return {key: item for key, item in value.items() if key == _MODULE_PATHS}
+            paths = value.get(_MODULE_STACK, "")
+            return {_MODULE_STACK: paths} if _STACK.fullmatch(paths) else {}
         return {key: _checked(item, key) for key, item in value.items()}
     if not isinstance(value, str):
         return value
@@ -74,8 +77,10 @@ def _checked(value: Any, field: str) -> Any:
         if not _only_computes(value):
             raise Error(f"it calls {value!r:.80}, which is no tensor operator of PyTorch's own")
     elif field == "expr_str":
-        if not _is_size(ast.parse(value, mode="eval").body):
+        if not _is_size(size := ast.parse(value, mode="eval").body):
             raise _could_run(value, "size")
+        # sympy joins lines before it parses, so it could read the original text otherwise.
+        return ast.unparse(size)
     elif not _FORMS.get(field, _NAME).fullmatch(value):
         raise _could_run(value, field)
     return value
