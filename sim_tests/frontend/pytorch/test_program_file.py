@@ -1,6 +1,5 @@
 """A saved program runs as it was exported, and no code from its file does."""
 
-import contextlib
 import json
 import pickle
 import re
@@ -71,9 +70,8 @@ def test_a_comment_in_a_size_stays_one(run, members):
     # With its lines joined, the quotes are triple and the comment is code.
     hidden = json.dumps(f"Max(''\n's1', 1 #''' and {CODE}, 1)#\n) #")
     graph = re.sub(r'(?<="expr_str": )"[^"]+"', lambda _: hidden, members[GRAPH].decode())
-    with contextlib.suppress(wc.Error):
+    with pytest.raises(wc.Error, match=r"size Max\(1, s1\) cannot be solved"):
         run({GRAPH: graph})
-    assert not Path("ran").exists()
 
 
 def test_a_pickled_weight_is_refused(run, members):

@@ -8,6 +8,7 @@ import torch
 
 from weftcore.compiler.ir import TensorType
 from weftcore.frontend.boundary import Expected
+from weftcore.frontend.pytorch.exporting import explained
 from weftcore.frontend.pytorch.tensors import dtype_of
 from weftcore.golden.spec.errors import Error
 
@@ -48,8 +49,9 @@ class Sizes:
         rest = size.subs(self._values)
         if len(rest.free_symbols) == 1:
             (symbol,) = rest.free_symbols
-            for root in sympy.solve(rest - value, symbol):
-                self._values[symbol] = root
+            with explained(f"the program's size {size} cannot be solved, so export fixed sizes"):
+                for root in sympy.solve(rest - value, symbol):
+                    self._values[symbol] = root
         allowed = self._ranges.get(size)
         # PyTorch traces an open size as if it were at least 2, and runs the program for 1 too.
         least = 0 if allowed is None or allowed.lower <= 2 else allowed.lower
