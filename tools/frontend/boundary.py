@@ -1,6 +1,7 @@
 """What the host does to a model's inputs and outputs, and the error for what cannot run."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -35,6 +36,15 @@ class Refusal(Error):
 
     def __str__(self) -> str:
         return f"{super().__str__()}\n{WAY_OUT}"
+
+
+@contextmanager
+def without_way_out() -> Generator[None]:
+    """A `Refusal` advises the host's ONNX Runtime, which runs no part of a module or a decoder."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Error(refusal.args[0]) from None
 
 
 def held_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -221,7 +221,7 @@ def test_what_does_not_fit_is_refused_by_name(model, message):
 
 
 def test_match_gpu_is_refused():
-    with pytest.raises(wc.Error, match="takes no ONNX model"):
+    with pytest.raises(wc.Error, match="no rule for an ONNX model"):
         generate(Grouped().decoder(), match_gpu=True)
 
 

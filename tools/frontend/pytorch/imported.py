@@ -1,15 +1,13 @@
 """An imported module. It runs, and travels to workers, without PyTorch."""
 
-from collections.abc import Generator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from weftcore.compiler.ir import Array
 from weftcore.errors import naming
-from weftcore.frontend.boundary import ImportedModel, Refusal
+from weftcore.frontend.boundary import ImportedModel, without_way_out
 from weftcore.frontend.pytorch.arguments import tensor_inputs
-from weftcore.golden.spec.errors import Error
 
 
 @dataclass(frozen=True)
@@ -26,12 +24,3 @@ class ImportedModule(ImportedModel):
     def finish(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
         with without_way_out():
             return super().finish(tensors)
-
-
-@contextmanager
-def without_way_out() -> Generator[None]:
-    """A `Refusal` advises the host's ONNX Runtime, which runs no part of a module."""
-    try:
-        yield
-    except Refusal as refusal:
-        raise Error(refusal.args[0]) from None

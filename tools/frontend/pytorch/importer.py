@@ -17,13 +17,20 @@ from weftcore.compiler.passes import casts, prepare_model, rotary
 from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.errors import naming
-from weftcore.frontend.boundary import Expected, Feed, Result, checked_inputs, host_inputs
+from weftcore.frontend.boundary import (
+    Expected,
+    Feed,
+    Result,
+    checked_inputs,
+    host_inputs,
+    without_way_out,
+)
 from weftcore.frontend.pytorch import exporting
 from weftcore.frontend.pytorch.arguments import leaves, tensor_inputs
 from weftcore.frontend.pytorch.conditions import check_conditions
 from weftcore.frontend.pytorch.eager import folding, options
 from weftcore.frontend.pytorch.eager import table as eager
-from weftcore.frontend.pytorch.imported import ImportedModule, without_way_out
+from weftcore.frontend.pytorch.imported import ImportedModule
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.table import HANDLERS
 from weftcore.frontend.pytorch.program_file import load_program

@@ -17,7 +17,7 @@ from weftcore.compiler.ops.elementwise.lanes import Lanes
 from weftcore.compiler.ops.matmul import MatMul
 from weftcore.compiler.passes import rotary
 from weftcore.errors import naming
-from weftcore.frontend.boundary import Feed, ImportedModel, Refusal, Result
+from weftcore.frontend.boundary import Feed, ImportedModel, Result, without_way_out
 from weftcore.frontend.decoder import IDS, LOGITS, CacheBuilder, Decoder, Settings, cache_name
 from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.decoder.files import decoder_file, folder_of, stated_numbers
@@ -31,6 +31,7 @@ from weftcore.frontend.onnx.walk import Walk
 from weftcore.frontend.onnx.weight_sizes import check_weights_fit
 from weftcore.frontend.refusals import refuse
 from weftcore.frontend.values import VALUE_TYPES, Value
+from weftcore.golden.spec.eager.rules import no_rule
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES
 
@@ -56,16 +57,12 @@ class OnnxDecoder(Decoder):
 
     @collector_paused()
     def import_graph(self, cache: CacheBuilder, settings: Settings) -> ImportedModel:
-        with naming(self.name):
+        with naming(self.name), without_way_out():
             if settings.match_gpu:
-                raise Error("match_gpu gives the bits of PyTorch, and so takes no ONNX model")
+                raise no_rule("an ONNX model", "give the PyTorch module")
             precision, memory = settings.format.name, LARGEST_MEMORY_BYTES
             check_weights_fit(self._model, precision, settings.config, memory, settings.quantizer)
-            try:
-                return self._imported(cache, settings)
-            except Refusal as refusal:
-                # Its advice is to run nodes on the host, which a step cannot.
-                raise Error(refusal.args[0]) from refusal
+            return self._imported(cache, settings)
 
     def _imported(self, cache: CacheBuilder, settings: Settings) -> ImportedModel:
         root = Node(quantized=self._quantized)
