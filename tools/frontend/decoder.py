@@ -1,6 +1,7 @@
 """A language model as two graphs that share a cache: one for the prompt, and one for every step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from weftcore.compiler.ir import Array, Builder, Graph, Shape, Tensor, TensorType
 from weftcore.compiler.ir.needs import Precision
-from weftcore.compiler.ops.cache import CacheUpdate, CausalMask
+from weftcore.compiler.ops.cache import CacheUpdate, CausalMask, seen_keys
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Broadcast, Gather, Permute, Reshape, Slice
 from weftcore.compiler.ops.move.building import reshape
@@ -211,6 +212,29 @@ class CacheBuilder:
             input_types=ids | {name: graph.types[name] for name in own},
             results={LOGITS: logits},
         )
+
+
+def sliding_window(
+    mask_at: Callable[[int], Array],
+    positions: Sequence[int],
+    seen: Any,
+    hidden: Any,
+    *,
+    grows: bool = False,
+) -> int | None:
+    """The window of the `CausalMask` that equals a model's mask at these positions, if one does.
+
+    They end with the context's last. A mask that `grows` has no keys after the position.
+    """
+    last = mask_at(positions[-1])
+    *others, context = last.shape
+    window = int((last.reshape(-1, context)[0] == seen).sum())
+    for position in positions:
+        keys = position + 1 if grows else context
+        row = np.where(seen_keys(position, keys, window), seen, hidden)
+        if not np.array_equal(mask_at(position), np.broadcast_to(row, (*others, keys))):
+            return None
+    return window or None
 
 
 def read_caches_narrow(graph: Graph) -> None:

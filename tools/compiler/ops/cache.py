@@ -59,6 +59,11 @@ class CacheUpdate(Move):
         return *[slice(None)] * self.axis, slice(position, stop)
 
 
+def seen_keys(position: int, keys: int, window: int) -> Array:
+    age = position - np.arange(keys)
+    return (age >= 0) & (age < window)
+
+
 class CausalMask(Layer):
     """For each of the `keys`, whether the token at the position, its one input, sees that key.
 
@@ -82,8 +87,7 @@ class CausalMask(Layer):
         return True
 
     def evaluate(self, operands: list[Any], result: TensorType, gpu: Gpu | str | None) -> Array:
-        age = int(operands[0]) - np.arange(self.keys)
-        is_seen = (age >= 0) & (age < (self.window or self.keys))
+        is_seen = seen_keys(int(operands[0]), self.keys, self.window or self.keys)
         return np.where(is_seen, *self._values(result))
 
     def expand(self, build: Builder) -> Tensor:

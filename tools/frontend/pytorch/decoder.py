@@ -26,7 +26,7 @@ from weftcore.frontend.pytorch.eager import options
 from weftcore.frontend.pytorch.exporting import explained
 from weftcore.frontend.pytorch.importer import import_module
 from weftcore.frontend.pytorch.node import AtenNode
-from weftcore.frontend.pytorch.positions import ByPosition
+from weftcore.frontend.pytorch.positions import PositionTerm
 from weftcore.frontend.pytorch.tensors import dtype_of
 from weftcore.frontend.values import Value
 from weftcore.golden.spec.errors import Error
@@ -151,7 +151,7 @@ class TransformersDecoder(Decoder):
             quantizer=settings.quantizer,
             match_gpu=settings.match_gpu,
             handlers={"weftcore.cached": stored},
-            placeholders={_PLACE: lambda _: ByPosition(cache)},
+            placeholders={_PLACE: lambda _: PositionTerm(cache)},
         )
         if settings.context not in self._checked_contexts:
             self._check_hiding(settings.context)

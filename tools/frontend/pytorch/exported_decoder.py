@@ -14,7 +14,7 @@ from weftcore.frontend.decoder import IDS, CacheBuilder, Decoder, Settings, read
 from weftcore.frontend.pytorch import exporting
 from weftcore.frontend.pytorch.importer import import_module
 from weftcore.frontend.pytorch.node import AtenNode
-from weftcore.frontend.pytorch.positions import ByPosition
+from weftcore.frontend.pytorch.positions import PositionTerm
 from weftcore.frontend.pytorch.tensors import dtype_of
 from weftcore.frontend.pytorch.walk import evaluated
 from weftcore.frontend.values import Value
@@ -61,8 +61,8 @@ class ExportedDecoder(Decoder):
                 raise Error("it does not store at the position in a cache of the context's length")
             return cache.store(node, node.source.args[0].name, node.as_tensor(new))
 
-        def places(_: AtenNode) -> ByPosition:
-            position = ByPosition(cache)
+        def places(_: AtenNode) -> PositionTerm:
+            position = PositionTerm(cache)
             return position.through(evaluated, _ATEN.unsqueeze.default, [position, 0], {})
 
         return import_module(

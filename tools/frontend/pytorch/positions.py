@@ -13,16 +13,15 @@ import numpy as np
 import torch
 from torch.fx.node import map_aggregate
 
-from weftcore.compiler.ir import Tensor
-from weftcore.frontend.decoder import CacheBuilder
+from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.passes.patterns.masks import HIDING_IN_FP16
+from weftcore.frontend.decoder import CacheBuilder, sliding_window
 from weftcore.frontend.pytorch.exporting import explained
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.golden.spec.arrays import as_numpy
 
 # In a context longer than 4,096, a mask's rows are checked at evenly spread positions.
 _MOST_MASK_ELEMENTS = 1 << 24
-# Added to a score, this leaves no weight. FP16's least number is below it.
-_HIDING = -60000
 _RESHAPES = (torch.ops.aten.unsqueeze.default, torch.ops.aten.alias.default)
 
 
@@ -33,20 +32,20 @@ class _Call(NamedTuple):
     keywords: Mapping[str, Any]
 
     @property
-    def varying(self) -> list["ByPosition"]:
+    def varying(self) -> list["PositionTerm"]:
         given = [*self.arguments, *self.keywords.values()]
-        return [x for x in given if isinstance(x, ByPosition)]
+        return [x for x in given if isinstance(x, PositionTerm)]
 
-    def result(self, value_of: Callable[["ByPosition"], Any]) -> Any:
+    def result(self, value_of: Callable[["PositionTerm"], Any]) -> Any:
         def value(x: Any) -> Any:
-            return value_of(x) if isinstance(x, ByPosition) else x
+            return value_of(x) if isinstance(x, PositionTerm) else x
 
         given = self.arguments, self.keywords
         return self.fold(self.operator, *map(partial(map_aggregate, fn=value), given))
 
 
 @dataclass(eq=False)
-class ByPosition:
+class PositionTerm:
     """The result of a `call` on constants and others of its kind, or else the position itself.
 
     It becomes a `tensor` of the graph where it meets one.
@@ -56,9 +55,9 @@ class ByPosition:
     call: _Call | None = None
     _tensor: Tensor | None = field(default=None, init=False)
 
-    def through(self, *call: Any) -> "ByPosition":
+    def through(self, *call: Any) -> "PositionTerm":
         """For an operator that it is an argument of: the fold, the operator, and its arguments."""
-        return ByPosition(self.cache, _Call(*call))
+        return PositionTerm(self.cache, _Call(*call))
 
     def tensor(self, build: AtenNode) -> Tensor:
         if self._tensor is None:
@@ -90,7 +89,7 @@ class ByPosition:
                 return list(self.call.result(lambda x: torch.stack(x._rows)))
         return [self.call.result(lambda x, at=at: x._rows[at]) for at in positions]
 
-    def _at(self, position: int, known: dict["ByPosition", Any]) -> Any:
+    def _at(self, position: int, known: dict["PositionTerm", Any]) -> Any:
         if self.call is None:
             return torch.tensor(position)
         if self not in known:
@@ -103,12 +102,12 @@ class ByPosition:
         if first.shape[-1:] != (context,) or first.numel() != context:
             return None
         seen, hidden = float(is_bool), float(first.ravel()[-1])
-        if not (hidden == 0 if is_bool else first.is_floating_point() and hidden < _HIDING):
+        if not (hidden == 0 if is_bool else first.is_floating_point() and hidden <= HIDING_IN_FP16):
             return None
-        window, keys = int((self._at(context - 1, {}) == seen).sum()), torch.arange(context)
         count = min(context, max(_MOST_MASK_ELEMENTS // context, 2))
-        for position in np.linspace(0, context - 1, count).round().astype(int).tolist():
-            expected = torch.where((position - window < keys) & (keys <= position), seen, hidden)
-            if not window or not torch.equal(self._at(position, {}).ravel().float(), expected):
-                return None
-        return window if window < context else None, hidden
+        positions = np.linspace(0, context - 1, count).round().astype(int).tolist()
+        window = sliding_window(self._mask_at, positions, seen, hidden)
+        return None if window is None else (window if window < context else None, hidden)
+
+    def _mask_at(self, position: int) -> Array:
+        return as_numpy("its operand", self._at(position, {})).ravel().astype(np.float64)

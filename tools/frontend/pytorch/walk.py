@@ -14,7 +14,7 @@ from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.frontend.node import TooLarge
 from weftcore.frontend.pytorch.exporting import explained, own_path
 from weftcore.frontend.pytorch.node import AtenNode
-from weftcore.frontend.pytorch.positions import ByPosition
+from weftcore.frontend.pytorch.positions import PositionTerm
 from weftcore.frontend.pytorch.sizes import Sizes
 from weftcore.frontend.pytorch.tensors import as_torch, torch_type
 from weftcore.frontend.values import VALUE_TYPES
@@ -136,12 +136,12 @@ class Walk:
         if (place := _READS_NO_VALUES.get(operator.removeprefix("aten."))) is not None:
             arguments[place] = _zeros_like(arguments[place])
         given = list(_flat([*arguments, *keywords.values()]))
-        if operator == "getitem" and not isinstance(arguments[0], ByPosition):
+        if operator == "getitem" and not isinstance(arguments[0], PositionTerm):
             return _item(*arguments)
         if (inlined := _inlined(operator, arguments)) is not None:
             return self._call(*inlined)
 
-        is_constant = all(isinstance(x, (*_CONSTANTS, ByPosition)) or x is UNKNOWN for x in given)
+        is_constant = all(isinstance(x, (*_CONSTANTS, PositionTerm)) or x is UNKNOWN for x in given)
         is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
         is_folded = is_constant and not is_random and not works_in_place(node)
         handler = handler_of(target, self._handlers)
@@ -152,7 +152,7 @@ class Walk:
             return UNKNOWN
         if is_folded:
             self.folded += 1
-            if position := next((x for x in given if isinstance(x, ByPosition)), None):
+            if position := next((x for x in given if isinstance(x, PositionTerm)), None):
                 return position.through(self._fold, target, arguments, keywords)
             with explained("it fails on its constants"), torch.no_grad():
                 value = self._fold(target, arguments, keywords)
@@ -262,7 +262,7 @@ def by_schema(
 
 
 def as_arrays(value: Any, tables: AtenNode) -> Any:
-    if isinstance(value, ByPosition):
+    if isinstance(value, PositionTerm):
         return value.tensor(tables)
     if isinstance(value, dict):
         return {key: as_arrays(item, tables) for key, item in value.items()}

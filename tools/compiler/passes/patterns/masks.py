@@ -10,6 +10,9 @@ from weftcore.compiler.ir import Array, Builder, Graph, Matcher, Shape, Tensor
 from weftcore.compiler.ops.cache import CausalMask
 from weftcore.compiler.ops.move import Broadcast, Reshape
 
+# About the lowest number of FP16, and of the types with FP32's range. No higher mask hides a key.
+HIDING_IN_FP16, _HIDING = float(np.finfo(np.float16).min), -1e38
+
 
 class Mask(NamedTuple):
     """Added to the scores; or with a `fill`, the condition on which they stay or are replaced."""
@@ -30,9 +33,9 @@ class Diagonal(NamedTuple):
 
 
 def hiding_score(graph: Graph, scores: str) -> float:
-    """A mask of this or less hides a key as -∞ does: about the lowest number of the model."""
+    """A mask of this or less hides a key as -∞ does."""
     is_fp16 = np.dtype(np.float16) in (graph.dtype(scores), graph.float_type(scores))
-    return float(np.finfo(np.float16).min) if is_fp16 else -1e38
+    return HIDING_IN_FP16 if is_fp16 else _HIDING
 
 
 def diagonal(graph: Graph, masks: Sequence[Mask], scores: Shape, hiding: float) -> Diagonal | None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.ir import Array, Shape, Tensor
-from weftcore.frontend.decoder import CacheBuilder
+from weftcore.frontend.decoder import CacheBuilder, sliding_window
 from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import MALFORMED
 from weftcore.frontend.onnx.operators.rotary import angles_at
@@ -149,9 +149,7 @@ class Positions:
             if x.follows(lambda p: last[..., : p + 1]):
                 return last
             hidden, seen = last.flat[0], last.flat[-1]
-            window = int((last.reshape(-1, self.context)[0] == seen).sum())
-            band = np.where(np.arange(self.context)[::-1] < window, seen, hidden)
-            if x.follows(lambda p: np.broadcast_to(band[-1 - p :], (*x.shape[:-1], p + 1))):
+            if window := sliding_window(x.at, x.positions, seen, hidden, grows=True):
                 if is_float(last) and seen == 0:
                     y = self.band(node, np.float32, window, float(hidden))
                 else:
