@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from weftcore.golden import floats
 from weftcore.golden.floats.elements import Floats
 from weftcore.golden.spec.commands import Element
-from weftcore.golden.spec.formulas import Input, Reduce, Slice, Step, Term, Value
+from weftcore.golden.spec.formulas import Input, Reduce, Step, Subrange, Term, Value
 from weftcore.golden.spec.formulas.terms import in_order, operands
 
 
@@ -31,7 +31,7 @@ def evaluate(result: Term, inputs: Sequence[Any], dtype: DTypeLike = np.float32)
                 values[term] = _step(term, value(term.a), value(term.b), value(term.c))
             case Reduce():
                 values[term] = floats.reduce(term.how, values[term.a], term.axis, term.order)
-            case Slice():
+            case Subrange():
                 values[term] = term.of(values[term.a])
         for operand in set(operands(term)):
             if last_reader[operand] is term:

@@ -22,7 +22,7 @@ from weftcore.golden.spec.formulas import (
     Order,
     Reduce,
     ReduceOp,
-    Slice,
+    Subrange,
     cuda,
     table,
 )
@@ -139,7 +139,7 @@ def test_a_formula_of_slices(shape, lanes):
 
 
 def test_slices_of_a_row_that_is_too_long_for_the_scratchpad():
-    odd, even = (Slice(Input(0), range(start, 9000, 1000)) for start in (1, 0))
+    odd, even = (Subrange(Input(0), range(start, 9000, 1000)) for start in (1, 0))
     total = Reduce(table.multiply(odd, even), ReduceOp.SUM)
     config = HOPPER.replace(scratchpad_kib=32)
     check_formula(config, table.multiply(Input(0), total), normal(1, 9000))
@@ -147,7 +147,7 @@ def test_slices_of_a_row_that_is_too_long_for_the_scratchpad():
 
 def test_slices_of_an_outer_axis_beside_a_reduction():
     doubled = table.multiply(Input(0), 2.0)
-    odd, even = (Slice(doubled, range(start, 6, 2), -2) for start in (1, 0))
+    odd, even = (Subrange(doubled, range(start, 6, 2), -2) for start in (1, 0))
     spread = Reduce(table.subtract(odd, even), ReduceOp.MAX, -2)
     x = normal(6, 5)
     assert np.array_equal(evaluate(spread, [x])[0], (2 * x[1::2] - 2 * x[::2]).max(0))

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from weftcore.golden.spec.formulas import Slice, Step, Term, Value, table
+from weftcore.golden.spec.formulas import Step, Subrange, Term, Value, table
 
 _WARP = 32
 _THREADS = 128
@@ -44,7 +44,7 @@ def _accumulated(x: Term, threads: range, loads: int) -> Moments:
     for count in range(1, _VECTOR * loads + 1):
         load, neighbour = divmod(count - 1, _VECTOR)
         start = _VECTOR * (_THREADS * load + threads.start) + neighbour
-        value = table.cast(Slice(x, range(start, start + _VECTOR * len(threads), _VECTOR)))
+        value = table.cast(Subrange(x, range(start, start + _VECTOR * len(threads), _VECTOR)))
         if count == 1:
             moments = Moments(threads, count, value)
             continue
@@ -72,7 +72,7 @@ def _part(spans: list[Moments], start: int, stop: int) -> Moments:
     (span,) = (span for span in spans if start in span.threads)
     places = range(start - span.threads.start, stop - span.threads.start)
     mean, squares = (
-        Slice(x, places) if isinstance(x, Term) else x for x in (span.mean, span.squares)
+        Subrange(x, places) if isinstance(x, Term) else x for x in (span.mean, span.squares)
     )
     return Moments(range(start, stop), span.count, mean, squares)
 

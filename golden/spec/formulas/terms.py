@@ -97,7 +97,7 @@ class Reduce:
 
 
 @dataclass(frozen=True, eq=False)
-class Slice:
+class Subrange:
     """The elements at these places along an axis, counted from the end. It computes nothing."""
 
     a: "Term"
@@ -111,7 +111,7 @@ class Slice:
 
 
 # The terms that need an axis of their operand whole.
-Along: TypeAlias = Reduce | Slice
+Along: TypeAlias = Reduce | Subrange
 Term: TypeAlias = Input | Step | Along
 Value: TypeAlias = Term | float
 
@@ -166,7 +166,7 @@ def shapes_of(results: Iterable[Term], inputs: Sequence[Shape]) -> dict[Term, Sh
         own = [inputs[term.place]] if isinstance(term, Input) else map(shapes.get, operands(term))
         shape = list(np.broadcast_shapes(ones, *own))  # pyright: ignore[reportArgumentType]
         if isinstance(term, Along):
-            shape[term.axis] = len(term.places) if isinstance(term, Slice) else 1
+            shape[term.axis] = len(term.places) if isinstance(term, Subrange) else 1
         shapes[term] = tuple(shape)
     return shapes
 

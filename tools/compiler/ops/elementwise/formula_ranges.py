@@ -8,7 +8,7 @@ import numpy as np
 from weftcore.compiler.ir.ranges import SLACK, UNKNOWN, ZERO, Range
 from weftcore.golden import floats
 from weftcore.golden.spec.commands import Element, Function, Operation
-from weftcore.golden.spec.formulas import Input, Reduce, ReduceOp, Slice, Step, Term, Value
+from weftcore.golden.spec.formulas import Input, Reduce, ReduceOp, Step, Subrange, Term, Value
 from weftcore.golden.spec.formulas.terms import in_order, shapes_of
 
 _SMALLEST_NORMAL = 2.0**-126
@@ -30,7 +30,7 @@ def formula_range(
             case Reduce(how=ReduceOp.SUM):
                 count = sizes[term.a][term.axis] * SLACK
                 known[term] = _multiply_add(known[term.a], Range(0, count), ZERO)
-            case Reduce() | Slice():
+            case Reduce() | Subrange():
                 known[term] = known[term.a]
             case Step():
                 known[term] = _step(term, operand(term.a), operand(term.b), operand(term.c))

@@ -11,7 +11,7 @@ from weftcore.compiler.backend.lowering.lanes.reductions import ReductionCode, f
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formulas import Along, Input, Reduce, ReduceOp, Slice, Step, Term
+from weftcore.golden.spec.formulas import Along, Input, Reduce, ReduceOp, Step, Subrange, Term
 from weftcore.golden.spec.formulas.terms import Shape, operands, shapes_of
 
 
@@ -71,7 +71,7 @@ class LaneCode:
                     values[term] = Local.dense(address, shapes[term], term.rounding.format.dtype)
                 tf32 = term.rounding == Element.TF32
                 program.floats(values[term], *_operands(term, values), **_steps(term), tf32=tf32)
-            elif isinstance(term, Slice):
+            elif isinstance(term, Subrange):
                 values[term] = term.of(values[term.a])
             elif step := self._fused.get(term):
                 values[term] = self._reductions[term].emit_command(

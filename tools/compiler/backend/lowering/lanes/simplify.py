@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from weftcore.golden.operators.formulas import evaluate
 from weftcore.golden.spec.commands import Element, Function, Operation
-from weftcore.golden.spec.formulas import Input, Reduce, Slice, Step, Term, Value
+from weftcore.golden.spec.formulas import Input, Reduce, Step, Subrange, Term, Value
 from weftcore.golden.spec.formulas.terms import Shape, in_order, operands, rewritten, shapes_of
 
 
@@ -30,7 +30,7 @@ def simplified(results: Sequence[Step], inputs: Sequence[Shape]) -> list[Step]:
         if not operands(term):
             return float(evaluate(term, []))
         # The lanes read a strided operand one element at a time, so its copy is worth keeping.
-        if isinstance(term.a, Slice) and term.a.places.step > 1:
+        if isinstance(term.a, Subrange) and term.a.places.step > 1:
             return term
         return term.a if term.operation == Operation.MOVE and _stage(term) == 0 else term
 

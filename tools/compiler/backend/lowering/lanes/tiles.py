@@ -16,7 +16,16 @@ from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footpr
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.formats import FP32
-from weftcore.golden.spec.formulas import Along, Input, Order, Reduce, ReduceOp, Slice, Step, Term
+from weftcore.golden.spec.formulas import (
+    Along,
+    Input,
+    Order,
+    Reduce,
+    ReduceOp,
+    Step,
+    Subrange,
+    Term,
+)
 from weftcore.golden.spec.formulas.terms import (
     Shape,
     halves,
@@ -44,7 +53,7 @@ def compute(
         return
 
     shapes = shapes_of(results, [view.shape for view in inputs])
-    if any(isinstance(term, Slice) for term in shapes):
+    if any(isinstance(term, Subrange) for term in shapes):
         _compute_term_by_term(
             workspace, shapes, inputs, dict(zip(results, targets, strict=True)), order
         )
@@ -79,7 +88,7 @@ def _compute_term_by_term(
     """Every term goes through memory, where a slice is a view."""
     views: dict[Term, View] = {}
     for term, shape in shapes.items():
-        if isinstance(term, Input | Slice):
+        if isinstance(term, Input | Subrange):
             views[term] = inputs[term.place] if isinstance(term, Input) else term.of(views[term.a])
             continue
         read = operands(term)
