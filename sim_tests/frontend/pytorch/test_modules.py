@@ -137,6 +137,17 @@ def test_each_operator_rounds_once_to_its_type(torch, device, dtype):
 
 
 @pytest.mark.thorough
+def test_whole_division_by_infinities(torch, device):
+    module = module_of(lambda _, x, y: (x.fmod(y), x % y, x // y, x % np.inf, x.fmod(-np.inf)))
+    divisors = torch.tensor([1.5, -1.5, 7, -7, np.inf, -np.inf, np.nan])
+    x, y = torch.cartesian_prod(torch.tensor([0, 1.5, -1.5, 8, -8]), divisors).T.contiguous()
+    with pytest.warns(RuntimeWarning, match="infinite or NaN"):
+        results = device.run(module, {"x": x, "y": y})
+    for found, right in zip(results.values(), module(x, y), strict=True):
+        np.testing.assert_array_equal(found, right)
+
+
+@pytest.mark.thorough
 def test_float32_follows_the_precision(torch, device):
     linear = torch.nn.Linear(4, 5)
     weights, bias = (x.detach().numpy() for x in linear.parameters())

@@ -106,7 +106,12 @@ def remainder(rounding_mode: str) -> Handler:
 
 
 def _rest(node: AtenNode, x: Operand, y: Operand, quotient: Value) -> Value:
-    return computed(node, "multiply_add", computed(node, "negate", quotient), y, x)
+    rest = computed(node, "multiply_add", computed(node, "negate", quotient), y, x)
+    divisor = as_value(y, node.dtype)
+    if not is_float(divisor) or (isinstance(divisor, np.ndarray) and np.isfinite(divisor).all()):
+        return rest
+    # A quotient of 0 leaves x, though its product with an infinite divisor is NaN.
+    return computed(node, "where", quotient, rest, x)
 
 
 def power(node: AtenNode, x: Operand, exponent: Operand) -> Value:
