@@ -61,6 +61,7 @@ class WeightExpander(wiring.Component):
         Vectors issue when the first two are high. The others say that these are their tile's last,
         and that one of the reads so far lay outside the scratchpad.
     expanded : valid out
+        It cannot be stalled. Without `may_issue` the buffer fills, and then `has_room` falls.
     """
 
     setup: Any

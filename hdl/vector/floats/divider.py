@@ -20,7 +20,10 @@ _ROOM = signed(FP32.exponent_bits + 2)
 
 
 class Divider(wiring.Component):
-    """q = a / b, `latency` cycles of `enable` later, by restoring division."""
+    """q = a / b, `latency` cycles of `enable` later, by restoring division.
+
+    It takes a pair in each cycle of `enable`, and holds still in the others.
+    """
 
     enable: Signal
     a: Signal

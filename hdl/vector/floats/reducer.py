@@ -42,7 +42,8 @@ class Reducer(wiring.Component):
     """One `join` in each cycle of `enable`. The first `width` of the `elements` count.
 
     `result` is the first lane of the joined word, `latency` cycles later. From the cycle after that
-    on, another join may use the word. `reduction` holds still meanwhile.
+    on, another join may use the word. Nothing stalls: `enable` stays high meanwhile, and
+    `reduction` holds still.
 
     The slots lie in two banks by their parity, so two that differ in one bit are read at once.
     """
