@@ -178,6 +178,15 @@ def test_constants_are_folded_by_the_rules():
     assert differing(results["output"], y) == 0 < differing(torch.tensor(x).exp().numpy(), y)
 
 
+def test_a_range_is_rounded_once():
+    import torch
+
+    module = module_of(lambda _, one: torch.arange(3, 9000, 7, dtype=torch.bfloat16) * one)
+    right = np.arange(3, 9000, 7, np.float32).astype(bfloat16)
+    results = wc.Device("llm", "golden").run(module, {"one": np.ones_like(right)}, match_gpu=True)
+    assert differing(results["output"], right) == 0
+
+
 @pytest.mark.parametrize(
     ("config", "options", "named"),
     [

@@ -32,9 +32,11 @@ def folded(operator: Any, arguments: Sequence[Any], keywords: Mapping[str, Any])
     if name in _SORTS:
         raise no_rule(name)
     result = operator(*arguments, **keywords)
-    is_exact = name in EXACT or name in _FILLS or not _has_floats(result, arguments)
-    if is_exact or (name == "arange" and all(x % 1 == 0 and abs(x) <= 2**24 for x in arguments)):
+    if name in EXACT or name in _FILLS or not _has_floats(result, arguments):
         return result
+    if name == "arange" and all(x % 1 == 0 and abs(x) <= 2**24 for x in arguments):
+        # A GPU rounds each element once. The host's vector code for 16 bits rounds twice.
+        return result.copy_(operator(*arguments, dtype=torch.float64))
     handler = handler_of(operator, HANDLERS)
     if handler is None or not isinstance(result, torch.Tensor):
         raise no_rule(name, "the host computes it on constants, and may round otherwise")
