@@ -20,21 +20,25 @@ from weftcore.verification.gpu_check.model_capture import ModelCapture
 from weftcore.whole_files import write_whole
 
 if TYPE_CHECKING:
-    from weftcore.verification.gpu_check.model_comparison import Job, Verdict
+    from weftcore.verification.gpu_check.model_comparison import ModelCheck, Verdict
 
 _DEFAULT_PROMPTS = 5
 
 
 def check_model(arguments: argparse.Namespace, saved: ModelCapture | None) -> int:
     require("torch", "transformers")
-    from weftcore.verification.gpu_check.model_comparison import CONFIG, Job, function_differences
+    from weftcore.verification.gpu_check.model_comparison import (
+        CONFIG,
+        ModelCheck,
+        function_differences,
+    )
 
     backend, memory = choose_backend(arguments.backend or "golden"), chosen_memory(arguments)
     capture = _captured(arguments) if saved is None else _replayed(arguments, saved)
     print(f"weftcore: {CONFIG} on the {backend} backend, with the rules of {MEASURED}")
-    job = Job(arguments.model or capture.model, capture.dtype, backend, memory)
+    check = ModelCheck(arguments.model or capture.model, capture.dtype, backend, memory)
     verdicts, functions = (
-        _verdicts(job, capture, arguments.jobs),
+        _verdicts(check, capture, arguments.jobs),
         function_differences(capture.functions),
     )
 
@@ -100,7 +104,7 @@ def _replayed(arguments: argparse.Namespace, capture: ModelCapture) -> ModelCapt
     return capture
 
 
-def _verdicts(job: "Job", capture: ModelCapture, jobs: int | None) -> "list[Verdict]":
+def _verdicts(check: "ModelCheck", capture: ModelCapture, jobs: int | None) -> "list[Verdict]":
     from weftcore.verification.gpu_check.model_comparison import compare_prompt
 
     # The longest start first, so that no worker is left alone with one at the end.
@@ -108,7 +112,7 @@ def _verdicts(job: "Job", capture: ModelCapture, jobs: int | None) -> "list[Verd
     found = {}
     with open_workers(None, jobs) as workers, Progress("comparing") as progress:
         for task, verdict in workers.results(
-            compare_prompt, job, [capture.prompts[n] for n in order]
+            compare_prompt, check, [capture.prompts[n] for n in order]
         ):
             found[order[task]] = verdict
             progress.update(f"{len(found)} of {len(order)} prompts", len(found) / len(order))

@@ -30,7 +30,7 @@ CONFIG = "llm"
 
 
 @dataclass(frozen=True)
-class Job:
+class ModelCheck:
     """What all prompts share."""
 
     model: str
@@ -52,11 +52,11 @@ class Verdict:
     refusal: str | None = None
 
 
-def compare_prompt(job: Job, prompt: Prompt) -> Verdict:
+def compare_prompt(check: ModelCheck, prompt: Prompt) -> Verdict:
     """A refusal is a verdict too: a rule may hold for the shapes of other prompts."""
-    model, verdict = Pretrained(job.model, job.dtype), Verdict(len(prompt.tokens))
+    model, verdict = Pretrained(check.model, check.dtype), Verdict(len(prompt.tokens))
     inputs = model.inputs(prompt.tokens)
-    with Device(CONFIG, job.backend, job.memory) as device:
+    with Device(CONFIG, check.backend, check.memory) as device:
         try:
             program = export_module(model.module, inputs)
             compiled = device.compile(program, inputs, match_gpu=True)
