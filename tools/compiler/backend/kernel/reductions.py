@@ -79,7 +79,7 @@ def reductions(
     config: Config, command: Float, target: View, operands: Mapping[str, Operand]
 ) -> Iterator[Float]:
     """The views among `operands` have the target's shape, but for the last axis."""
-    assert reduces(command)
+    assert reduces(command), f"{command} reduces nothing"
     read = {name: view for name, view in operands.items() if isinstance(view, View)}
     views = {**read, "target": target}
     *loops, channels = loops_over(list(views.values()), range(target.ndim))
