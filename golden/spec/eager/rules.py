@@ -77,9 +77,7 @@ RULES = {
     "cos": Rule(cuda.cos),
     "layer_norm": Rule(formulas.layer_norm, shapes=(Rows(range(4, 8193, 4)),)),
     "softmax": Rule(formulas.softmax, shapes=(Rows(range(1, 2049)),)),
-    "mean": Rule(
-        formulas.mean, ("float32",), (Rows((64, 128, 256, 576, 896, 2048), range(1, 129)),)
-    ),
+    "mean": Rule(formulas.mean, ("float32",), (Rows(range(1, 128)), Rows(range(128, 4097, 4)))),
 }
 
 

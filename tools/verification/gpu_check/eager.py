@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
@@ -16,19 +17,21 @@ from weftcore.verification.gpu_check.model_capture import Result
 _LABEL = "weftcore operator "
 
 
+def profiling(*more: ProfilerActivity) -> profile:
+    """A profiler of the GPU's kernels that prints nothing, as it otherwise does for each run."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    activities = {ProfilerActivity.CUDA, *more} & torch.profiler.supported_activities()
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
+    return profile(activities=activities)
+
+
 def recorded(run: Callable[[], object], model: torch.nn.Module | None = None) -> list[Result]:
     """The float results of the operators that `run` calls, each with its module in `model`.
 
     Inference mode shows an operator such as `linear` whole, as PyTorch's export does.
     """
-    # The profiler would print two lines for each run.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     recorder = _Recorder()
-    activities = {
-        ProfilerActivity.CPU,
-        ProfilerActivity.CUDA,
-    } & torch.profiler.supported_activities()
-    with profile(activities=activities) as profiler, torch.inference_mode():
+    with profiling(ProfilerActivity.CPU) as profiler, torch.inference_mode():
         with recorder.following(model), recorder:
             run()
     kernels = {

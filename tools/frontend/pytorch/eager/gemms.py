@@ -7,14 +7,24 @@ import numpy as np
 import torch
 
 from weftcore.compiler.ir.graph import FLOAT32
+from weftcore.frontend.operators.joining import padded
 from weftcore.frontend.pytorch.eager.lanes import ruled
 from weftcore.frontend.pytorch.eager.layouts import layout_of
 from weftcore.frontend.pytorch.eager.options import USE_EAGER
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators import gemms, moves
 from weftcore.frontend.values import Value
-from weftcore.golden.spec.eager.cublas import Gemm, check_gemm
+from weftcore.golden.spec.eager.cublas import (
+    ALIGNMENT,
+    BLOCK,
+    Gemm,
+    Summation,
+    split_sum,
+    summation_of,
+)
 from weftcore.golden.spec.eager.rules import no_rule
+from weftcore.golden.spec.formulas import Formula
+from weftcore.golden.spec.formulas.terms import element_for
 
 
 def linear(node: AtenNode, x: Value, weights: Value, bias: Value | None) -> Value:
@@ -66,5 +76,52 @@ def _product(
         has_bias=bias is not None,
         b_is_transposed=b_layout.stride(-2) == 1 and b_layout.stride(-1) != 1,
     )
-    check_gemm(gemm)
-    return gemms.matmul(node, a, b) if bias is None else gemms.add_matmul(node, bias, a, b)
+    summation = summation_of(gemm)
+    _check_layout(gemm, layout_of(node, 1 if operator == "addmm" else 0), is_transposed=False)
+    _check_layout(gemm, b_layout, is_transposed=gemm.b_is_transposed)
+    return _summed(node, summation, a, b, bias)
+
+
+def _check_layout(gemm: Gemm, x: torch.Tensor, *, is_transposed: bool) -> None:
+    """cuBLAS also chooses by where rows start, and was measured with them as in a whole tensor."""
+    x = x.mT if is_transposed else x
+    steps = [stride for size, stride in zip(x.shape[:-1], x.stride(), strict=False) if size > 1]
+    alignment = math.gcd(ALIGNMENT, int(x.storage_offset()), *steps, 0 if steps else x.shape[-1])
+    if (x.stride(-1) != 1 and x.shape[-1] > 1) or alignment != math.gcd(ALIGNMENT, x.shape[-1]):
+        raise no_rule(f"{gemm}, on a view with the strides {list(x.stride())}", "copy it first")
+
+
+def _summed(node: AtenNode, summation: Summation, a: Value, b: Value, bias: Value | None) -> Value:
+    """Zeros end a block early, and each part of k is a matmul of its own."""
+    factors = [
+        [
+            _spread(node, x, len(x.shape) - back, runs, summation.block)
+            for x, back in ((a, 1), (b, 2))
+        ]
+        for runs in summation.chains(a.shape[-1])
+    ]
+    if len(factors) <= 1:
+        a, b = factors[0] if factors else (a, b)
+        return gemms.matmul(node, a, b) if bias is None else gemms.add_matmul(node, bias, a, b)
+    terms = [gemms.matmul(node, *pair) for pair in factors] + ([] if bias is None else [bias])
+    constants = {"joining": summation.joining, "rounding": element_for(node.dtype)}
+    formula = Formula.of(split_sum, len(terms), has_bias=bias is not None, **constants)
+    return node.lanes(formula, terms, node.dtype)
+
+
+def _spread(node: AtenNode, x: Value, axis: int, runs: list[range], block: int) -> Value:
+    """The runs along an axis, with zeros that fill each `block` up to the tensor core's."""
+    before, after, pieces = x.shape[:axis], x.shape[axis + 1 :], []
+    for run in runs:
+        piece = node.take_slices(x, {axis: slice(run.start, run.stop)})
+        if block < BLOCK or run is not runs[-1]:
+            piece = padded(node, piece, {axis: (0, -len(run) % block)}, 0)
+        if block < BLOCK:
+            count = piece.shape[axis] // block
+            piece = node.reshape(piece, (*before, count, block, *after))
+            piece = padded(node, piece, {axis + 1: (0, BLOCK - block)}, 0)
+            piece = node.reshape(piece, (*before, count * BLOCK, *after))
+        pieces.append(piece)
+    if isinstance(x, np.ndarray) and len(pieces) > 1:
+        return np.concatenate(pieces, axis)
+    return moves.concatenate(node, pieces, axis) if len(pieces) > 1 else pieces[0]

@@ -18,6 +18,7 @@ from weftcore.golden.spec.formulas import cuda
 
 # A kernel loads so many elements at once, and takes those before an aligned address apart.
 _VECTOR = 4
+_MOST_WIDENED_SCORES = 1024
 _WHEREVER_IT_LIES = (
     "PyTorch's result depends on whether that lies on the GPU or the host; use a Python number"
 )
@@ -99,6 +100,9 @@ def gelu(node: AtenNode, x: Value, approximate: str = "none") -> Value:
 def softmax(node: AtenNode, x: Value, dim: int, _: Any = None) -> Value:
     """PyTorch first copies a tensor that is not contiguous, so its layout has no say."""
     _check_last_axis("softmax", x, [dim])
+    if (x.dtype, node.dtype) == (np.float16, FLOAT32) and x.shape[-1] > _MOST_WIDENED_SCORES:
+        what = f"softmax from float16 to float32 over {x.shape[-1]:,} elements"
+        raise no_rule(what, "it is another kernel")
     return ruled(node, "softmax", x)
 
 
