@@ -7,8 +7,8 @@ import numpy as np
 SIZES = {"vocab_size": 97, "bos_token_id": 0, "eos_token_id": 0}
 LAYERS = {"hidden_size": 128, "num_attention_heads": 4, "num_hidden_layers": 1}
 MODELS = {
-    "gpt2": ("GPT2LMHeadModel", {"n_embd": 128, "n_head": 4, "n_layer": 1, "n_positions": 32}),
-    "bert": ("BertModel", {**LAYERS, "intermediate_size": 256, "max_position_embeddings": 32}),
+    "gpt2": ("GPT2LMHeadModel", {"n_embd": 128, "n_head": 4, "n_layer": 1, "n_positions": 37}),
+    "bert": ("BertModel", {**LAYERS, "intermediate_size": 256, "max_position_embeddings": 37}),
 }
 
 
