@@ -1,9 +1,12 @@
-"""Small models of transformers whose weights are the same everywhere, for captures of an H100."""
+"""Small models of transformers whose weights are the same everywhere, for captures of a GPU."""
 
 import zlib
 
 import numpy as np
 
+from support.silicon import CUT
+
+CAPTURES = CUT / "h200_networks"
 SIZES = {"vocab_size": 97, "bos_token_id": 0, "eos_token_id": 0}
 LAYERS = {"hidden_size": 128, "num_attention_heads": 4, "num_hidden_layers": 1}
 MODELS = {

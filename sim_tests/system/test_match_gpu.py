@@ -141,8 +141,14 @@ def refused_modules():
         r"mean of a view with the strides \[1, 64\]": lambda x: x.repeat(8, 1).float().T.mean(-1),
         "softmax over 2,112 elements": lambda x: x.repeat(1, 33).softmax(-1),
         r"matmul of \[8, 64\] by \[64, 8\] in float32": lambda x: x.float() @ x.float().T,
-        r"\[8, 4864\] by \[4864, 896\]": lambda x: functional.linear(
-            x.repeat(1, 76), ones(896, 4864)
+        r"\[8, 4864\] by \[4864, 64\]: cuBLAS may split": lambda x: functional.linear(
+            x.repeat(1, 76), ones(64, 4864)
+        ),
+        r"\[8, 64\] by \[64, 11\]: few shapes": lambda x: x @ ones(64, 11),
+        r"on a view with the strides \[1, 64\]": lambda x: x.T @ x,
+        r"on a view with the strides \[64, 1\]": lambda x: x[:, 1:9] @ x,
+        "softmax from float16 to float32 over 1,088": lambda x: (
+            x.repeat(1, 17).half().softmax(-1, torch.float32)
         ),
         r"4 × \[1, 13\] by \[13, 64\]": lambda x: x[:4, None, :13] @ ones(4, 13, 64),
         "not contiguous": lambda x: functional.linear(

@@ -50,6 +50,25 @@ def llama(tmp_path_factory):
     return ModelCapture("H100", "PyTorch 2.11", folder, "bf16", weights, 0, [], [prompt])
 
 
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        pytest.param("gpt2", "bf16", marks=pytest.mark.thorough),
+        pytest.param("bert", "fp16", marks=pytest.mark.thorough),
+        pytest.param("gpt2", "fp16", marks=pytest.mark.long),
+        pytest.param("bert", "bf16", marks=pytest.mark.long),
+    ],
+)
+def test_small_models_equal_an_h200(gpu_check, tmp_path, name, precision):
+    capture = seeded_models.CAPTURES / f"{name}_{precision}.npz"
+    status, output = gpu_check(
+        "--replay", capture, "--model", seeded_models.save(name, tmp_path / name)
+    )
+    assert status == 0, output
+    (row,) = (line.split() for line in output.splitlines() if line.startswith("1 "))
+    assert int(row[2]) > 20
+
+
 @pytest.mark.thorough
 def test_planted_differences_are_named_in_running_order(gpu_check, llama, tmp_path):
     (prompt,) = llama.prompts
