@@ -1,4 +1,4 @@
-"""The rules that GPT-2 and BERT add to those of a Llama, against an H200's results."""
+"""The rules that GPT-2 and BERT add to those of a Llama, against an H100's results."""
 
 import json
 import math

@@ -6,7 +6,7 @@ import numpy as np
 
 from support.silicon import CUT
 
-CAPTURES = CUT / "h200_networks"
+CAPTURES = CUT / "h100_models"
 SIZES = {"vocab_size": 97, "bos_token_id": 0, "eos_token_id": 0}
 LAYERS = {"hidden_size": 128, "num_attention_heads": 4, "num_hidden_layers": 1}
 MODELS = {

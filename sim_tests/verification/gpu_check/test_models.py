@@ -59,7 +59,7 @@ def llama(tmp_path_factory):
         pytest.param("bert", "bf16", marks=pytest.mark.long),
     ],
 )
-def test_small_models_equal_an_h200(gpu_check, tmp_path, name, precision):
+def test_small_models_equal_an_h100(gpu_check, tmp_path, name, precision):
     capture = seeded_models.CAPTURES / f"{name}_{precision}.npz"
     status, output = gpu_check(
         "--replay", capture, "--model", seeded_models.save(name, tmp_path / name)
@@ -67,6 +67,14 @@ def test_small_models_equal_an_h200(gpu_check, tmp_path, name, precision):
     assert status == 0, output
     (row,) = (line.split() for line in output.splitlines() if line.startswith("1 "))
     assert int(row[2]) > 20
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["minilm", "distilgpt2"])
+def test_pretrained_models_equal_an_h100(gpu_check, name):
+    capture = load_any(seeded_models.CAPTURES / f"{name}.npz")
+    status, output = gpu_check(replace(capture, prompts=capture.prompts[:1]))
+    assert status == 0, output
 
 
 @pytest.mark.thorough
