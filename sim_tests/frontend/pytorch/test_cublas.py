@@ -79,6 +79,7 @@ def test_the_device_gives_the_gpus_bits(monkeypatch):
     assert wrong == [0] * len(GEMMS)
 
 
+@pytest.mark.thorough
 def test_the_table_is_the_surveys_on_the_gpu_of_the_rules():
     table = cublas.survey()
     found = {

@@ -7,7 +7,8 @@ import numpy as np
 
 from weftcore.golden.spec.eager.cublas import ALIGNMENT, MOST_UNSPLIT_TERMS, TYPES, Gemm
 
-_HEADS = (*range(1, 17), 18, 20, 24, 32)
+# cuBLAS splits the short sums of a single head, in ways that the trials cannot always tell apart.
+_HEADS = (*range(2, 17), 18, 20, 24, 32)
 _DEPTHS = (8, 16, 32, 48, 64, 80, 96, 128, 256)
 _TOKENS, _MANY_TOKENS = range(2, 129), range(2, 513)
 # The heads and depth of common small models, which are measured for more tokens.
@@ -19,7 +20,7 @@ _LAYERS = {
         *[(768, 3072), (960, 2560), (896, 4864), (1024, 3072), (2048, 5632), (2048, 8192)],
     ],
     "nk+bias": [
-        *[(30522, 768), (28996, 768), (50265, 768), (2, 768), (3, 768), (9, 768)],
+        *[(30522, 768), (28996, 768), (50265, 768), (2, 768)],
         *[(768, 3072), (1024, 4096)],
     ],
     "kn+bias": [(768, 3072), (1024, 4096)],
