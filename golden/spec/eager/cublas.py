@@ -79,7 +79,7 @@ def split_sum(*terms: Term, joining: Joining, has_bias: bool, rounding: Element)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gemm:
+class GemmCall:
     """`batch` products of [m, k] by [k, n], as PyTorch hands them to cuBLAS.
 
     `operator` is "linear", "addmm" or "matmul". If `b_is_transposed`, b lies in memory as [n, k].
@@ -112,7 +112,7 @@ class Gemm:
             yield f"values {self.batch} {self.n}"
 
 
-def summation_of(gemm: Gemm) -> Summation:
+def summation_of(gemm: GemmCall) -> Summation:
     """It refuses a matmul for which cuBLAS's kernel is unknown, or has no rule."""
     if gemm.dtype not in TYPES:
         raise no_rule(f"{gemm} in {gemm.dtype}", "cuBLAS does not use the tensor cores for it")

@@ -16,7 +16,7 @@ from weftcore.golden.spec.formulas.terms import Shape, element_for
 
 
 @dataclass(frozen=True)
-class Measurement:
+class ReferenceSystem:
     """Where the rules were measured. `profile` names that GPU's tensor core."""
 
     gpu: str
@@ -28,7 +28,7 @@ class Measurement:
         return f"PyTorch {self.pytorch} with CUDA {self.cuda} on an {self.gpu}"
 
 
-MEASURED = Measurement(gpu="H100 80GB HBM3", profile="hopper", pytorch="2.11", cuda="13.0")
+MEASURED = ReferenceSystem(gpu="H100 80GB HBM3", profile="hopper", pytorch="2.11", cuda="13.0")
 FLOATS = ("float32", "bfloat16", "float16")
 
 
@@ -41,7 +41,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Rule:
+class OperatorRule:
     """`define` is a formula, which holds for results of these `types`.
 
     A rule along the last axis holds only for `shapes`. The formula is given the keywords `count`
@@ -54,30 +54,32 @@ class Rule:
 
 
 RULES = {
-    "to": Rule(table.cast),
-    "neg": Rule(table.negate),
-    "relu": Rule(table.relu),
-    "add": Rule(table.add),
-    "sub": Rule(table.subtract),
-    "mul": Rule(table.multiply),
-    "div": Rule(formulas.div),
-    "div_by_number": Rule(formulas.div_by_number),
-    "pow_2": Rule(formulas.square),
-    "pow_3": Rule(formulas.cube),
-    "outer": Rule(formulas.outer_product, ("float32",)),
-    "rsqrt": Rule(cuda.rsqrt),
-    "exp": Rule(cuda.exp),
-    "silu": Rule(formulas.silu),
-    "sigmoid": Rule(formulas.sigmoid),
-    "tanh": Rule(cuda.tanh),
-    "erf": Rule(cuda.erf),
-    "gelu": Rule(formulas.gelu),
-    "gelu_tanh": Rule(formulas.gelu_tanh),
-    "sin": Rule(cuda.sin),
-    "cos": Rule(cuda.cos),
-    "layer_norm": Rule(formulas.layer_norm, shapes=(Rows(range(4, 8193, 4)),)),
-    "softmax": Rule(formulas.softmax, shapes=(Rows(range(1, 2049)),)),
-    "mean": Rule(formulas.mean, ("float32",), (Rows(range(1, 128)), Rows(range(128, 4097, 4)))),
+    "to": OperatorRule(table.cast),
+    "neg": OperatorRule(table.negate),
+    "relu": OperatorRule(table.relu),
+    "add": OperatorRule(table.add),
+    "sub": OperatorRule(table.subtract),
+    "mul": OperatorRule(table.multiply),
+    "div": OperatorRule(formulas.div),
+    "div_by_number": OperatorRule(formulas.div_by_number),
+    "pow_2": OperatorRule(formulas.square),
+    "pow_3": OperatorRule(formulas.cube),
+    "outer": OperatorRule(formulas.outer_product, ("float32",)),
+    "rsqrt": OperatorRule(cuda.rsqrt),
+    "exp": OperatorRule(cuda.exp),
+    "silu": OperatorRule(formulas.silu),
+    "sigmoid": OperatorRule(formulas.sigmoid),
+    "tanh": OperatorRule(cuda.tanh),
+    "erf": OperatorRule(cuda.erf),
+    "gelu": OperatorRule(formulas.gelu),
+    "gelu_tanh": OperatorRule(formulas.gelu_tanh),
+    "sin": OperatorRule(cuda.sin),
+    "cos": OperatorRule(cuda.cos),
+    "layer_norm": OperatorRule(formulas.layer_norm, shapes=(Rows(range(4, 8193, 4)),)),
+    "softmax": OperatorRule(formulas.softmax, shapes=(Rows(range(1, 2049)),)),
+    "mean": OperatorRule(
+        formulas.mean, ("float32",), (Rows(range(1, 128)), Rows(range(128, 4097, 4)))
+    ),
 }
 
 

@@ -12,7 +12,7 @@ from support.seeded_models import CAPTURES
 from weftcore.golden import mma
 from weftcore.golden.operators.formulas import evaluate
 from weftcore.golden.spec.eager import cublas
-from weftcore.golden.spec.eager.cublas import Gemm, Joining, Summation, summation_of
+from weftcore.golden.spec.eager.cublas import GemmCall, Joining, Summation, summation_of
 from weftcore.golden.spec.eager.rules import MEASURED
 from weftcore.golden.spec.formulas import Formula
 from weftcore.golden.spec.formulas.terms import element_for
@@ -20,7 +20,7 @@ from weftcore.studies.cublas_survey import shapes
 from weftcore.studies.cublas_survey.table import table_text
 
 GPU = dict(np.load(CAPTURES / "gemms.npz"))
-GEMMS = [Gemm(**fields) for fields in json.loads(str(GPU["gemms"]))]
+GEMMS = [GemmCall(**fields) for fields in json.loads(str(GPU["gemms"]))]
 
 
 def arrays(number):
@@ -112,4 +112,4 @@ def test_the_table_is_the_surveys_on_the_gpu_of_the_rules():
 )
 def test_a_shape_that_is_not_in_the_table_is_refused(sizes, reason):
     with pytest.raises(wc.Error, match=reason):
-        summation_of(Gemm(operator="linear", dtype="bfloat16", b_is_transposed=True, **sizes))
+        summation_of(GemmCall(operator="linear", dtype="bfloat16", b_is_transposed=True, **sizes))

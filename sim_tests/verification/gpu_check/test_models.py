@@ -12,8 +12,8 @@ from weftcore import Error, cli
 from weftcore.golden.mma.capture import packed
 from weftcore.verification.gpu_check.model_capture import (
     ModelCapture,
+    OperatorResult,
     Prompt,
-    Result,
     digest,
     load_any,
 )
@@ -42,8 +42,8 @@ def llama(tmp_path_factory):
     eager.small_llama().save_pretrained(folder)
     logits, normed = (gpu[name].view(bfloat16) for name in ("logits", "hidden_states"))
     results = [
-        Result.of("model.norm", "aten.mul", normed[-1:])._replace(kernels=("its_kernel",)),
-        Result.of("lm_head", "aten.linear", logits),
+        OperatorResult.of("model.norm", "aten.mul", normed[-1:])._replace(kernels=("its_kernel",)),
+        OperatorResult.of("lm_head", "aten.linear", logits),
     ]
     prompt = Prompt(gpu["input_ids"][0].tolist(), {"logits": digest(logits)}, results)
     weights = Pretrained(folder, "bf16").weights()
@@ -99,7 +99,7 @@ def test_planted_differences_are_named_in_running_order(gpu_check, llama, tmp_pa
 
 @pytest.mark.thorough
 def test_a_special_function_that_differs_fails_an_equal_model(gpu_check, llama):
-    wrong = Result("", "tanh", "bfloat16", (65536,), "0", ("tanh_kernel",))
+    wrong = OperatorResult("", "tanh", "bfloat16", (65536,), "0", ("tanh_kernel",))
     status, output = gpu_check(replace(llama, functions=[wrong]))
     assert status == 1
     assert "First difference: the function tanh in bfloat16\n  kernel: tanh_kernel" in output

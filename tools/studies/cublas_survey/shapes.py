@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from weftcore.golden.spec.eager.cublas import ALIGNMENT, MOST_UNSPLIT_TERMS, TYPES, Gemm
+from weftcore.golden.spec.eager.cublas import ALIGNMENT, MOST_UNSPLIT_TERMS, TYPES, GemmCall
 
 # cuBLAS splits the short sums of a single head, in ways that the trials cannot always tell apart.
 _HEADS = (*range(2, 17), 18, 20, 24, 32)
@@ -27,7 +27,7 @@ _LAYERS = {
 }
 
 
-def families() -> Iterator[tuple[str, list[Gemm]]]:
+def families() -> Iterator[tuple[str, list[GemmCall]]]:
     """Each with its members that `summation_of` looks up, in rising m."""
     for dtype, (layout, sizes) in itertools.product(TYPES, _LAYERS.items()):
         kind = {"b_is_transposed": layout.startswith("nk"), "has_bias": layout.endswith("bias")}
@@ -41,7 +41,7 @@ def families() -> Iterator[tuple[str, list[Gemm]]]:
         yield f"values {heads} {depth}", [_gemm(dtype, heads, m, depth, m) for m in counts]
 
 
-def aligned(count: int) -> Iterator[Gemm]:
+def aligned(count: int) -> Iterator[GemmCall]:
     """Random ones of those that are taken to be one chain, to put that to the test."""
     random = np.random.default_rng(0)
 
@@ -56,5 +56,5 @@ def aligned(count: int) -> Iterator[Gemm]:
         yield _gemm(TYPES[number % 2], *shape, has_bias=has_bias, b_is_transposed=is_transposed)
 
 
-def _gemm(dtype: str, batch: int, m: int, n: int, k: int, **kind: bool) -> Gemm:
-    return Gemm(operator="matmul", dtype=dtype, batch=batch, m=m, n=n, k=k, **kind)
+def _gemm(dtype: str, batch: int, m: int, n: int, k: int, **kind: bool) -> GemmCall:
+    return GemmCall(operator="matmul", dtype=dtype, batch=batch, m=m, n=n, k=k, **kind)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from weftcore.golden.spec.eager.cublas import BLOCK, Gemm, Joining, Summation
+from weftcore.golden.spec.eager.cublas import BLOCK, GemmCall, Joining, Summation
 from weftcore.verification.gpu_check.eager import profiling
 
 Operands = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
@@ -23,7 +23,7 @@ _TILES = (0, 32, 64, 128)
 _LEAST_RESULTS, _MOST_TRIALS = 256, 16
 
 
-def summations(_: None, gemms: Sequence[Gemm]) -> list[Summation | None]:
+def summations(_: None, gemms: Sequence[GemmCall]) -> list[Summation | None]:
     """None where no rule fits, or the kernel does not use the tensor cores."""
     found: list[Summation | None] = []
     for gemm, (name, splits) in zip(gemms, _kernels(gemms), strict=True):
@@ -34,7 +34,7 @@ def summations(_: None, gemms: Sequence[Gemm]) -> list[Summation | None]:
     return found
 
 
-def _kernels(gemms: Sequence[Gemm]) -> list[tuple[str, int]]:
+def _kernels(gemms: Sequence[GemmCall]) -> list[tuple[str, int]]:
     """The name of each one's first kernel, and the depth of its grid, by which CUTLASS splits k."""
     with profiling() as profiler:
         for gemm in gemms:
@@ -51,7 +51,7 @@ def _kernels(gemms: Sequence[Gemm]) -> list[tuple[str, int]]:
     return [(x["name"], x["args"]["grid"][2]) for mark, x in pairs if "spin_kernel" in mark["name"]]
 
 
-def _fitting(gemm: Gemm, name: str, splits: int, likely: list[Summation]) -> Summation | None:
+def _fitting(gemm: GemmCall, name: str, splits: int, likely: list[Summation]) -> Summation | None:
     trials = min(-(-_LEAST_RESULTS // (gemm.batch * gemm.m * gemm.n)), _MOST_TRIALS)
     # Roundings to the result's type show best where nothing cancels, so split kernels get both.
     may_split = "splitK" in name or (gemm.batch == 1 and splits > 1)
@@ -77,19 +77,19 @@ def _candidates(k: int, may_split: bool, splits: int) -> Iterator[Summation]:
             yield Summation(*shape, part, joining)
 
 
-def _blank(gemm: Gemm) -> Operands:
+def _blank(gemm: GemmCall) -> Operands:
     kind = {"dtype": getattr(torch, gemm.dtype), "device": "cuda"}
     a = torch.empty(gemm.batch, gemm.m, gemm.k, **kind)
     b = torch.empty(gemm.batch, gemm.n, gemm.k, **kind).mT
     return a, b, torch.empty(gemm.n, **kind)
 
 
-def _laid_out(gemm: Gemm, a: torch.Tensor, b: torch.Tensor, bias: Any) -> Operands:
+def _laid_out(gemm: GemmCall, a: torch.Tensor, b: torch.Tensor, bias: Any) -> Operands:
     b = b.mT.contiguous().mT if gemm.b_is_transposed else b.contiguous()
     return a.contiguous(), b, bias if gemm.has_bias else None
 
 
-def _random(gemm: Gemm, cancels: bool) -> Operands:
+def _random(gemm: GemmCall, cancels: bool) -> Operands:
     """If the terms cancel in pairs, what is left is rounding error, which tells orders apart."""
     dtype, order, half = getattr(torch, gemm.dtype), torch.randperm(gemm.k), gemm.k // 2
     a, b = _wide(gemm.batch, gemm.m, gemm.k), _wide(gemm.batch, gemm.n, gemm.k)
@@ -108,7 +108,7 @@ def _wide(*shape: int) -> torch.Tensor:
     return x * torch.empty_like(x).uniform_(-5, 3).exp2()
 
 
-def _by_cublas(gemm: Gemm, a: torch.Tensor, b: torch.Tensor, bias: Any) -> torch.Tensor:
+def _by_cublas(gemm: GemmCall, a: torch.Tensor, b: torch.Tensor, bias: Any) -> torch.Tensor:
     if gemm.batch > 1:
         return torch.bmm(a, b)
     return (torch.mm(a[0], b[0]) if bias is None else torch.addmm(bias, a[0], b[0]))[None]

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from weftcore.golden.spec.arrays import as_numpy
-from weftcore.verification.gpu_check.model_capture import Result
+from weftcore.verification.gpu_check.model_capture import OperatorResult
 
 _LABEL = "weftcore operator "
 
@@ -25,7 +25,9 @@ def profiling(*more: ProfilerActivity) -> profile:
     return profile(activities=activities)
 
 
-def recorded(run: Callable[[], object], model: torch.nn.Module | None = None) -> list[Result]:
+def recorded(
+    run: Callable[[], object], model: torch.nn.Module | None = None
+) -> list[OperatorResult]:
     """The float results of the operators that `run` calls, each with its module in `model`.
 
     Inference mode shows an operator such as `linear` whole, as PyTorch's export does.
@@ -52,7 +54,7 @@ class _Recorder(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.results: dict[int, Result] = {}
+        self.results: dict[int, OperatorResult] = {}
         self._calls, self._paths = 0, [""]
 
     @contextlib.contextmanager
@@ -79,7 +81,7 @@ class _Recorder(TorchDispatchMode):
             if func._schema.is_mutable or _storage(result) not in map(_storage, operands):
                 operator = str(func.overloadpacket)
                 array = as_numpy(operator, result.cpu())
-                self.results[self._calls] = Result.of(self._paths[-1], operator, array)
+                self.results[self._calls] = OperatorResult.of(self._paths[-1], operator, array)
         return result
 
 

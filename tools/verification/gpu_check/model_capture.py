@@ -35,7 +35,7 @@ def function_arguments(dtype: str) -> np.ndarray:
     return (patterns << 16 | patterns * _SCATTER & 0xFFFF).view(dtype)
 
 
-class Result(NamedTuple):
+class OperatorResult(NamedTuple):
     """What one ATen operator gave, in the module at `path`, and the GPU kernels that it ran."""
 
     path: str
@@ -64,7 +64,7 @@ class Prompt:
 
     tokens: list[int]
     outputs: dict[str, str]
-    results: list[Result]
+    results: list[OperatorResult]
 
 
 @dataclass
@@ -78,7 +78,7 @@ class ModelCapture:
     dtype: str
     weights: str
     seed: int
-    functions: list[Result] = field(default_factory=list)
+    functions: list[OperatorResult] = field(default_factory=list)
     prompts: list[Prompt] = field(default_factory=list)
 
     def __bytes__(self) -> bytes:
@@ -86,11 +86,13 @@ class ModelCapture:
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
-        def result(path: str, name: str, dtype: str, shape: Any, bits: str, ran: Any) -> Result:
+        def result(
+            path: str, name: str, dtype: str, shape: Any, bits: str, ran: Any
+        ) -> OperatorResult:
             sizes, kernels = tuple(map(int, shape)), tuple(map(str, ran))
-            return Result(str(path), str(name), str(dtype), sizes, str(bits), kernels)
+            return OperatorResult(str(path), str(name), str(dtype), sizes, str(bits), kernels)
 
-        def results(rows: Any) -> list[Result]:
+        def results(rows: Any) -> list[OperatorResult]:
             return [result(*row) for row in rows]
 
         texts = {x: str(header[x]) for x in ("device", "software", "model", "dtype", "weights")}

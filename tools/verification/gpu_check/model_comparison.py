@@ -19,8 +19,8 @@ from weftcore.golden.spec.errors import Error
 from weftcore.runtime.device import Device
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.verification.gpu_check.model_capture import (
+    OperatorResult,
     Prompt,
-    Result,
     digest,
     function_arguments,
 )
@@ -77,7 +77,9 @@ def compare_prompt(check: ModelCheck, prompt: Prompt) -> Verdict:
     return verdict
 
 
-def paired(theirs: Sequence[Result], ours: Sequence[Result]) -> list[tuple[Result, bool]]:
+def paired(
+    theirs: Sequence[OperatorResult], ours: Sequence[OperatorResult]
+) -> list[tuple[OperatorResult, bool]]:
     """Each of the GPU's results that weftcore has too, and whether it is equal.
 
     They are found by their place and not by their order, which changes from version to version.
@@ -89,11 +91,11 @@ def paired(theirs: Sequence[Result], ours: Sequence[Result]) -> list[tuple[Resul
     return [(result, result.digest in digests[result.place]) for result in shared]
 
 
-def function_differences(functions: Sequence[Result]) -> list[str]:
+def function_differences(functions: Sequence[OperatorResult]) -> list[str]:
     found = []
     for theirs in functions:
         y = eager.apply(theirs.operator, function_arguments(theirs.dtype))
-        if Result.of("", theirs.operator, y).digest != theirs.digest:
+        if OperatorResult.of("", theirs.operator, y).digest != theirs.digest:
             found.append(_with_kernels(f"the function {theirs.operator} in {theirs.dtype}", theirs))
     return found
 
@@ -102,7 +104,7 @@ def _golden_results(
     program: torch.export.ExportedProgram,
     inputs: dict[str, Any],
     names: Collection[tuple[str, str]],
-) -> Iterator[Result]:
+) -> Iterator[OperatorResult]:
     """Of the graph before it is fused, and of the operators that were folded into constants."""
     traced = trace(program, inputs, match_gpu=True)
     feeds = {
@@ -113,10 +115,10 @@ def _golden_results(
     for node, value in traced.walk.values.items():
         name = module_path(node), operator_name(node.target)
         if name in names and isinstance(value, torch.Tensor):
-            yield Result.of(*name, as_numpy(node.name, value))
+            yield OperatorResult.of(*name, as_numpy(node.name, value))
         elif name in names and isinstance(value, Tensor) and value.name in tensors:
-            yield Result.of(*name, tensors[value.name])
+            yield OperatorResult.of(*name, tensors[value.name])
 
 
-def _with_kernels(what: str, result: Result) -> str:
+def _with_kernels(what: str, result: OperatorResult) -> str:
     return what + "".join(f"\n  kernel: {kernel}" for kernel in result.kernels)

@@ -19,8 +19,8 @@ from weftcore.verification.gpu_check.gpu import NoGpu
 from weftcore.verification.gpu_check.model_capture import (
     MODEL_TYPES,
     ModelCapture,
+    OperatorResult,
     Prompt,
-    Result,
     digest,
     function_arguments,
 )
@@ -105,7 +105,7 @@ def _prompt(model: Pretrained, tokens: list[int]) -> Prompt:
     return Prompt(tokens, digests, recorded(run, model.module))
 
 
-def _function(name: str, dtype: str) -> Result:
+def _function(name: str, dtype: str) -> OperatorResult:
     arguments = function_arguments(dtype)
     patterns = torch.from_numpy(arguments.view(f"i{arguments.itemsize}"))
     x = patterns.view(getattr(torch, dtype)).to(_DEVICE)

@@ -17,7 +17,7 @@ from weftcore.frontend.values import Value
 from weftcore.golden.spec.eager.cublas import (
     ALIGNMENT,
     BLOCK,
-    Gemm,
+    GemmCall,
     Summation,
     split_sum,
     summation_of,
@@ -66,7 +66,7 @@ def _product(
         batch, m = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2])), (1, *a.shape)[-2]
         axes = torch.broadcast_shapes(layout_of(node, 0).shape[:-2], b_layout.shape[:-2])
         b_layout = b_layout.expand(*axes, -1, -1).reshape(-1, *b_layout.shape[-2:])
-    gemm = Gemm(
+    gemm = GemmCall(
         operator=operator,
         dtype=node.dtype.name,
         batch=batch,
@@ -82,7 +82,7 @@ def _product(
     return _summed(node, summation, a, b, bias)
 
 
-def _check_layout(gemm: Gemm, x: torch.Tensor, *, is_transposed: bool) -> None:
+def _check_layout(gemm: GemmCall, x: torch.Tensor, *, is_transposed: bool) -> None:
     """cuBLAS also chooses by where rows start, and was measured with them as in a whole tensor."""
     x = x.mT if is_transposed else x
     steps = [stride for size, stride in zip(x.shape[:-1], x.stride(), strict=False) if size > 1]
