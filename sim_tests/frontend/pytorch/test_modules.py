@@ -148,6 +148,15 @@ def test_whole_division_by_infinities(torch, device):
 
 
 @pytest.mark.thorough
+def test_a_remainder_whose_quotient_is_inexact_is_refused(torch, device):
+    module = module_of(lambda _, x: x.fmod(3))
+    model = device.compile(module, {"x": torch.zeros(2)})
+    assert device.run(model, {"x": torch.tensor([5e7, -8])})["output"].tolist() == [2, -2]
+    with pytest.raises(wc.Error, match=r"a quotient is .* exact only below 2\*\*24"):
+        device.run(model, {"x": torch.tensor([3e38, 1])})
+
+
+@pytest.mark.thorough
 def test_float32_follows_the_precision(torch, device):
     linear = torch.nn.Linear(4, 5)
     weights, bias = (x.detach().numpy() for x in linear.parameters())

@@ -111,9 +111,13 @@ def _arguments(build: Builder, layer: Lanes) -> Iterator[_Condition]:
         rows = layer.constants["rows"]
         reason = f"the index {{value}} is outside an axis of size {rows}"
         yield layer.inputs[-1], Range(-rows, rows - 1), reason
-    elif layer.kind == "whole_quotient" and not (isinstance(last, np.ndarray) and last.all()):
-        is_zero = apply_formula(build, "logical_not", [last], np.uint8)
-        yield is_zero.name, ZERO, "it divides by 0"
+    elif layer.kind == "whole_quotient":
+        if not (isinstance(last, np.ndarray) and last.all()):
+            is_zero = apply_formula(build, "logical_not", [last], np.uint8)
+            yield is_zero.name, ZERO, "it divides by 0"
+        if is_float(build.tensor(layer.output)):
+            reason = "a quotient is {value}, and the device's are exact only below 2**24"
+            yield layer.output, Range(_EXACT.low, _EXACT.high, may_be_nan=True), reason
 
 
 def _integers(build: Builder, ranges: Ranges, layer: Lanes) -> Iterator[_Condition]:
