@@ -99,6 +99,8 @@ def test_without_apt_the_programs_are_named(machine):
     [
         ("explain --html page.html", "plot"),
         ("run --html=page.html", "plot,quantize"),
+        ("generate gpt2 --prompt Hello", "pytorch"),
+        ("run model.pt2 --input x.npy", "pytorch"),
         ("run model.onnx --labels labels.csv", "quantize"),
         ("sweep --scheduler tcp://host:8786 --synth ecp5", "plot,cluster,fpga"),
     ],

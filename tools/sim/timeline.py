@@ -59,8 +59,9 @@ class Timeline:
             raise Malfunction(
                 f"the device says it has finished, but its trace lacks command {missing}"
             )
-        times = ([own[at] for at in range(len(program))] for own in (self.started, self.retired))
-        return Schedule(program, layers, *times)
+        started = [self.started[position] for position in range(len(program))]
+        retired = [self.retired[position] for position in range(len(program))]
+        return Schedule(program, layers, started, retired)
 
     def oldest_unfinished(self) -> list[int]:
         """The position of one command for each queue that has any left."""
