@@ -10,6 +10,7 @@ import pytest
 from support.command_line import runner
 from support.decoders import pytorch_logits, save_llama
 from weftcore.runtime.device import Device
+from weftcore.sim import progress
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +39,11 @@ def generate(cli, saved, capsys):
 
 
 @pytest.mark.thorough
-def test_the_rtl_generates_with_packed_weights(generate):
+def test_the_rtl_generates_with_packed_weights(generate, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     status, text, report = generate("--prompt Hi --raw --tokens 3 --weights int4")
+    # Only for the prompt: later, a bar would erase the text's line.
+    assert text.count("simulating llm") == 1
     assert (status, report["backend"], report["matches_golden"]) == (0, "compiled", True)
     assert [run["position"] for run in report["runs"]] == [None, 2, 3]
     step = report["runs"][-1]

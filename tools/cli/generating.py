@@ -26,6 +26,7 @@ from weftcore.reports.exit_status import report_difference
 from weftcore.reports.generation import TextPrinter, print_generation
 from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.run import Run, checked_record
+from weftcore.sim.progress import silenced
 from weftcore.sim.requirements import require
 
 
@@ -108,7 +109,8 @@ def generate(arguments: argparse.Namespace) -> int:
     tokens, records = list[int](), list[Report]()
 
     def run(model: CompiledModel, inputs: dict[str, Array]) -> tuple[dict[str, Array], Run]:
-        outputs, comparison = device.run_checked(model, inputs)
+        with silenced(bool(tokens)):
+            outputs, comparison = device.run_checked(model, inputs)
         position = len(ids) + len(records) - 1 if records else None
         record = checked_record(device.finished_run, comparison)
         records.append(job.record(record, model, position))

@@ -1,7 +1,10 @@
 """Progress of long work, on standard error: a bar on a terminal, and one plain line elsewhere."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Generator
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
@@ -9,6 +12,18 @@ if TYPE_CHECKING:
     import rich.progress
 
 QUIET_SECONDS = 3.0
+
+_is_silenced = ContextVar("is_silenced", default=False)
+
+
+@contextlib.contextmanager
+def silenced(is_silenced: bool = True) -> Generator[None]:
+    """For work amid an unfinished line of output, which a bar would erase."""
+    before = _is_silenced.set(is_silenced)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(before)
 
 
 class Progress:
@@ -29,6 +44,8 @@ class Progress:
 
     def update(self, detail: str, fraction: float | None = None) -> None:
         """`fraction` is the share that is done, where it is known. It gives the time left."""
+        if _is_silenced.get():
+            return
         if not self._is_shown and time.monotonic() - self._start >= QUIET_SECONDS:
             self._is_shown = True
             if sys.stderr.isatty():
