@@ -1,6 +1,7 @@
 """`weftcore gpu-check --model`, by replay, and with the CPU in the place of a GPU."""
 
 import json
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from ml_dtypes import bfloat16
 from support import eager, seeded_models
 from weftcore import Error, cli
 from weftcore.golden.mma.capture import packed
+from weftcore.sim import progress
 from weftcore.verification.gpu_check.model_capture import (
     ModelCapture,
     OperatorResult,
@@ -111,6 +113,8 @@ def test_a_cpu_is_told_from_an_h100_and_its_capture_replays(gpu_check, monkeypat
 
     monkeypatch.setattr(pretrained, "gpu_name", lambda: "a CPU")
     monkeypatch.setattr(pretrained, "_DEVICE", "cpu")
+    # Whether a line of progress appears depends on the machine's speed.
+    monkeypatch.setattr(progress, "QUIET_SECONDS", math.inf)
     folder, path = seeded_models.save("gpt2", tmp_path / "gpt2"), tmp_path / "my capture"
     status, live = gpu_check("--model", folder, "--prompts", 1, "--seed", 3, "--save", path)
     assert status == 1

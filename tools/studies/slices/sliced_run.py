@@ -1,13 +1,14 @@
 """One program in slices: the machine model runs ahead, and the workers follow it on the RTL."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from weftcore.compiler.backend.estimate import estimate_program
 from weftcore.compiler.backend.program import Program
 from weftcore.compiler.collector import collector_paused
 from weftcore.golden.machine import Machine, Traffic
@@ -23,6 +24,9 @@ from weftcore.studies.slices.cuts import Slice, choose_cuts, cut
 from weftcore.studies.slices.state import State, differences, extents_of
 from weftcore.studies.slices.task import Platform, SliceResult, SliceTask, simulate
 
+# In a longer program, the estimate would hold up the slices, and a cut's place hardly counts.
+_MOST_ESTIMATED = 2000
+
 
 def run_in_slices(
     workers: Workers,
@@ -37,9 +41,8 @@ def run_in_slices(
     Also gives the first difference between a slice's end state and the machine model's.
     """
     with collector_paused():
-        commands, arguments = program.commands, machine.arguments
-        times = rough_times(commands, platform.config, platform.memory, arguments.count)
-        slices = cut(commands, choose_cuts(*times, count), arguments)
+        cuts = choose_cuts(*_times(program, platform, machine.arguments.count), count)
+        slices = cut(program.commands, cuts, machine.arguments)
     results: dict[int, SliceResult | DeviceFault] = {}
     # BLAS's idle threads spin, on the cores that the slices need.
     with threadpool_limits(1), Progress(f"simulating {platform.config} in slices") as progress:
@@ -70,6 +73,21 @@ def run_in_slices(
         for difference in model.ends[number].differences(finished[number])
     )
     return replace(_joined(program, slices, finished), slices=records), next(found, None)
+
+
+def _times(
+    program: Program, platform: Platform, count: int
+) -> tuple[Sequence[float], Sequence[float]]:
+    """When each command starts and finishes. A program with an illegal one has no estimate."""
+    commands, config, ring = program.commands, platform.config, platform.ring
+    if len(commands) > _MOST_ESTIMATED or any(
+        command.illegal_header(config) or command.illegal_field(config) for command in commands
+    ):
+        return rough_times(commands, config, platform.memory, count)
+    estimate = estimate_program(
+        program, platform.memory.timing, ring_slots=ring.slots, host_pace=ring.pace, count=count
+    )
+    return estimate.started, estimate.retired
 
 
 @dataclass(frozen=True)
