@@ -29,6 +29,7 @@ def gpu_check(capsys, tmp_path):
         if isinstance(arguments[0], ModelCapture):
             (tmp_path / "given.npz").write_bytes(bytes(arguments[0]))
             arguments = "--replay", tmp_path / "given.npz", *arguments[1:]
+        capsys.readouterr()
         status = cli.main(["gpu-check", "--jobs", "1", *map(str, arguments)])
         return status, "".join(capsys.readouterr())
 
