@@ -3,6 +3,7 @@
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from weftcore.golden.machine.region import accumulator_blocks
 from weftcore.golden.machine.tokens import Tokens
@@ -37,6 +38,7 @@ class Core:
     def reset(self) -> None:
         self.tokens = Tokens()
         self.scales = Scales()
+        self.lut: NDArray[np.int64] | None = None
         self.setup = cast(Setup, decode(bytes([Setup.opcode]).ljust(COMMAND_BYTES, b"\0")))
 
     def mark_undefined(self, command: Product | Seed) -> None:

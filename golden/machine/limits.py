@@ -3,7 +3,7 @@
 import math
 
 from weftcore.golden.machine.transfer import memory_runs
-from weftcore.golden.spec.commands import Command, Load, Transfer
+from weftcore.golden.spec.commands import LUT_ENTRIES, Command, Load, LutSetup, Transfer
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import DeviceFault, Fault
 from weftcore.golden.spec.limits import ALL_MEMORY
@@ -21,7 +21,9 @@ def is_too_long(command: Command, config: Config, timeout: int) -> bool:
     """The model has no clock: this is whether the time-out passes even at one step per cycle."""
     if not timeout:
         return False
-    steps = math.prod(getattr(command, "counts", ()))
+    steps = (
+        LUT_ENTRIES if isinstance(command, LutSetup) else math.prod(getattr(command, "counts", ()))
+    )
     if isinstance(command, Transfer):
         steps *= -(-command.length // config.bus_bytes)
     return timeout < steps

@@ -24,12 +24,13 @@ from weftcore.golden.machine.scopes import Scopes
 from weftcore.golden.machine.storage import Storage
 from weftcore.golden.machine.transfer import load, memory_runs, store
 from weftcore.golden.machine.transpose import transpose
-from weftcore.golden.machine.vector import compute
+from weftcore.golden.machine.vector import compute, read_lut
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
     Command,
     Float,
     Load,
+    LutSetup,
     Matrix,
     Mma,
     Product,
@@ -168,9 +169,10 @@ class Machine:
             case Scales():
                 core.scales = command
             case Setup():
+                core.lut = read_lut(command, storage) if isinstance(command, LutSetup) else None
                 core.setup = command
             case Vector():
-                compute(command, core.setup, self.config, storage)
+                compute(command, core.setup, core.lut, self.config, storage)
             case Float():
                 self.not_finite |= compute_floats(command, self.config, storage)
             case Transpose():

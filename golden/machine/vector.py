@@ -11,12 +11,14 @@ from weftcore.golden.machine.overlaps import claim_elements
 from weftcore.golden.machine.region import Region, Space, scratchpad
 from weftcore.golden.machine.storage import Storage
 from weftcore.golden.spec.commands import (
+    LUT_ENTRIES,
     MULTIPLIER_BITS,
     SHIFT_BITS,
     TABLE_ENTRY_BYTES,
     VECTOR_ELEMENT_BYTES,
     Combine,
     Element,
+    LutSetup,
     Reduction,
     Setup,
     Vector,
@@ -24,11 +26,21 @@ from weftcore.golden.spec.commands import (
 from weftcore.golden.spec.config import Config
 
 _WINDOW_AXES = (3, 4)
-# An operand of a scaled add is a byte less its zero point.
+# An operand of a scaled add or a product is a byte less its zero point.
 _CENTERED_BITS = 9
 
 
-def compute(command: Vector, setup: Setup, config: Config, storage: Storage) -> None:
+def read_lut(command: LutSetup, storage: Storage) -> NDArray[np.int64]:
+    """What each byte becomes."""
+    entries = scratchpad(command.lut, (LUT_ENTRIES,), (1,))
+    storage.claim([entries], [])
+    values = storage[entries].view(np.int8 if command.lut_signed else np.uint8)
+    return wrap(values.astype(np.int64) - command.lut_zero, _CENTERED_BITS)
+
+
+def compute(
+    command: Vector, setup: Setup, lut: NDArray[np.int64] | None, config: Config, storage: Storage
+) -> None:
     """Regions of the scratchpad are all [o2, o1, o0, w1, w0, channel, byte]."""
     source = _source(command, config)
     other = _per_output(command, command.other, command.other_strides, command.other_type)
@@ -51,8 +63,13 @@ def compute(command: Vector, setup: Setup, config: Config, storage: Storage) -> 
     x = _reduced(command, storage[source]) + bias
     if command.combine == Combine.ADD:
         x += _typed(storage[other], command.other_type)
+    elif command.combine == Combine.MULTIPLY:
+        factor = _typed(storage[other], command.other_type).astype(np.int64) - setup.other_zero
+        x = wrap(x, _CENTERED_BITS) * wrap(factor, _CENTERED_BITS)
     y = shift_rounded(wrap(x, 32) * multiplier, shift) + setup.zero
     y = np.minimum(np.maximum(y, setup.low), setup.high)
+    if lut is not None:
+        y = lut[y % LUT_ENTRIES]
     if command.combine == Combine.SCALED_ADD:
         y = _scaled_add(y, _typed(storage[other], command.other_type).astype(np.int64), setup)
     np.copyto(_typed(storage[target], command.target_type), y, casting="unsafe")

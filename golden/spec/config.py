@@ -68,6 +68,7 @@ class Config:
     ecc: bool = False
     cores: int = 1
     weight_formats: tuple[str, ...] = ()
+    activation_unit: bool = True
 
     def __post_init__(self) -> None:
         for key, (low, high) in _RANGES.items():
@@ -75,7 +76,7 @@ class Config:
         for key in ("bus_bits", "lanes", "float_lanes"):
             if getattr(self, key).bit_count() != 1:
                 raise Error(f"{key} must be a power of two, not {getattr(self, key)}")
-        for key in ("array", "sparsity", "ecc"):
+        for key in ("array", "sparsity", "ecc", "activation_unit"):
             if not isinstance(getattr(self, key), bool):
                 raise Error(f"{key} must be true or false, not {getattr(self, key)!r}")
         if self.gpu is None:

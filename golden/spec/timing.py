@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from weftcore.golden.spec.commands import Element, Matrix, Product
+from weftcore.golden.spec.commands import LUT_ENTRIES, Element, Matrix, Product
 from weftcore.golden.spec.commands.floats import NEIGHBOURS
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.gpus import Gpu
@@ -32,6 +32,7 @@ ACCUMULATOR_READ = 2
 INTEGER_LANE = 7
 # What each optional section adds to its lane.
 SCALED_ADD = 5
+LUT_READ = 2
 FLOAT_LANE = 4
 FLOAT_MULTIPLY_ADD = 5
 FLOAT_DIVIDE = 15
@@ -67,6 +68,7 @@ BUFFER_TURNAROUND = 86
 # What a command of the vector unit takes beyond its reads, as the next waits until it has left.
 INTEGER_COMMAND = VECTOR_START + SCRATCHPAD_READ + INTEGER_LANE
 SCALED_ADD_COMMAND = INTEGER_COMMAND + SCALED_ADD + 1
+LUT_SETUP_COMMAND = LUT_ENTRIES + SCRATCHPAD_READ + 3
 FLOAT_COMMAND = SCRATCHPAD_READ + FLOAT_LANE + VECTOR_WRITE
 # From one use of a reduction's partial result to the next.
 REDUCTION_RECURRENCE = FLOAT_REDUCTION + 1

@@ -48,6 +48,7 @@ class VectorAddressGenerator(wiring.Component):
     beats : stream out
         One read per cycle: a group's constants, then a step for each point of the loops. Where
         both operands are in the scratchpad, a read of the second precedes a window's last step.
+        A factor that stays the same along o0 is read once for that loop.
     """
 
     commands: Any
@@ -155,6 +156,11 @@ class VectorAddressGenerator(wiring.Component):
 
         ends_window = point.last[3:].all()
         uses_other = (command.combine != Combine.NONE) & ends_window
+        if config.activation_unit:
+            is_held = (command.combine == Combine.MULTIPLY) & (command.other_strides[2] == 0)
+            needs_read = ~registered(m, "holds_other", is_held) | point.first[2]
+        else:
+            needs_read = 1
         read = struct(m, "read", read_layout(config, self.tag), row=point.source)
         m.d.comb += assign(
             read.tag,
@@ -181,7 +187,7 @@ class VectorAddressGenerator(wiring.Component):
             m.d.comb += [read.tag.kind.eq(Beat.STEP), read.needs_row.eq(1)]
             with m.If(uses_other):
                 m.d.comb += operand("other")
-        with m.Elif(uses_other & ~has_other):
+        with m.Elif(uses_other & needs_read & ~has_other):
             m.d.comb += [read.tag.kind.eq(Beat.OTHER), *operand("other")]
         with m.Else():
             m.d.comb += [read.tag.kind.eq(Beat.STEP), *operand("source")]

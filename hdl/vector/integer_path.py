@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import (
+    LUT_ENTRIES,
     TABLE_ENTRY_BYTES,
     Combine,
     Element,
@@ -19,11 +20,13 @@ from weftcore.hdl.common.commands import command_layout, fields_from, view_as
 from weftcore.hdl.common.pipeline import assign, delayed, fires, named, registered
 from weftcore.hdl.memories import access, accumulators
 from weftcore.hdl.memories.accumulators import SUM_BITS, drain_port
+from weftcore.hdl.memories.sram import Sram
 from weftcore.hdl.vector.addresses import Beat, VectorAddressGenerator, in_bytes, table_beat_bytes
 from weftcore.hdl.vector.beats import issue
 from weftcore.hdl.vector.block_buffers import lines_port
 from weftcore.hdl.vector.groups import SUMS_LEAD, select_sums
-from weftcore.hdl.vector.lane import MODE, SCALING, Lane
+from weftcore.hdl.vector.lane import LUT_MODE, MODE, SCALING, Lane
+from weftcore.hdl.vector.lut_loader import LUT_WRITES
 from weftcore.hdl.vector.ports import datapath_ports
 
 
@@ -32,6 +35,7 @@ class IntegerPath(wiring.Component):
     two operands in the scratchpad. A beat waits until both of its memories take it; after that
     nothing stalls. The ports are `datapath_ports`, and `enable` while a command is under way.
     The results of a `transposed` command leave as `lines`, for the `BlockBuffers`.
+    With an activation unit, `lut_writes` fill each lane's look-up table between commands.
     """
 
     commands: Any
@@ -42,9 +46,12 @@ class IntegerPath(wiring.Component):
     lines: Any
     setup: Any
     enable: Signal
+    lut_mode: Any
+    lut_writes: Any
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        lut = {"lut_mode": In(LUT_MODE), "lut_writes": In(LUT_WRITES)}
         super().__init__(
             {
                 **datapath_ports(config),
@@ -52,6 +59,7 @@ class IntegerPath(wiring.Component):
                 **({"lines": Out(lines_port(config))} if lanes_can_transpose(config) else {}),
                 "setup": In(command_layout(Setup)),
                 "enable": In(1),
+                **(lut if config.activation_unit else {}),
             }
         )
 
@@ -79,17 +87,34 @@ class IntegerPath(wiring.Component):
         has_data = delayed(m, "has_data", fires(beats), access.READ_LATENCY, reset=True)
         is_step = registered(m, "is_step", has_data & (tag.kind == Beat.STEP), reset=True)
 
-        lanes = [Lane() for _ in range(config.byte_lanes)]
+        lanes = [Lane(activation_unit=config.activation_unit) for _ in range(config.byte_lanes)]
         for number, lane in enumerate(lanes):
             m.submodules[f"lane_{number}"] = lane
             m.d.comb += assign(
                 lane, enable=self.enable, step=is_step, first=step.starts_window, setup=self.setup
             )
             m.d.comb += assign(lane.mode, **fields_from(command, MODE.members))
+        if config.activation_unit:
+            self._add_luts(m, lanes)
         self._feed_scaling(m, command, lanes, has_data & (tag.kind == Beat.TABLE))
         self._feed_operands(m, command, lanes, has_data, tag, sums)
         self._pack(m, command, lanes, is_step & step.ends_window, step)
         return m
+
+    def _add_luts(self, m: Module, lanes: list[Lane]) -> None:
+        """Each lane reads another entry in the same cycle, so each has a copy of the table."""
+        writes, reads = self.lut_writes, named(m, "reads_lut", self.enable & self.lut_mode.is_on)
+        for number, lane in enumerate(lanes):
+            m.submodules[f"lut_{number}"] = lut = Sram(width=8, depth=LUT_ENTRIES)
+            m.d.comb += assign(
+                lut,
+                read_enable=reads,
+                read_address=lane.lut_index,
+                write_enable=writes.valid,
+                write_address=writes.p.index,
+                write_data=writes.p.entry,
+            )
+            m.d.comb += assign(lane, lut_mode=self.lut_mode, lut_entry=lut.read_data)
 
     def _feed_scaling(self, m: Module, command: Any, lanes: list[Lane], is_table: Value) -> None:
         entry_bits, beat_bits = 8 * TABLE_ENTRY_BYTES, 8 * table_beat_bytes(self._config)
@@ -120,14 +145,25 @@ class IntegerPath(wiring.Component):
                 other = registered(m, f"other_{number}", unpacked)
             m.d.comb += assign(lane, value=value, other=other)
 
+    def _after_lut(self, m: Module, has_result: Value, at_result: Any) -> tuple[Value, Any]:
+        is_on, tag = self.lut_mode.is_on, Signal(at_result.shape(), name="at_activated")
+        has_entry = delayed(m, "has_entry", has_result & is_on, Lane.lut_cycles, reset=True)
+        with m.If(self.enable & is_on):
+            at_entry = delayed(m, "to_entry", at_result, Lane.lut_cycles)
+        m.d.comb += tag.eq(Mux(is_on, at_entry, at_result))
+        return named(m, "has_activated", Mux(is_on, has_entry, has_result)), tag
+
     def _pack(self, m: Module, command: Any, lanes: list[Lane], ends: Value, step: Any) -> None:
-        """Only a scaled add takes the long way through the lanes."""
+        """Only a look-up and a scaled add take the long ways through the lanes."""
         is_scaled_add = named(m, "is_scaled_add", command.combine == Combine.SCALED_ADD)
         further = Lane.scaled_sum_cycles - Lane.result_cycles
         has_result = delayed(m, "has_result", ends, Lane.result_cycles, reset=True)
-        has_sum = delayed(m, "has_sum", has_result & is_scaled_add, further, reset=True)
         with m.If(self.enable):
             at_result = delayed(m, "to_result", step, Lane.result_cycles)
+        if self._config.activation_unit:
+            has_result, at_result = self._after_lut(m, has_result, at_result)
+        has_sum = delayed(m, "has_sum", has_result & is_scaled_add, further, reset=True)
+        with m.If(self.enable):
             at_sum = delayed(m, "to_sum", at_result, further)
         tag: Any = Signal(step.shape(), name="at_end")
         m.d.comb += tag.eq(Mux(is_scaled_add, at_sum, at_result))

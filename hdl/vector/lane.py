@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec import timing
-from weftcore.golden.spec.commands import Combine, Reduction, Setup, Vector
+from weftcore.golden.spec.commands import Combine, LutSetup, Reduction, Setup, Vector
 from weftcore.hdl.common.commands import command_layout, field_shapes
 from weftcore.hdl.common.pipeline import delayed, named, registered
 from weftcore.hdl.common.replicated import Replicated
@@ -15,6 +15,7 @@ from weftcore.hdl.vector.rounding import ROUNDING_CYCLES, round_and_clamp
 
 SCALING = data.StructLayout(field_shapes(Setup, "bias", "multiplier", "shift"))
 MODE = data.StructLayout(field_shapes(Vector, "reduction", "combine"))
+LUT_MODE = data.StructLayout({"is_on": 1, **field_shapes(LutSetup, "lut_signed", "lut_zero")})
 _PIECE_BITS = 16
 
 
@@ -24,6 +25,9 @@ class Lane(Replicated):
     With `step`, `value` joins the window, or starts one with `first`. `other` and `scaling` go
     with a window's last step. `result` follows that step by `result_cycles`, and `scaled_sum` by
     `scaled_sum_cycles`. `setup` and `mode` hold still meanwhile; all holds without `enable`.
+
+    With an `activation_unit` it can multiply by `other`, and gives `lut_index` to an SRAM, whose
+    `lut_entry` follows a cycle later. While `lut_mode` is on, both results take `lut_cycles` more.
     """
 
     result_cycles = 4 + ROUNDING_CYCLES
@@ -31,6 +35,8 @@ class Lane(Replicated):
     assert result_cycles == timing.INTEGER_LANE == scaled_sum_cycles - timing.SCALED_ADD, (
         f"golden/spec/timing.py must say {result_cycles} and {scaled_sum_cycles - result_cycles}"
     )
+    lut_cycles = 2
+    assert lut_cycles == timing.LUT_READ
 
     enable: Signal
     step: Signal
@@ -42,8 +48,13 @@ class Lane(Replicated):
     mode: Any
     result: Signal
     scaled_sum: Signal
+    lut_mode: Any
+    lut_index: Signal
+    lut_entry: Signal
 
-    def __init__(self) -> None:
+    def __init__(self, *, activation_unit: bool = True) -> None:
+        self._activation_unit = activation_unit
+        lut = {"lut_mode": In(LUT_MODE), "lut_index": Out(8), "lut_entry": In(8)}
         super().__init__(
             {
                 "enable": In(1),
@@ -56,12 +67,13 @@ class Lane(Replicated):
                 "mode": In(MODE),
                 "result": Out(signed(32)),
                 "scaled_sum": Out(signed(32)),
+                **(lut if activation_unit else {}),
             }
         )
 
     @property
     def kind(self) -> str:
-        return "vector_lane"
+        return "vector_lane" if self._activation_unit else "plain_vector_lane"
 
     def build(self) -> Module:
         m = Module()
@@ -73,16 +85,31 @@ class Lane(Replicated):
 
         is_scaled_add = named(m, "is_scaled_add", self.mode.combine == Combine.SCALED_ADD)
         with m.If(self.enable):
-            result = self._requantize(m, total)
+            other = registered(
+                m, "other_centred", self._centred(self.other - self.setup.other_zero)
+            )
+            result = self._requantize(m, total, other)
         with m.If(self.enable & is_scaled_add):
-            scaled_sum = self._add_scaled(m, result)
+            other = delayed(m, "other_at_result", other, self.result_cycles - 1)
+        if self._activation_unit:
+            result, other = self._look_up(m, result, other)
+        with m.If(self.enable & is_scaled_add):
+            scaled_sum = self._add_scaled(m, result, other)
         m.d.comb += [self.result.eq(result), self.scaled_sum.eq(scaled_sum)]
         return m
 
-    def _requantize(self, m: Module, total: Signal) -> Value:
+    def _centred(self, difference: Any) -> Value:
+        """A byte less its zero point."""
+        return difference[: len(self.setup.other_zero)].as_signed()
+
+    def _requantize(self, m: Module, total: Signal, other: Value) -> Value:
         addend = self.scaling.bias + Mux(self.mode.combine == Combine.ADD, self.other, 0)
         addend = registered(m, "addend", addend[:32])
-        biased = registered(m, "biased", (total + addend)[:32])
+        biased = total + addend
+        if self._activation_unit:
+            factor = registered(m, "factor", self._centred(self.value + self.scaling.bias))
+            biased = Mux(self.mode.combine == Combine.MULTIPLY, factor * other, biased)
+        biased = registered(m, "biased", biased[:32])
 
         multiplier = delayed(m, "multiplier", self.scaling.multiplier, 2)
         product = _product(m, "scaled", biased.as_signed(), multiplier)
@@ -96,11 +123,22 @@ class Lane(Replicated):
             high=self.setup.high,
         )
 
-    def _add_scaled(self, m: Module, result: Value) -> Value:
-        setup, bits = self.setup, len(self.setup.other_zero)
-        centred = (self.other - setup.other_zero)[:bits].as_signed()
-        other = delayed(m, "other_centred", centred, self.result_cycles)
-        first_term = _product(m, "first_term", result[:bits].as_signed(), setup.first_multiplier)
+    def _look_up(self, m: Module, result: Value, other: Value) -> tuple[Value, Value]:
+        """The result through the table if that is on, and the other operand in step with it."""
+        mode, byte = self.lut_mode, self.lut_entry
+        m.d.comb += self.lut_index.eq(result)
+        with m.If(self.enable & mode.is_on):
+            entry = Cat(byte, byte[-1] & mode.lut_signed) - mode.lut_zero
+            entry = registered(m, "entry", self._centred(entry))
+            later = delayed(m, "other_at_entry", other, self.lut_cycles)
+        return (
+            named(m, "activated", Mux(mode.is_on, entry, result)),
+            named(m, "other_in_step", Mux(mode.is_on, later, other)),
+        )
+
+    def _add_scaled(self, m: Module, result: Value, other: Value) -> Value:
+        setup = self.setup
+        first_term = _product(m, "first_term", self._centred(result), setup.first_multiplier)
         other_term = _product(m, "other_term", other, setup.other_multiplier)
         return round_and_clamp(
             m,

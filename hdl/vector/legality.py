@@ -11,6 +11,7 @@ from weftcore.golden.spec.commands import (
     Element,
     ExtendedFloat,
     Float,
+    LutSetup,
     Reduction,
     Scope,
     Setup,
@@ -30,7 +31,7 @@ from weftcore.hdl.common.pipeline import reaches
 def is_legal(config: Config, word: Any) -> Value:
     opcode = view_as(Command, word).opcode
     return Cat(
-        opcode.matches(Setup.opcode, Scope.opcode),
+        opcode.matches(Setup.opcode, Scope.opcode, *[LutSetup.opcode] * config.activation_unit),
         (opcode == Vector.opcode) & _vector_is_legal(config, view_as(Vector, word)),
         (opcode == Transpose.opcode) & _transpose_is_legal(config, view_as(Transpose, word)),
         (opcode == Float.opcode) & _float_is_legal(config, Float, word),
@@ -45,10 +46,11 @@ def _vector_is_legal(config: Config, command: Any) -> Value:
     is_block = (command.target_type != Element.INT32) & (
         command.counts[2] < config.transposer_bytes
     )
+    can_multiply = (command.counts[3] | command.counts[4]) == 0 if config.activation_unit else 0
     return Cat(
         *(element.matches(*VECTOR_ELEMENT_BYTES) for element in types),
         command.reduction.matches(*Reduction),
-        command.combine.matches(*Combine),
+        (command.combine != Combine.MULTIPLY) | can_multiply,
         ~command.transposed | (is_block if lanes_can_transpose(config) else 0),
     ).all()
 

@@ -10,6 +10,7 @@ from weftcore.golden.spec.commands import (
     Command,
     ExtendedFloat,
     Float,
+    LutSetup,
     Setup,
     Transpose,
     Vector,
@@ -25,6 +26,7 @@ from weftcore.hdl.memories.accumulators import drain_port
 from weftcore.hdl.vector.block_buffers import BlockBuffers
 from weftcore.hdl.vector.floats.path import FloatPath
 from weftcore.hdl.vector.integer_path import IntegerPath
+from weftcore.hdl.vector.lut_loader import LutLoader
 from weftcore.hdl.vector.ports import result_layout
 from weftcore.hdl.vector.transposer import Transposer
 
@@ -68,7 +70,7 @@ class VectorUnit(wiring.Component):
         m.submodules.buffers = buffers = BlockBuffers(config)
         runs: dict[type[Command], Any] = {
             kind: registered(m, f"runs_{kind.__name__.lower()}", opcode == kind.opcode)
-            for kind in (Setup, Vector, Transpose)
+            for kind in (Setup, Vector, Transpose, *[LutSetup] * config.activation_unit)
         }
         if config.has_floats:
             is_float = opcode.matches(Float.opcode, ExtendedFloat.opcode)
@@ -80,7 +82,8 @@ class VectorUnit(wiring.Component):
         is_due = named(m, "is_due", commands.valid & ~is_float_busy)
         setup = Signal(command_layout(Setup))
         is_setup = named(m, "is_setup", is_due & runs[Setup])
-        with m.If(is_setup):
+        is_loading = named(m, "is_loading", is_due & runs.get(LutSetup, 0))
+        with m.If(is_setup | is_loading):
             m.d.sync += setup.eq(view_as(Setup, commands.payload))
         # It reaches every register of the lanes, which get no data in a command's first cycle.
         enable = registered(m, "enable", is_due & runs[Vector], reset=True)
@@ -88,6 +91,10 @@ class VectorUnit(wiring.Component):
 
         is_handed_over = Signal()
         paths: dict[type[Command], Any] = {Vector: integer_path, Transpose: transposer}
+        is_set_up = is_setup
+        if config.activation_unit:
+            paths[LutSetup] = self._add_lut_loader(m, integer_path, is_setup, is_loading)
+            is_set_up = named(m, "is_set_up", is_setup | paths[LutSetup].done)
         for kind, path in paths.items():
             m.d.comb += path.commands.valid.eq(is_due & runs[kind] & ~is_handed_over)
             with m.If(fires(path.commands)):
@@ -96,7 +103,7 @@ class VectorUnit(wiring.Component):
             m.d.sync += is_handed_over.eq(0)
 
         is_last_write = Signal()
-        m.d.comb += commands.ready.eq(is_setup | is_last_write & ~is_float_busy)
+        m.d.comb += commands.ready.eq(is_set_up | is_last_write & ~is_float_busy)
         if config.has_floats:
             paths[Float] = self._add_float_path(m, runs[Float], is_last_write)
             m.d.comb += is_float_busy.eq(paths[Float].is_busy)
@@ -124,7 +131,7 @@ class VectorUnit(wiring.Component):
         m.d.comb += is_last_write.eq(self._write(m, named(m, "has_result", has_result), result))
         is_outside = self.writes.valid & self.writes.p.access.is_outside
         fault = Mux(is_outside, Fault.SCRATCHPAD_RANGE, fault)
-        m.d.comb += assign(self.outcome, done=is_setup | is_last_write, fault=fault)
+        m.d.comb += assign(self.outcome, done=is_set_up | is_last_write, fault=fault)
         return m
 
     def _share(
@@ -144,6 +151,21 @@ class VectorUnit(wiring.Component):
             wiring.connect(m, transposer.lines, buffers.lines)
         # Whichever is chosen: this leads to the scratchpad's arbiter, on the longest path.
         m.d.comb += [own.lines.has_room.eq(buffers.lines.has_room) for own in (lanes, transposer)]
+
+    def _add_lut_loader(
+        self, m: Module, lanes: IntegerPath, is_setup: Any, is_loading: Any
+    ) -> LutLoader:
+        m.submodules.lut_loader = loader = LutLoader(self._config)
+        wiring.connect(m, loader.writes, lanes.lut_writes)
+        command = view_as(LutSetup, self.commands.payload)
+        with m.If(is_setup | is_loading):
+            m.d.sync += assign(
+                lanes.lut_mode,
+                is_on=is_loading,
+                lut_signed=command.lut_signed,
+                lut_zero=command.lut_zero,
+            )
+        return loader
 
     def _add_float_path(self, m: Module, is_float: Any, is_last_write: Signal) -> FloatPath:
         m.submodules.float_path = path = FloatPath(self._config)

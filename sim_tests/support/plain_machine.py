@@ -100,7 +100,11 @@ class PlainMachine:
             self.write(place, sums, "accumulators")
 
     def setup(self, c):
-        self.constants = c
+        self.constants, self.lut = c, None
+
+    def lutsetup(self, c):
+        entries = [self.number(c.lut + place, 1, c.lut_signed) for place in range(256)]
+        self.constants, self.lut = c, [signed(entry - c.lut_zero, 9) for entry in entries]
 
     def vector(self, c):
         k = self.constants
@@ -124,7 +128,11 @@ class PlainMachine:
 
             x = max(taps) if c.reduction == Reduction.MAX else sum(taps)
             x = signed(x + bias + (other if c.combine == Combine.ADD else 0), 32)
+            if c.combine == Combine.MULTIPLY:
+                x = signed(x, 9) * signed(other - k.other_zero, 9)
             y = min(max(round(Fraction(x * multiplier, 2**shift)) + k.zero, k.low), k.high)
+            if self.lut:
+                y = self.lut[y % 256]
             if c.combine == Combine.SCALED_ADD:
                 s = signed(y, 9) * k.first_multiplier
                 s += signed(other - k.other_zero, 9) * k.other_multiplier

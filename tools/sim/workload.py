@@ -11,8 +11,10 @@ from collections.abc import Iterable, Sequence
 from weftcore.golden.machine.scopes import skipped_commands
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
+    LUT_ENTRIES,
     Command,
     Float,
+    LutSetup,
     Product,
     Scales,
     Scope,
@@ -114,6 +116,8 @@ def _steps(command: Command, config: Config) -> tuple[int, int]:
             return math.prod(command.counts), reads + joins
         case Float():
             return math.prod(command.counts), -(-command.channels // max(config.fp32_lanes, 1))
+        case LutSetup():
+            return 1, LUT_ENTRIES
         case Setup() | Scales() | Scope():
             return 1, 1
         case _:

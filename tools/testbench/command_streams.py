@@ -14,6 +14,7 @@ from weftcore.golden.spec.commands import (
     Command,
     ExtendedFloat,
     Float,
+    LutSetup,
     Matrix,
     Mma,
     Scales,
@@ -61,7 +62,7 @@ def command_kinds(config: Config) -> list[type[Command]]:
     has_mma = config.mma is not None
     has = {Matrix: config.has_array, Mma: has_mma, Seed: has_mma}
     has |= dict.fromkeys((Float, ExtendedFloat), config.has_floats)
-    has[Scales] = bool(config.weight_formats)
+    has |= {Scales: bool(config.weight_formats), LutSetup: config.activation_unit}
     return [kind for kind in COMMANDS.values() if has.get(kind, kind is not Scope)]
 
 
@@ -113,8 +114,7 @@ def run_of(
     """`count` commands of a kind, with those that they need around them."""
     if kind is not Mma:
         source = make_source(config, seed, **arena.ranges)
-        # The constants that a reset leaves make every result 0.
-        return source.commands(kind is Vector, [Setup]) + source.commands(count, [kind])
+        return (source.vector_setup() if kind is Vector else []) + source.commands(count, [kind])
     local = arena.ranges["scratchpad"]
     operands, saved = local[: len(local) // 2], local[len(local) // 2 :]
     source = make_source(config, seed, **arena.ranges | {"scratchpad": operands})

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import (
+    LUT_ENTRIES,
     VECTOR_ELEMENT_BYTES,
     Combine,
     Command,
@@ -19,6 +20,7 @@ from weftcore.golden.spec.commands import (
     FloatReduction,
     Function,
     Load,
+    LutSetup,
     Matrix,
     Reduction,
     Setup,
@@ -67,6 +69,7 @@ class CommandSource:
             Store: self._store,
             Matrix: self._matrix,
             Setup: self._setup,
+            LutSetup: self._lut_setup,
             Vector: self._vector,
             Transpose: self._transpose,
             Float: lambda: self._float(Float),
@@ -87,6 +90,11 @@ class CommandSource:
             chosen.append(command)
             kind = self._random.choice([kind, self._random.choice(kinds)])
         return chosen
+
+    def vector_setup(self) -> list[Command]:
+        """For vector commands to follow. The constants that a reset leaves make every result 0."""
+        has_room = self._config.activation_unit and len(self._scratchpad) >= LUT_ENTRIES
+        return self.commands(1, [Setup, Setup, *[LutSetup] * has_room])
 
     def _check(self, command: Command) -> None:
         self._judge.run(encode(command))
@@ -202,8 +210,21 @@ class CommandSource:
         low, high, sum_low, sum_high = map(self._signed, (32, 32, 9, 9))
         return replace(setup, low=low, high=high, sum_low=sum_low, sum_high=sum_high)
 
+    def _lut_setup(self) -> LutSetup:
+        return LutSetup(
+            **asdict(self._setup()),
+            lut=self._walk(self._scratchpad, (), LUT_ENTRIES)[0],
+            lut_signed=self._random.getrandbits(1),
+            lut_zero=self._signed(9),
+        )
+
     def _vector(self) -> Vector:
         config, dice, counts = self._config, self._random, self._counts(5)
+        combine = dice.choice(
+            [x for x in Combine if config.activation_unit or x != Combine.MULTIPLY]
+        )
+        if combine == Combine.MULTIPLY:
+            counts = (*counts[:3], 1, 1)
         transposed = int(lanes_can_transpose(config) and dice.random() < 0.25)
         if transposed:
             counts = (*counts[:2], self._up_to(config.transposer_bytes), *counts[3:])
@@ -245,7 +266,7 @@ class CommandSource:
             other_type=types[1],
             target_type=types[2],
             reduction=dice.choice(list(Reduction)),
-            combine=dice.choice(list(Combine)),
+            combine=combine,
             from_accumulators=from_accumulators,
             per_channel=int(dice.random() < 0.3),
             transposed=transposed,

@@ -208,15 +208,23 @@ def _setup(config: Config) -> _Group:
     return _Group(_field("shift", shifts) | _field("sum_shift", shifts) | clamps | ties)
 
 
+def _lut_setup(config: Config) -> _Group:
+    zeros = {"negative": range(-256, 0), "not negative": range(256)}
+    return _Group(_field("lut_signed") | _field("lut_zero", zeros), [("lut_signed", "lut_zero")])
+
+
 def _vector(config: Config) -> _Group:
     types = list(spec.VECTOR_ELEMENT_BYTES)
+    combines = [x for x in spec.Combine if config.activation_unit or x != spec.Combine.MULTIPLY]
+    holds = {"holds_other": (lambda c: c.holds_other and c.counts[2] > 1, _FLAG)}
     points = {
         "source": (lambda c: "sums" if c.from_accumulators else c.source_type, ["sums", *types]),
         "window": (lambda c: math.prod(c.counts[3:]) > 1, _FLAG),
         "in_place": (lambda c: not c.from_accumulators and c.source == c.target, _FLAG),
         **_field("target_type", types),
         **_field("reduction", spec.Reduction),
-        **_field("combine", spec.Combine),
+        **_field("combine", combines),
+        **(holds if config.activation_unit else {}),
         **_field("per_channel"),
         **(_field("transposed") if spec.lanes_can_transpose(config) else {}),
         **_field("channels", _against(config.byte_lanes)),
@@ -292,6 +300,7 @@ _GROUPS: dict[type[Command], Callable[[Config], _Group]] = {
     spec.Seed: _seed,
     spec.Scales: _scales,
     spec.Setup: _setup,
+    spec.LutSetup: _lut_setup,
     spec.Vector: _vector,
     spec.Transpose: _transpose,
     spec.Float: _float,

@@ -13,6 +13,7 @@ from weftcore.golden.spec.commands import (
     COUNT_BITS,
     Command,
     Load,
+    LutSetup,
     Scales,
     Setup,
     Store,
@@ -76,7 +77,7 @@ def check_long_loops(target: Target, seed: int) -> None:
     # An MMA unit is slow to simulate.
     cycles = 1 << (11 if config.mma else 15)
     size = min(_ARENA_BYTES, config.scratchpad_bytes)
-    for kind in (kind for kind in command_kinds(config) if kind not in (Setup, Scales)):
+    for kind in (kind for kind in command_kinds(config) if kind not in (Setup, LutSetup, Scales)):
         arena, body = Arena(config, dice.getrandbits(32), size, size // (4 * config.cols)), []
         for loop in range(len(getattr(kind(), "counts", ()))):
             for most, count in ((cycles, 1), (256, 4)):

@@ -8,12 +8,14 @@ from dataclasses import replace
 
 from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
+    Combine,
     Command,
     Element,
     ExtendedFloat,
     Float,
     FloatReduction,
     Load,
+    LutSetup,
     Matrix,
     Mma,
     Operation,
@@ -94,6 +96,14 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
     yield work(
         [replace(window, channels=min(window.channels, config.cols), from_accumulators=1)], waits
     )
+    if config.activation_unit:
+        # A factor that stays is read once. With ECC, writes of single bytes take reads too.
+        product = Vector(combine=Combine.MULTIPLY, target=word, counts=(1, 1, n, 1, 1))
+        product = replace(product, target_strides=(0, 0, 1))
+        if not config.ecc:
+            yield work([product], waits)
+            yield work([replace(product, other=word, other_strides=(0, 0, 1))], waits, 2)
+        yield work([LutSetup(), window], waits)
     if config.has_floats:
         yield work([Float(a_source=Source.SCRATCHPAD, channels=n * config.fp32_lanes)], waits)
         yield work(

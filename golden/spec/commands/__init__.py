@@ -41,11 +41,13 @@ from weftcore.golden.spec.commands.matrix import (
 from weftcore.golden.spec.commands.scope import Scope
 from weftcore.golden.spec.commands.transfers import Load, Store, Transfer
 from weftcore.golden.spec.commands.vector import (
+    LUT_ENTRIES,
     MULTIPLIER_BITS,
     SHIFT_BITS,
     TABLE_ENTRY_BYTES,
     VECTOR_ELEMENT_BYTES,
     Combine,
+    LutSetup,
     Reduction,
     Setup,
     Transpose,
@@ -62,6 +64,7 @@ __all__ = [
     "CORE_BITS",
     "COUNT_BITS",
     "LOCAL_ADDRESS_BITS",
+    "LUT_ENTRIES",
     "MEMORY_ADDRESS_BITS",
     "MOST_TOKENS",
     "MULTIPLIER_BITS",
@@ -77,6 +80,7 @@ __all__ = [
     "FloatReduction",
     "Function",
     "Load",
+    "LutSetup",
     "Matrix",
     "Mma",
     "Operation",
@@ -118,6 +122,7 @@ COMMANDS: dict[int, type[Command]] = {
         ExtendedFloat,
         Scope,
         Scales,
+        LutSetup,
     )
 }
 

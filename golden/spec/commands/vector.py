@@ -18,6 +18,7 @@ from weftcore.golden.spec.encoding import choice, count, flag, number
 MULTIPLIER_BITS = 24
 SHIFT_BITS = 6
 TABLE_ENTRY_BYTES = 8
+LUT_ENTRIES = 256
 _LOCAL = LOCAL_ADDRESS_BITS
 VECTOR_ELEMENT_BYTES = {Element.INT8: 1, Element.UINT8: 1, Element.INT32: 4}
 
@@ -38,6 +39,7 @@ class Combine(IntEnum):
     NONE = 0
     ADD = 1
     SCALED_ADD = 2
+    MULTIPLY = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +57,29 @@ class Setup(Command):
     high: int = number(32, "upper bound", signed=True, default=(1 << 31) - 1)
     first_multiplier: int = number(MULTIPLIER_BITS, "scaled add: weight of the first result")
     other_multiplier: int = number(MULTIPLIER_BITS, "scaled add: weight of the other operand")
-    other_zero: int = number(9, "scaled add: zero point of the other operand", signed=True)
+    other_zero: int = number(9, "scaled add, multiply: zero point of the other", signed=True)
     sum_shift: int = number(SHIFT_BITS, "scaled add: both weights are over 2**sum_shift")
     sum_zero: int = number(9, "scaled add: added after scaling", signed=True)
     sum_low: int = number(9, "scaled add: lower bound", signed=True)
     sum_high: int = number(9, "scaled add: upper bound", signed=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LutSetup(Setup):
+    """As Setup, and give the vector commands that follow a look-up table, until the next Setup.
+
+    The lanes copy the table's 256 bytes, so the scratchpad may change afterwards. It needs the
+    `activation_unit`.
+    """
+
+    opcode = 14
+
+    lut: int = number(_LOCAL, "address of the look-up table")
+    lut_signed: int = flag("its entries are INT8, and not UINT8")
+    lut_zero: int = number(9, "subtracted from an entry", signed=True)
+
+    def illegal_field(self, config: Config) -> str | None:
+        return first_illegal(opcode=config.activation_unit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +94,12 @@ class Vector(Command):
         x = x + bias (+ other, with ADD), as a signed number modulo 2**32
         y = min(max(round(x * multiplier / 2**shift) + zero, low), high)
 
-    With SCALED_ADD, where wrap9 reads the low 9 bits as a signed number:
+    Let wrap9 read the low 9 bits as a signed number. MULTIPLY needs the `activation_unit` and a
+    window of one element, and its second step is:
+
+        x = wrap9(x + bias) * wrap9(other - other_zero)
+
+    After a LutSetup, y then becomes wrap9(lut[y % 256] - lut_zero). Last, with SCALED_ADD:
 
         s = wrap9(y) * first_multiplier + wrap9(other - other_zero) * other_multiplier
         y = min(max(round(s / 2**sum_shift) + sum_zero, sum_low), sum_high)
@@ -118,14 +143,20 @@ class Vector(Command):
         is_wide = Element.INT32 in types + [self.source_type] * (not self.from_accumulators)
         return config.int32_lanes if is_wide else config.byte_lanes
 
+    @property
+    def holds_other(self) -> bool:
+        """Whether the lanes read the second operand only once for all trips of o0."""
+        return self.combine == Combine.MULTIPLY and self.other_strides[2] == 0
+
     def illegal_field(self, config: Config) -> str | None:
+        can_multiply = config.activation_unit and tuple(self.counts[3:]) == (1, 1)
         is_block = self.target_type != Element.INT32 and self.counts[2] <= config.transposer_bytes
         return first_illegal(
             source_type=self.source_type in VECTOR_ELEMENT_BYTES,
             other_type=self.other_type in VECTOR_ELEMENT_BYTES,
             target_type=self.target_type in VECTOR_ELEMENT_BYTES,
             reduction=self.reduction in list(Reduction),
-            combine=self.combine in list(Combine),
+            combine=self.combine != Combine.MULTIPLY or can_multiply,
             transposed=not self.transposed or (is_block and lanes_can_transpose(config)),
         )
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import random
 from collections import Counter
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from weftcore.golden.spec.commands import (
     Combine,
     Element,
     Load,
+    LutSetup,
     Matrix,
     Reduction,
     Setup,
@@ -93,9 +95,9 @@ class Dice(random.Random):
         widest = -(1 << width - 1), (1 << width - 1) - 1
         return self.choice([widest, widest, (-128, 127), (self.bits(9, True), self.bits(9, True))])
 
-    def setup(self):
+    def setup(self, may_look_up):
         (low, high), (sum_low, sum_high) = self.bounds(32), self.bounds(9)
-        return Setup(
+        setup = Setup(
             bias=self.bits(32, True),
             multiplier=self.bits(24),
             shift=self.bits(6),
@@ -110,18 +112,26 @@ class Dice(random.Random):
             sum_low=sum_low,
             sum_high=sum_high,
         )
+        if not (may_look_up and self.flag()):
+            return setup
+        lut = {
+            "lut": self.randrange(1700),
+            "lut_signed": self.flag(),
+            "lut_zero": self.bits(9, True),
+        }
+        return LutSetup(**asdict(setup), **lut)
 
     def vector(self):
         types = [Element.INT8, Element.UINT8, Element.INT32]
         sums, other, other_strides = self.flag(), self.address(), self.strides(3)
-        is_in_place = self.random() < 0.3
+        is_in_place, combine = self.random() < 0.3, self.choice(list(Combine))
         return Vector(
             source=self.randrange(CONFIG.accumulator_rows) if sums else self.address(),
             other=other,
             target=other if is_in_place else self.address(),
             table=self.address(),
             channels=self.randint(1, 12),
-            counts=self.counts(5),
+            counts=(*self.counts(3), 1, 1) if combine == Combine.MULTIPLY else self.counts(5),
             source_strides=[self.randint(-2, 3) for _ in range(5)] if sums else self.strides(5),
             other_strides=other_strides,
             target_strides=other_strides
@@ -132,7 +142,7 @@ class Dice(random.Random):
             other_type=self.choice(types),
             target_type=self.choice(types),
             reduction=self.choice(list(Reduction)),
-            combine=self.choice(list(Combine)),
+            combine=combine,
             from_accumulators=sums,
             per_channel=self.flag(),
         )
@@ -213,7 +223,9 @@ def check(setup, command):
 )
 def test_command_equals_plain_loops(kind, refusals):
     dice = Dice(0)
-    endings = Counter(check(dice.setup(), getattr(dice, kind)()) for _ in range(CASES))
+    endings = Counter(
+        check(dice.setup(kind == "vector"), getattr(dice, kind)()) for _ in range(CASES)
+    )
     assert endings.keys() == {"done", "SCRATCHPAD_RANGE", *refusals}
     assert endings["done"] > CASES / 4
 

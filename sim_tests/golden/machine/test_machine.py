@@ -53,7 +53,7 @@ def fault_of(machine, *commands):
         Matrix(weight_type=Element.INT32),
         Vector(source_type=Element.INT4),
         Vector(reduction=2),
-        Vector(combine=3),
+        Vector(combine=Combine.MULTIPLY, counts=(1, 1, 1, 1, 2)),
         Transpose(log_size=3),
         Transpose(height=5),
     ],

@@ -6,7 +6,7 @@ import pytest
 from support.configs import ODD
 from support.effort import one_case_in
 from support.units import OnChip, QueueDriver, UnitRun
-from weftcore.golden.spec.commands import ExtendedFloat, Float, Setup, Transpose, Vector
+from weftcore.golden.spec.commands import ExtendedFloat, Float, Transpose, Vector
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.vector.unit import VectorUnit
 from weftcore.testbench import Bench, given
@@ -31,6 +31,7 @@ def vector_unit(config):
     ("config", "kind"),
     [
         *itertools.product([NARROW, WIDE], [Vector, Transpose]),
+        (WIDE.replace(activation_unit=False), Vector),
         (FLOATS, Float),
         (FLOATS.replace(float_lanes=1), ExtendedFloat),
     ],
@@ -43,7 +44,7 @@ def test_random_commands(config, kind, stall, seed):
     bench = Bench(chip, stall=stall, seed=seed, timeout=50_000)
     run = UnitRun(bench, chip, seed, contention=stall)
     driver = QueueDriver(bench, chip.unit.commands)
-    commands = [*run.source.commands(1, [Setup]), *run.source.commands(4, [kind])]
+    commands = [*run.source.vector_setup(), *run.source.commands(4, [kind])]
 
     async def test():
         await run.fill_scratchpad()

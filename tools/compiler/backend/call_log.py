@@ -13,6 +13,7 @@ from weftcore.golden.spec.commands import (
     Command,
     Queue,
     Scope,
+    Setup,
     Transfer,
     encode,
 )
@@ -22,7 +23,8 @@ from weftcore.golden.spec.encoding import with_fields
 class CommandGroup(NamedTuple):
     """The commands of one call, all of one queue. Their addresses in memory count from
     `memory.low`. They need `setup` before them, unless it is in force already. A load that
-    `may_move` reads a constant, and may be issued as soon as its target is free.
+    `may_move` reads a constant, and may be issued as soon as its target is free. A `setup` that
+    copies a look-up table has that access as `lut` too, and is in force until those bytes change.
     """
 
     commands: tuple[Command, ...]
@@ -30,6 +32,7 @@ class CommandGroup(NamedTuple):
     memory: Access | None = None
     setup: Command | None = None
     may_move: bool = False
+    lut: Access | None = None
 
     @property
     def queue(self) -> Queue:
@@ -87,7 +90,8 @@ class CallLog:
         self.index_bases: set[int] = set()
         self._scopes = [self.scope] * cores
         self.entries: list[Entry | Mark] = []
-        self._setups: list[dict[type[Command], Command]] = [{} for _ in range(cores)]
+        self._setups: list[dict[type, Command]] = [{} for _ in range(cores)]
+        self._luts: list[Access | None] = [None] * cores
         self._ring: CommandList | None = None
 
     def __len__(self) -> int:
@@ -98,8 +102,14 @@ class CallLog:
             # The set-up commands that are in force may have been skipped.
             self._scopes[core], self._setups[core] = self.scope, {}
         setup, sets_up = group.setup, False
-        if setup is not None and (sets_up := setup != self._setups[core].get(type(setup))):
-            self._setups[core][type(setup)] = setup
+        kind = Setup if isinstance(setup, Setup) else type(setup)
+        if setup is not None and (sets_up := setup != self._setups[core].get(kind)):
+            self._setups[core][kind] = setup
+        if kind is Setup:
+            self._luts[core] = group.lut
+        if (lut := self._luts[core]) and any(_changes(own, lut) for own in group.on_chip):
+            self._setups[core].pop(Setup, None)
+            self._luts[core] = None
         self.entries.append(Entry(core, group, sets_up, self.scope, enters_scope))
         self.commands += len(group.commands) + sets_up + enters_scope
         self._ring = None
@@ -157,6 +167,10 @@ class CallLog:
         return self._ring
 
 
+def _changes(access: Access, other: Access) -> bool:
+    return access.writes and access.space is other.space and access.overlaps(other)
+
+
 def _linked(entries: Iterable[Entry | Mark], index_bases: set[int]) -> Iterator[LinkedCall | Mark]:
     """Each call's commands with their own addresses, and all its accesses."""
     for entry in entries:
@@ -165,7 +179,11 @@ def _linked(entries: Iterable[Entry | Mark], index_bases: set[int]) -> Iterator[
             continue
         if entry.enters_scope:
             yield entry.core, [entry.scope], ()
-        commands, on_chip, memory, setup, _ = entry.group
+        commands, on_chip, memory, setup, _, lut = entry.group
+        if setup and lut and entry.sets_up:
+            # As a call of its own, the copy does not wait for the operands of the commands.
+            yield entry.core, [setup], (lut,)
+            setup = None
         if memory is None:
             yield entry.core, (setup, *commands) if setup and entry.sets_up else commands, on_chip
             continue

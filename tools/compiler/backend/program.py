@@ -293,6 +293,9 @@ class Program:
         table: Local | None = None,
         requantize: Requantization | None = None,
         scaled: ScaledAdd | None = None,
+        lut: Local | None = None,
+        multiply: bool = False,
+        other_zero: int = 0,
     ) -> None:
         """target = requantize(source + bias + other), or scaled(requantize(source + bias), other).
 
@@ -300,24 +303,40 @@ class Program:
         reduced by "sum" or "max". `other` broadcasts. `table` holds `Program.table(bias,
         requantize)`, and gives each place along the last axis its own bias and scale. Without
         `requantize`, the result wraps to the target's type. Sums of float64 can only be copied.
+
+        With `multiply`, (source + bias) * (other - other_zero) is requantized; both are bytes.
+        With `lut`, the requantized byte y becomes lut[y % 256], ahead of any scaled add.
         """
         if isinstance(source, AccumulatorView) and source.dtype != np.int32:
-            is_plain = not (other or bias or table or requantize or scaled)
+            is_plain = not (other or bias or table or requantize or scaled or lut or multiply)
             target, source = checks.copy_of_doubles(self.config, target, source, is_plain)
         other = checks.vector(self.config, target, source, other, table)
-        checks.arithmetic(target, other, requantize, scaled)
+        if lut is not None:
+            checks.local(self.config, "lut", lut)
+        checks.arithmetic(target, other, requantize, scaled, lut)
         if (bias := whole_number("bias", bias)) and table is not None:
             raise Error("bias would be ignored: with a table, give it to `Program.table`")
-        if scaled is not None and other is not None:
-            has_bias = bool(bias) or table is not None
-            checks.scaled_operands(scaled, target, source, other, requantize, has_bias)
         combine = Combine.SCALED_ADD if scaled else Combine.ADD if other else Combine.NONE
-        setup = vectors.setup(bias, requantize, scaled, has_table=table is not None)
+        other_zero = whole_number("other_zero", other_zero)
+        if truth_value("multiply", multiply):
+            if scaled or table:
+                raise Error("multiply takes neither `scaled` nor `table`")
+            checks.factors(self.config, target, source, other, (-bias, other_zero))
+            combine = Combine.MULTIPLY
+        elif other_zero:
+            raise Error("other_zero would be ignored: it is for `multiply`")
+        adds = bool(bias or table or (other and not scaled))
+        first = checks.requantized_type(target, source, requantize, adds)
+        if lut is not None:
+            checks.lut(self.config, lut, target, first)
+        if scaled is not None and other is not None:
+            checks.scaled_operands(scaled, first if lut is None else lut.dtype, other)
+        setup = vectors.setup(bias, requantize, scaled, table is not None, lut, other_zero)
         commands = vectors.vectors(
             self.config, target, source, other, table, checks.reduction(reduce), combine
         )
-        reads = [operand for operand in (source, other, table) if operand is not None]
-        self._emit(commands, reads, [target], setup)
+        reads = [operand for operand in (source, other, table, lut) if operand is not None]
+        self._emit(commands, reads, [target], setup, lut=lut)
 
     @_memoized
     def floats(
@@ -399,6 +418,7 @@ class Program:
         setup: Command | None = None,
         *,
         may_move: bool = False,
+        lut: Local | None = None,
     ) -> None:
         commands = tuple(commands)
         # Encoding refuses a number that does not fit its field.
@@ -408,7 +428,8 @@ class Program:
         accesses += [Access.of(self.config, operand, writes=True) for operand in writes]
         on_chip = tuple(access for access in accesses if access.space is not AddressSpace.MEMORY)
         memory = next((access for access in accesses if access.space is AddressSpace.MEMORY), None)
-        self._append(CommandGroup(commands, on_chip, memory, setup, may_move))
+        copied = lut and Access.of(self.config, lut, writes=False)
+        self._append(CommandGroup(commands, on_chip, memory, setup, may_move, copied))
 
     def _append(self, group: CommandGroup) -> None:
         if self._fixed is not None:

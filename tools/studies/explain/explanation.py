@@ -11,6 +11,7 @@ from weftcore.compiler.backend.tiling import Tiling
 from weftcore.golden.spec.commands import (
     Command,
     Load,
+    LutSetup,
     Product,
     Queue,
     Scales,
@@ -207,6 +208,8 @@ def _work(command: Command) -> str:
             return f"{math.prod(command.counts):,} x {command.channels:,} sums to @{command.target}"
         case Scales():
             return "where packed weights have their scales"
+        case LutSetup():
+            return f"the integer lanes' constants, and a look-up table from @{command.lut}"
         case Setup():
             return "the integer lanes' constants"
         case _:

@@ -84,7 +84,8 @@ def cut(
             own.commands.append(command if wait == command.wait else replace(command, wait=wait))
             resolved = scopes.resolve(command, arguments)
             if isinstance(command, Scope) or isinstance(resolved, Setup | Scales):
-                set_up[isinstance(command, Scope), command.core, command.opcode] = command
+                kind = Setup if isinstance(command, Setup) else type(command)
+                set_up[kind is Scope, command.core, kind.opcode] = command
             elif isinstance(resolved, Store) or (isinstance(resolved, Load) and not resolved.fill):
                 own.transfers.append(resolved)
         slices.append(own)

@@ -18,10 +18,12 @@ from weftcore.golden.spec.commands import (
     Element,
     Float,
     Function,
+    LutSetup,
     Operation,
     Product,
     Scales,
     Seed,
+    Setup,
     Source,
     Transpose,
     Vector,
@@ -53,10 +55,15 @@ class ComputeUnit:
 
     def __init__(self, config: Config) -> None:
         self._config, self._free, self._finished = config, 0.0, 0.0
+        self._looks_up = False
 
     def execute(self, command: Command, start: float) -> Completion:
         work = _work(self._config, command)
-        if isinstance(command, Scales):
+        if isinstance(command, Setup):
+            self._looks_up = isinstance(command, LutSetup)
+        elif isinstance(command, Vector) and self._looks_up:
+            work = work._replace(busy=work.busy + timing.LUT_READ)
+        elif isinstance(command, Scales):
             # It waits until the engine is empty.
             start = max(start, self._finished + timing.COMMAND_QUEUE)
         self._free = max(self._free, start + work.lead) + work.busy
@@ -74,6 +81,8 @@ def _work(config: Config, command: Command) -> _Work:
             return _Work(timing.PRELOAD_START, math.prod(command.counts), timing.PRELOAD_DRAIN)
         case Vector():
             return _Work(0, _vector_cycles(config, command), 1)
+        case LutSetup():
+            return _Work(0, timing.LUT_SETUP_COMMAND, 1)
         case Float():
             # The next command is decoded while this one drains.
             depth = _float_depth(command)
@@ -108,7 +117,8 @@ def _vector_cycles(config: Config, command: Vector) -> float:
     has_other, in_scratchpad = command.combine != Combine.NONE, not command.from_accumulators
     lanes = command.lanes(config)
     table = command.per_channel * table_cycles(config)
-    reads = command.counts[2] * (math.prod(command.counts[3:]) + has_other * in_scratchpad)
+    others = has_other * in_scratchpad * (1 if command.holds_other else command.counts[2])
+    reads = math.prod(command.counts[2:]) + others
     is_scaled = command.combine == Combine.SCALED_ADD
     depth = timing.SCALED_ADD_COMMAND if is_scaled else timing.INTEGER_COMMAND
     if command.transposed:

@@ -11,10 +11,12 @@ from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local, is
 from weftcore.compiler.backend.kernel.vectors import TABLE_ENTRY
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.checks import whole_number
-from weftcore.golden.spec.commands import FloatReduction, Operation, Reduction
+from weftcore.golden.spec.commands import LUT_ENTRIES, FloatReduction, Operation, Reduction
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
+
+_BYTES = np.dtype(np.int8), np.dtype(np.uint8)
 
 
 def shape(sizes: Any) -> tuple[int, ...]:
@@ -171,7 +173,11 @@ def vector(
 
 
 def arithmetic(
-    target: Local, other: Local | None, requantize: Requantization | None, scaled: ScaledAdd | None
+    target: Local,
+    other: Local | None,
+    requantize: Requantization | None,
+    scaled: ScaledAdd | None,
+    lut: Local | None,
 ) -> None:
     if not isinstance(requantize, Requantization | None):
         raise Error(f"requantize must be a Requantization, not {requantize!r}")
@@ -179,22 +185,49 @@ def arithmetic(
         raise Error(f"scaled must be a ScaledAdd, not {scaled!r}")
     if scaled is not None and (other is None or other.dtype.itemsize != 1):
         raise Error("a scaled add needs `other`, as int8 or uint8")
-    last = scaled or requantize
+    last = scaled or lut or requantize
     if last is not None and last.dtype != target.dtype:
         raise Error(f"the result is {last.dtype}, and the target is {target.dtype}")
 
 
-def scaled_operands(
-    scaled: ScaledAdd,
-    target: Local,
-    source: Local | AccumulatorView,
-    other: Local,
-    requantize: Requantization | None,
-    has_bias: bool,
+def requantized_type(
+    target: Local, source: Local | AccumulatorView, requantize: Requantization | None, adds: bool
+) -> np.dtype[Any]:
+    """Of what reaches a look-up table or a scaled add."""
+    is_summed = adds or isinstance(source, AccumulatorView) or source.shape != target.shape
+    return requantize.dtype if requantize else np.dtype(np.int32) if is_summed else source.dtype
+
+
+def activation_unit(config: Config, what: str) -> None:
+    if not config.activation_unit:
+        raise Error(f"{what} needs the activation unit, and {config} has none")
+
+
+def lut(config: Config, entries: Local, target: Local, index: np.dtype[Any]) -> None:
+    activation_unit(config, "a look-up table")
+    if entries.shape != (LUT_ENTRIES,) or entries.dtype not in _BYTES or not is_run(entries, 0):
+        raise Error(f"lut must be {LUT_ENTRIES} int8 or uint8, side by side")
+    if index not in _BYTES:
+        raise Error("a look-up table takes bytes: give `requantize` for them")
+    apart(target, entries)
+
+
+def factors(
+    config: Config, target: Local, source: Any, other: Local | None, zeros: tuple[int, int]
 ) -> None:
+    """The lanes keep 9 bits of each factor less its zero point."""
+    activation_unit(config, "multiply")
+    if other is None or source.shape != target.shape:
+        raise Error("multiply needs `other`, and a source with no window")
+    for name, factor, zero in zip(("the source", "other"), (source, other), zeros, strict=True):
+        if factor.dtype not in _BYTES:
+            raise Error(f"multiply takes int8 or uint8, and {name} is {factor.dtype}")
+        if not np.iinfo(factor.dtype).min <= zero <= np.iinfo(factor.dtype).max:
+            raise Error(f"{name} has the zero point {zero}, which is no {factor.dtype}")
+
+
+def scaled_operands(scaled: ScaledAdd, first: np.dtype[Any], other: Local) -> None:
     """The lanes keep 9 bits of each operand less its zero point."""
-    is_summed = has_bias or isinstance(source, AccumulatorView) or source.shape != target.shape
-    first = requantize.dtype if requantize else np.dtype(np.int32) if is_summed else source.dtype
     if first.itemsize != 1:
         raise Error("the first operand of a scaled add must be bytes: give `requantize` for them")
     for dtype, zero in zip((first, other.dtype), scaled.zero_points, strict=True):

@@ -1,7 +1,7 @@
 """Vector commands and their constants."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from weftcore.golden.spec.commands import (
     TABLE_ENTRY_BYTES,
     Combine,
     Element,
+    LutSetup,
     Reduction,
     Setup,
     Vector,
@@ -59,10 +60,16 @@ def channel_table(bias: ArrayLike, requantize: Requantization | None = None) -> 
 
 
 def setup(
-    bias: int, requantize: Requantization | None, scaled: ScaledAdd | None, has_table: bool
+    bias: int,
+    requantize: Requantization | None,
+    scaled: ScaledAdd | None,
+    has_table: bool,
+    lut: View | None = None,
+    other_zero: int = 0,
 ) -> Setup:
-    # A scaled add wants its first operand less the zero point: the first stage takes that off.
-    centre = 0 if scaled is None else scaled.zero_points[0]
+    # A scaled add wants its first operand less the zero point: the stage before takes that off.
+    first_zero = 0 if scaled is None else scaled.zero_points[0]
+    centre = first_zero if lut is None else 0
     if requantize is None:
         command = Setup(zero=-centre)
     else:
@@ -75,6 +82,7 @@ def setup(
             raise Error("a scale per channel needs a `table`, which `Program.table` makes")
         multiplier, shift = requantize.fixed_point()
         command = replace(command, multiplier=multiplier.item(), shift=shift.item())
+    command = replace(command, bias=bias, other_zero=other_zero)
     if scaled is not None:
         first, other, shift = scaled.fixed_point()
         command = replace(
@@ -87,7 +95,10 @@ def setup(
             sum_low=scaled.low,
             sum_high=scaled.high,
         )
-    return replace(command, bias=bias)
+    if lut is None:
+        return command
+    is_signed = int(lut.dtype == np.int8)
+    return LutSetup(**asdict(command), lut=lut.address, lut_signed=is_signed, lut_zero=first_zero)
 
 
 def vectors(
