@@ -101,3 +101,18 @@ def rescaled(
     x: NDArray[Any], *, requantization: Requantization, input_zero: int, axis: int
 ) -> NDArray[Any]:
     return requantized(x.astype(np.int64) - input_zero, requantization, axis)
+
+
+def integer_product(
+    *operands: NDArray[Any], zero_points: tuple[int, int], requantization: Requantization
+) -> NDArray[Any]:
+    first, second = (
+        x.astype(np.int64) - zero for x, zero in zip(operands, zero_points, strict=True)
+    )
+    return requantized(first * second, requantization)
+
+
+def looked_up(x: NDArray[Any], *, entries: NDArray[Any]) -> NDArray[Any]:
+    """entries[..., x % 256]. Any axes before the last broadcast to x."""
+    tables = np.broadcast_to(entries, (*x.shape, entries.shape[-1]))
+    return np.take_along_axis(tables, x.astype(np.uint8)[..., None], -1)[..., 0]

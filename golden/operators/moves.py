@@ -112,6 +112,24 @@ def concatenated(*parts: NDArray[Any], axis: int) -> NDArray[Any]:
     return np.concatenate(parts, axis)
 
 
+def interleaved(*parts: NDArray[Any], steps: Sequence[int]) -> NDArray[Any]:
+    y = np.empty(interleaved_shape([part.shape for part in parts], steps), parts[0].dtype)
+    for part, key in zip(parts, phases(steps), strict=True):
+        y[key] = part
+    return y
+
+
+def phases(steps: Sequence[int]) -> list[tuple[slice, ...]]:
+    """Every way to take each `steps[axis]`th element along each axis, in C order."""
+    return list(itertools.product(*([slice(n, None, step) for n in range(step)] for step in steps)))
+
+
+def interleaved_shape(shapes: Sequence[Sequence[int]], steps: Sequence[int]) -> tuple[int, ...]:
+    """Each phase of an axis comes once for each phase of the others."""
+    totals = np.sum(shapes, 0) * steps // len(shapes)
+    return tuple(totals.tolist())
+
+
 def picked(x: NDArray[Any], *, picks: Sequence[Sequence[int]]) -> NDArray[Any]:
     return x[np.ix_(*(np.array(own, np.intp) for own in picks))]
 

@@ -13,7 +13,7 @@ from weftcore.golden.spec.commands import MULTIPLIER_BITS, SHIFT_BITS
 from weftcore.golden.spec.errors import Error
 
 _MOST_SHIFT = (1 << SHIFT_BITS) - 1
-_MOST_MULTIPLIER = (1 << MULTIPLIER_BITS) - 1
+LARGEST_SCALE = float((1 << MULTIPLIER_BITS) - 1)
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -40,7 +40,7 @@ class Requantization:
         high: int | None = None,
     ) -> None:
         vars(self).update(
-            scale=_scales("scale", scale, most=float(_MOST_MULTIPLIER)),
+            scale=_scales("scale", scale, most=LARGEST_SCALE),
             **_output(zero_point, dtype, low, high, ("int8", "uint8", "int32")),
         )
 

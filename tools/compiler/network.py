@@ -19,6 +19,7 @@ from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.needs import check_lanes
 from weftcore.compiler.optimisations import ALL, Optimisation
 from weftcore.compiler.passes import (
+    in_place,
     layout,
     on_chip,
     optimise,
@@ -57,10 +58,13 @@ def compile_graph(
             check_lanes(config, graph, layer)
     graph = graph.copy()
     weights.widen(graph, config)
-    graph = optimise(graph, may_fuse=Optimisation.FUSED_ADD in optimisations)
+    graph = optimise(graph, config, may_fuse=Optimisation.FUSED_ADD in optimisations)
     program, spans = Program(config), list[tuple[Layer, Sequence[int]]]()
     planner = MemoryPlanner(program, allocate) if shares_memory else None
-    placement = Placement(graph, inputs, allocate, planner, layout.wanted_orders(graph), share)
+    orders = layout.wanted_orders(graph)
+    placement = Placement(graph, inputs, allocate, planner, orders, share)
+    if Optimisation.IN_PLACE in optimisations:
+        placement.parts = in_place.joined_parts(graph, orders)
     workspaces = [
         Workspace(program, memory, optimisations, placement.temporary) for _ in range(config.cores)
     ]

@@ -16,6 +16,7 @@ class Optimisation(StrEnum):
     PACKED_PIXELS = "packed-pixels"
     FUSED_ADD = "fused-add"
     FUSED_TRANSPOSE = "fused-transpose"
+    IN_PLACE = "in-place"
     ON_CHIP = "on-chip"
     PREFETCH = "prefetch"
 

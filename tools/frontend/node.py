@@ -79,7 +79,10 @@ class Node(Builder):
             return array
         if value not in self.dequantized:
             zero = [value.zero.astype(np.float32)] if value.zero.any() else []
-            self.dequantized[value] = self.lanes("dequantize", [value.integers, value.scale, *zero])
+            y = self.lanes("dequantize", [value.integers, value.scale, *zero])
+            if value.casts:
+                y = self.lanes("cast", [self.lanes("cast", [y], np.float16)])
+            self.dequantized[value] = y
         return self.dequantized[value]
 
     def lanes(
@@ -176,7 +179,7 @@ class Node(Builder):
             if isinstance(x, Scaled):
                 scale, zero = (move_channels(p) if p.ndim else p for p in (x.scale, x.zero))
                 if scale is not None and zero is not None:
-                    return Scaled(move(x.integers), scale, zero)
+                    return Scaled(move(x.integers), scale, zero, x.casts)
             return move(self.plain(x))
 
         if isinstance(x, Unrounded):

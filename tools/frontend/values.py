@@ -29,11 +29,14 @@ class Scaled:
     """The floats (integers - zero) * scale.
 
     `scale` and `zero` have one shape: that of a scalar, or the integers' rank with one long axis.
+    The model may then have cast the floats to each of `casts`. Formulas get those roundings;
+    integer GEMMs and pools work on the integers, and so leave them out.
     """
 
     integers: Tensor | Array
     scale: Array
     zero: Array
+    casts: tuple[np.dtype[Any], ...] = ()
 
     dtype = FLOAT32
 
@@ -47,7 +50,10 @@ class Scaled:
         return int(np.argmax(self.scale.shape)) if self.scale.ndim else -1
 
     def floats(self, integers: Array) -> Array:
-        return np.asarray((integers.astype(np.int64) - self.zero) * self.scale.astype(np.float64))
+        exact = np.asarray((integers.astype(np.int64) - self.zero) * self.scale.astype(np.float64))
+        if not self.casts:
+            return exact
+        return exact.astype(self.scale.dtype).astype(np.float16).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -136,7 +142,7 @@ def scalar(value: float) -> Value:
 
 def as_constant(value: object) -> Array | None:
     if isinstance(value, Scaled) and isinstance(value.integers, np.ndarray):
-        return value.floats(value.integers).astype(value.scale.dtype)
+        return value.floats(value.integers).astype((value.scale.dtype, *value.casts)[-1])
     return value if isinstance(value, np.ndarray) else None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local
 from weftcore.compiler.backend.program import Program
 from weftcore.compiler.backend.view import View
+from weftcore.golden.spec.commands import LUT_ENTRIES
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.quantization import Requantization
 
@@ -31,6 +32,7 @@ class KernelWriter:
         """Add at least this many commands."""
         end = len(self._program) + commands
         calls = [self._load, self._store, self._transpose, self._multiply, self._drain, self._add]
+        calls += [self._activate] * self._program.config.activation_unit
         while len(self._program) < end:
             # A call whose operands overlap or do not fit is refused, and changes nothing.
             with contextlib.suppress(Error):
@@ -109,3 +111,14 @@ class KernelWriter:
         other = dice.choice([None, target, self._view(Local, shape[-1:], dice.choice(_ELEMENTS))])
         reduce, bias = dice.choice(["sum", "max"]), dice.randrange(-9, 9)
         self._program.vector(target, dice.choice([source, target]), other, reduce=reduce, bias=bias)
+
+    def _activate(self) -> None:
+        """A product and a look-up. The table is often the last one, whose bytes may be new."""
+        dice, shape = self._random, self._shape(4)
+        target, source = (self._view(Local, shape, dice.choice(_BYTES)) for _ in range(2))
+        other = self._view(Local, shape[dice.choice([0, -1]) :], dice.choice(_BYTES))
+        lut = Local.dense(self._scratchpad.start, [LUT_ENTRIES], target.dtype)
+        if dice.random() < 0.3 or lut.bounds[1] > self._scratchpad.stop:
+            lut = self._view(Local, lut.shape, target.dtype, has_rows=True)
+        scale = Requantization(2**-7)
+        self._program.vector(target, source, other, multiply=True, requantize=scale, lut=lut)

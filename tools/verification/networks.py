@@ -8,12 +8,14 @@ from hypothesis import strategies as st
 
 from weftcore.compiler.ir import Array, Builder, Graph, Layer, Tensor
 from weftcore.compiler.ops.conv import Conv
-from weftcore.compiler.ops.elementwise.integers import Add, Requantize
+from weftcore.compiler.ops.elementwise.integers import Add, Lut, Multiply, Requantize
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.matmul import MatMul
-from weftcore.compiler.ops.move import Copy, Permute, Reshape
+from weftcore.compiler.ops.move import Concat, Copy, Interleave, Permute, Reshape, Resize, Slice
 from weftcore.compiler.ops.pool import AveragePool, MaxPool
 from weftcore.golden.operators.arguments import broadcast
+from weftcore.golden.operators.moves import phases
+from weftcore.golden.spec.commands import LUT_ENTRIES
 from weftcore.golden.spec.window import NO_PADDING, Window
 from weftcore.testbench.strategies import tensors
 from weftcore.verification import constants
@@ -23,7 +25,9 @@ from weftcore.verification.results import Arrays
 
 
 @st.composite
-def networks(draw: st.DrawFn, max_side: int, max_layers: int = 6) -> tuple[Graph, Arrays]:
+def networks(
+    draw: st.DrawFn, max_side: int, max_layers: int = 6, *, activation_unit: bool = True
+) -> tuple[Graph, Arrays]:
     """A graph and its inputs. Every tensor has four axes of bytes, so any layer can follow."""
     shape = [draw(st.integers(1, most)) for most in (2, max_side, max_side, max_side)]
     x = draw(operands(BYTES, shape))
@@ -31,6 +35,8 @@ def networks(draw: st.DrawFn, max_side: int, max_layers: int = 6) -> tuple[Graph
     graph, (latest,) = network.build.graph, network.tensors
     steps = [network.conv, network.residual, network.matmul, network.attention, network.pool]
     steps += [network.add, network.requantize, network.permute, network.reshape, network.copy]
+    steps += [network.concat, network.interleave, network.upsample]
+    steps += [network.lut, network.activated, network.multiply] * activation_unit
     for _ in range(draw(st.integers(2, max_layers))):
         source = latest if draw(st.integers(0, 3)) < 3 else draw(st.sampled_from(network.tensors))
         latest = steps[draw(st.integers(0, len(steps) - 1))](source)
@@ -85,6 +91,50 @@ class _Network:
     def requantize(self, x: Tensor) -> Tensor:
         axis = self._draw(st.integers(-4, 3))
         return self._requantized(Requantize, [x], 0.5, x.shape[axis], axis=axis)
+
+    def lut(self, x: Tensor) -> Tensor:
+        tables = self._draw(st.sampled_from([(), (), (), (x.shape[1], 1, 1)]))
+        entries = self._draw(tensors(BYTES, (*tables, LUT_ENTRIES)))
+        return self._layer(Lut, [x], entries.dtype, entries=entries)
+
+    def activated(self, x: Tensor) -> Tensor:
+        """A table in a drain, perhaps ahead of a residual add."""
+        y = self.lut(self.conv(x, x.shape[1], Window.of(3, padding=1)))
+        return self.add(y, x) if self._draw(st.booleans()) else y
+
+    def multiply(self, x: Tensor) -> Tensor:
+        """By a gate that lacks any of the axes."""
+        key = tuple(slice(self._draw(st.sampled_from([None, 1]))) for _ in x.shape)
+        inputs = self._draw(st.permutations([x, self.requantize(self._layer(Slice, [x], key=key))]))
+        zeros = tuple(self._draw(values_of(y.dtype)) for y in inputs)
+        how = self._draw(requantizations(constants.product_scale(1), 1, BYTES))
+        return self._layer(Multiply, inputs, how.dtype, zero_points=zeros, requantization=how)
+
+    def concat(self, x: Tensor) -> Tensor:
+        """Its parts may have other users, come twice, or be joins themselves."""
+        self.conv(x, x.shape[1], Window.of(1))
+        alike = [y for y in self.tensors if (y.shape, y.dtype) == (x.shape, x.dtype)]
+        parts = self._draw(st.permutations([x, self._draw(st.sampled_from(alike[::-1]))]))
+        return self._layer(Concat, parts, axis=self._draw(st.sampled_from([1, 1, 0, 2, 3])))
+
+    def interleave(self, x: Tensor) -> Tensor:
+        """As a transposed convolution does, with a rescaling after it."""
+        steps = 1, 1, *(self._draw(st.integers(1, min(size, 2))) for size in x.shape[2:])
+        first = self.conv(self._layer(Slice, [x], key=phases(steps)[0]), window=Window.of(1))
+        conv = self.build.makers[first.name]
+        operands = list(map(self.build.tensor, conv.inputs[1:]))
+        others = [
+            self.build.emit(conv, [self._layer(Slice, [x], key=key), *operands], first.dtype)
+            for key in phases(steps)[1:]
+        ]
+        return self.requantize(self._layer(Interleave, [first, *others], steps=steps))
+
+    def upsample(self, x: Tensor) -> Tensor:
+        repeats = 1, 1, *(self._draw(st.integers(1, 2)) for _ in range(2))
+        picks = (
+            np.arange(size).repeat(n).tolist() for size, n in zip(x.shape, repeats, strict=True)
+        )
+        return self.requantize(self._layer(Resize, [x], picks=tuple(map(tuple, picks))))
 
     def permute(self, x: Tensor) -> Tensor:
         return self._layer(Permute, [x], axes=tuple(self._draw(st.permutations(range(4)))))

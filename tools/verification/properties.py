@@ -90,7 +90,8 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
             f"{group}.{n}": Property(each, check_call, count) for n, each in operators.items()
         }
     if has_bytes:
-        found["int.network"] = Property(networks(min(side, 8)), _check_network, count)
+        graphs = networks(min(side, 8), activation_unit=config.activation_unit)
+        found["int.network"] = Property(graphs, _check_network, count)
     if config.has_floats:
         found["float.network"] = Property(
             float_networks(config, min(side, 12)), _check_network, count

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +47,13 @@ class OnChipImage:
         return self.padded[(..., *cuts)]
 
 
+class Part(NamedTuple):
+    """A result that lies within a later one, as whole[key]."""
+
+    whole: str
+    key: tuple[slice, ...]
+
+
 class Placement:
     """`views` holds the inputs and results so far, and `constants` the bytes to put in memory.
 
@@ -70,6 +77,8 @@ class Placement:
         self.lookups: dict[Index, Lookup] = {}
         self.bases: list[Index] = []
         self.on_chip: dict[str, OnChipImage] = {}
+        self.parts: dict[str, Part] = {}
+        self._wholes: dict[str, View] = {}
         self.allocate = allocate if planner is None else planner.reserve
         self._allocate_constant, self._planner, self._share = allocate, planner, share
         self._placed_constants: dict[str, View] = {}
@@ -107,11 +116,20 @@ class Placement:
         return View.dense(address, array.shape, array.dtype.newbyteorder("="), order)
 
     def result(self, name: str, preferred: Order | None = None) -> View:
-        """Room for a layer's output: in the order that its users need, or else the preferred."""
+        """Room for a layer's output: in the order that its users need, or else the preferred.
+
+        The first of the `parts` of a tensor makes room for all of it.
+        """
         if name in self.on_chip:
             return self.view(name)
         kind = self.graph.types[name]
-        view = self.temporary(kind.shape, kind.dtype, self._wanted.get(name, preferred))
+        if name in self._wholes:
+            view = self._wholes[name]
+        elif part := self.parts.get(name):
+            self._wholes[part.whole] = self.result(part.whole, preferred)
+            view = self._wholes[part.whole][part.key]
+        else:
+            view = self.temporary(kind.shape, kind.dtype, self._wanted.get(name, preferred))
         self.views[name] = view
         return view
 

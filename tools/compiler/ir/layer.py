@@ -50,6 +50,7 @@ class Layer(_Fields):
     factors: ClassVar[int] = 0
     # The input that may be `QuantizedWeights`. Any other gets their floats.
     quantized_input: ClassVar[int | None] = None
+    uses_activation_unit: ClassVar[bool] = False
 
     name: str
     inputs: tuple[str, ...]

@@ -76,21 +76,23 @@ class Needs:
     multiplied: str | None
     lanes: bool
     converted: frozenset[str]
+    activation_unit: bool
 
     @classmethod
     def of(cls, graph: Graph, layer: Layer) -> "Needs":
         types = [graph.dtype(name) for name in (*layer.inputs, layer.output)]
         lanes = layer.uses_float_lanes(graph)
         converted = frozenset(_CONVERTED[t] for t in types if lanes and t in _CONVERTED)
-        return cls(
-            operand_format(types[0], "x").family if layer.factors else None, lanes, converted
-        )
+        multiplied = operand_format(types[0], "x").family if layer.factors else None
+        return cls(multiplied, lanes, converted, layer.uses_activation_unit)
 
     def unmet(self, config: Config) -> str | None:
         if self.multiplied and self.multiplied not in (*config.formats, *config.array_formats):
             return f"it multiplies in {self.multiplied}"
         if self.lanes and not config.has_floats:
             return "it needs the float lanes"
+        if self.activation_unit and not config.activation_unit:
+            return "it needs the activation unit"
         if missing := sorted(self.converted - set(config.formats)):
             return f"it converts {' and '.join(missing)}"
         return None

@@ -2,7 +2,8 @@
 
 `prepare_model` follows a model's import, and chooses its arithmetic: the golden operators run the
 graph that it leaves. `optimise` starts every compilation and changes no bit: a tensor that keeps
-its name keeps its value. Then `layout`, `on_chip` and `sharding` decide where things lie and run.
+its name keeps its value. Then `layout`, `in_place`, `on_chip` and `sharding` decide where things
+lie and run.
 """
 
 from collections.abc import Collection
@@ -10,12 +11,13 @@ from collections.abc import Collection
 from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ir.needs import Precision, quantized_formats
 from weftcore.compiler.ir.patterns import Rule, rewrite
-from weftcore.compiler.passes import casts, clips, fusion, patterns, value_ranges
+from weftcore.compiler.passes import casts, clips, fusion, luts, patterns, value_ranges
 from weftcore.compiler.passes.guards import Guard
 from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.compiler.passes.patterns.attention import exact_attention
 from weftcore.compiler.passes.precision import narrow
 from weftcore.compiler.passes.weights import WeightQuantizer
+from weftcore.golden.spec.config import Config
 
 
 def prepare_model(
@@ -49,17 +51,19 @@ def prepare_model(
         for guard in (*in_fp16.get(layer.output, ()), *in_range.get(layer.output, ()))
     ]
     graph.watched = list(dict.fromkeys(guard.tensor for guard in guards))
+    luts.find(graph, precision.config, may_change_bits=not is_exact)
     if rewrites and not is_exact:
         patterns.find_sparsity(graph, precision, decisive)
     graph.drop_unused()
     return guards, overflows + inexact
 
 
-def optimise(graph: Graph, may_fuse: bool) -> Graph:
+def optimise(graph: Graph, config: Config, may_fuse: bool) -> Graph:
     """A new graph, of layers that can all be lowered."""
     graph = graph.copy()
     rewrite(graph, lambda _, build, layer: layer.expand(build))
     if may_fuse:
         casts.narrow_early(graph)
+        luts.move_to_drains(graph, config)
         fusion.fuse(graph)
     return graph

@@ -51,7 +51,7 @@ def _can_join(graph: Graph, uses: Counter[str], host: _Group, guest: Layer) -> b
         return False
     if not isinstance(guest, Lanes):
         # The integer lanes have one result.
-        return uses[head.output] == 1
+        return uses[(head, *host.epilogue)[-1].output] == 1
     is_int32 = not isinstance(head, Lanes) and graph.dtype(head.output) == np.int32
     if is_int32 and uses[head.output] > 1:
         # The float lanes would round the accumulators for their other readers.

@@ -9,7 +9,7 @@ from weftcore.compiler.backend.kernel.operands import Local, whole_words
 from weftcore.compiler.backend.placement import CHANNELS_LAST, OnChipImage
 from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ops.conv import Conv
-from weftcore.compiler.ops.elementwise.integers import Add
+from weftcore.compiler.ops.elementwise.integers import Add, Lut
 from weftcore.golden.spec.config import Config, least_scratchpad_bytes
 from weftcore.golden.spec.window import NO_PADDING
 
@@ -61,10 +61,12 @@ def _image(config: Config, graph: Graph, name: str, users: list[Conv]) -> OnChip
 
 
 def _plain_conv(config: Config, graph: Graph, layer: Layer) -> Conv | None:
-    """An 8-bit convolution on the array, with at most a residual add fused into it."""
+    """An 8-bit convolution on the array, with at most a table and a residual add fused into it."""
     conv, *epilogue = layer.members
     if not isinstance(conv, Conv) or conv.saturate or not config.has_array:
         return None
     are_bytes = all(graph.dtype(name) in (np.int8, np.uint8) for name in conv.inputs[:2])
     is_dense = isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)
-    return conv if are_bytes and is_dense and all(isinstance(x, Add) for x in epilogue) else None
+    return (
+        conv if are_bytes and is_dense and all(isinstance(x, Lut | Add) for x in epilogue) else None
+    )

@@ -26,6 +26,7 @@ from weftcore.frontend.onnx.operators.table import (
 from weftcore.frontend.onnx.schemas import check_schema, function_body, inferred_outputs
 from weftcore.frontend.onnx.subgraphs import needed
 from weftcore.frontend.operators.arithmetic import Importer
+from weftcore.frontend.operators.quantization import cast_in_place
 from weftcore.frontend.values import (
     EIGHT_BIT,
     FLOAT_TYPES,
@@ -146,6 +147,8 @@ class Walk:
         if operator == "If":
             return self._branch(node, opset, *inputs)
         check_schema(node, opset)
+        if operator == "Cast" and (kept := _through_cast(node, inputs[0])) is not None:
+            return [kept]
         if foldable and not (
             operator in KEEP_SCALES and any(isinstance(x, Scaled) for x in inputs)
         ):
@@ -253,6 +256,23 @@ class Walk:
         if value is not None and value not in self.values:
             raise Error(f"nothing in the model makes its input {value.name!r}")
         return None if value is None else self.values[value]
+
+
+def _through_cast(node: ir.Node, x: Known) -> Value | None:
+    """Exporters of FP16 models put casts around each QDQ pair. The integers pass through those."""
+    dtype = _result_type(node, [])
+    if isinstance(x, Scaled):
+        return cast_in_place(x, dtype)
+    return x if isinstance(x, Unrounded) and dtype == np.float16 and _only_quantizes(node) else None
+
+
+def _only_quantizes(node: ir.Node) -> bool:
+    """Whether it is a QuantizeLinear, or a cast to FP16 or FP32 that leads to nothing else."""
+    if node.op_type != "Cast":
+        return node.op_type == "QuantizeLinear"
+    (output,) = node.outputs
+    is_inside = not output.is_graph_output() and _result_type(node, []) in (np.float16, FLOAT32)
+    return is_inside and all(map(_only_quantizes, output.consumers()))
 
 
 def is_constant(value: Known) -> bool:

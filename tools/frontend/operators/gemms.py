@@ -98,6 +98,7 @@ def _multiplied(node: Node, layer: GemmLayer, x: Value, w: Value, bias: Value | 
         # The weights need one scale, or one per output channel.
         if not weights.scale.ndim or weights.scale.shape[layer.weight_axis] > 1:
             return QuantizedGemm(node, layer, image, weights, floats).value()
+    w = node.plain(w) if isinstance(w, Scaled) and w.casts else w
     w = by_columns(node, w) if layer.kind is MatMul and as_constant(x) is None else w
     operands = [node.plain(value) for value in (x, w, bias) if value is not None]
     if is_constant or bias is None:

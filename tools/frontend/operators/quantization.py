@@ -34,6 +34,7 @@ from weftcore.golden.spec.quantization import Requantization
 
 _FOUR_BIT = {"int4": np.int8, "uint4": np.uint8}
 _SCALE_OF_ZEROS = 2**-10
+_FINEST_FP16_SCALE = 2**-20
 _INT32_BITS = 30
 _MOST_FRACTION_BITS = 22
 
@@ -132,15 +133,36 @@ def rounded(node: Node, x: Value, qparams: QuantParams) -> Tensor:
         raise Error("it takes floats, and is given integers")
     if isinstance(x, np.ndarray):
         x = qparams.scaled(qparams.round(x))
-    if not isinstance(x, Scaled) or np.ptp(x.zero):
+    if not isinstance(x, Scaled) or np.ptp(x.zero) or _is_cast_off_grid(x, qparams):
         steps = table.quantize(Input(0), float(qparams.scale), float(qparams.zero))
         bounded = replace(steps, low=float(qparams.low), high=float(qparams.high))
-        return node.lanes(Formula("quantize", 1, bounded), [x], qparams.dtype)
+        constants = {"zero": qparams.zero, "low": qparams.low, "high": qparams.high}
+        formula = Formula("quantize", 1, bounded)
+        return node.lanes(formula, [x], qparams.dtype, scale=float(qparams.scale), **constants)
     zero, integers = int(x.zero.flat[0]), x.integers
     own = None if x.scale.ndim else QuantParams.whole(x.scale.flat[0], zero, integers.dtype)
     if qparams == own and isinstance(integers, Tensor):
         return integers
     return _requantized(node, x, qparams.requantization(x.scale.squeeze()), qparams.dtype)
+
+
+def _is_cast_off_grid(x: Scaled, qparams: QuantParams) -> bool:
+    """At its own scale, a byte comes back from FP16 as it was."""
+    return bool(x.casts) and (x.scale != qparams.scale).any()
+
+
+def cast_in_place(x: Scaled, dtype: np.dtype[Any]) -> Scaled | None:
+    """The integers stay through a cast to or from FP16 that moves none by much of its step."""
+    if isinstance(x.integers, np.ndarray):
+        peak = abs(x.floats(x.integers)).max(initial=0)
+    elif x.integers.dtype.name in EIGHT_BIT:
+        peak = 255 * float(x.scale.max())
+    else:
+        return None
+    is_fine = x.integers.dtype.name in EIGHT_BIT and x.scale.max() < _FINEST_FP16_SCALE
+    if dtype == np.float16 and not is_fine and peak <= np.finfo(np.float16).max:
+        return replace(x, casts=(*x.casts, dtype))
+    return replace(x, casts=(*x.casts, dtype)) if dtype == FLOAT32 and x.casts else None
 
 
 def clipped(node: Node, x: Tensor | Array, qparams: QuantParams) -> Tensor:

@@ -24,7 +24,7 @@ class Contraction:
     A matmul is a 1×1 window over one row of pixels, with its batches as the groups g. If it
     `is_flat`, the weights are [g, o, 1, 1, k]. Sparse ones have their last axis packed. With
     a `layout` they are its records, [g, o / cols, 1, c / block, bytes]. Weights that are streamed
-    go through the workspace's ring.
+    go through the workspace's ring. The drain looks up each requantized byte in `lut`, if any.
 
     All views are of memory. `drained` has y as "output", and whichever of these there are:
 
@@ -46,6 +46,7 @@ class Contraction:
     epilogue: Epilogue | None = None
     layout: PackedLayout | None = None
     is_streamed: bool = False
+    lut: View | None = None
 
     @property
     def y(self) -> View:
@@ -58,7 +59,8 @@ class Contraction:
         layouts = [(name, replace(view, address=0)) for name, view in views.items()]
         epilogue = self.epilogue and self.epilogue.outline
         weights = self.layout, self.is_streamed
-        return self.engine, self.window, self.promote_every, epilogue, weights, *layouts
+        drain = self.promote_every, epilogue, self.lut is None
+        return self.engine, self.window, drain, weights, *layouts
 
     def weights_of(self, outputs: range, terms: Terms) -> tuple[range, ...]:
         """The part of a group's weights for these outputs and terms."""

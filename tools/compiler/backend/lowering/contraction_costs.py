@@ -97,7 +97,7 @@ class PlanCost:
         self.drain = _drain_cycles(problem, plan)
         targets = ("output",) if problem.epilogue is None else problem.epilogue.targets
         self.stores = sharers * bus(*(plan.drain[name].work for name in targets))
-        unread = (*targets, "total", "integers")
+        unread = (*targets, "total", "integers", "lut")
         read = (dma for name, dma in plan.drain.items() if name not in unread)
         self.beside = sharers * bus(*(dma.work for dma in read))
 

@@ -41,6 +41,8 @@ class ContractionPlan:
         needs = needs_of(self.input.dma, self.weights, *self.drain.values())
         for name, slots in (*zip(("input", "weights"), self.slots, strict=True), *self.kept):
             needs[name] = Need(needs[name].size, slots)
+        if "lut" in needs:
+            needs["lut"] = Need(needs["lut"].size, slots=1)
         if self.code is not None:
             needs["scratch"] = Need(self.code.scratch_bytes, slots=1)
         if self.weights.is_streamed:
@@ -101,6 +103,8 @@ class Planner:
             tiles |= {name: without_repeats(tiles[name]) for name in epilogue.operands}
             if epilogue.integers is not None:
                 tiles["integers"] = View.dense(0, shape, epilogue.integers)
+        if problem.lut is not None:
+            tiles["lut"] = problem.lut
         if problem.promote_every:
             tiles["total"] = View.dense(0, shape, self.engine.mode.accumulator.dtype)
         dmas = {

@@ -177,7 +177,8 @@ class _Nest:
             program.floats(result, x, c=other or -0.0)
         else:
             arithmetic = {"requantize": problem.requantize, "scaled": problem.scaled}
-            program.vector(result, x, other, table=table, **arithmetic)
+            lut = problem.lut and self.plan.drain["lut"].fetch(self.workspace, problem.lut)
+            program.vector(result, x, other, table=table, lut=lut, **arithmetic)
         return result
 
     def _epilogue(self, tile: OutputTile, x: Any, epilogue: Epilogue) -> dict[str, Local]:

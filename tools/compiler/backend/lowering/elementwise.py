@@ -31,6 +31,7 @@ def compute(
     source: View,
     other: View | None = None,
     table: tuple[View, int] | None = None,
+    lut: View | None = None,
     **arithmetic: Any,
 ) -> None:
     """`Program.vector` over whole tensors. `table` comes with the axis that it runs along."""
@@ -44,7 +45,9 @@ def compute(
         operands["table"] = lined_up.broadcast_to(target.shape)
         order = (*(own for own in order if own != axis), axis)
     views = _aligned(operands, order)
-    dmas, tile = _divide(workspace, views, on_chip=list(views))
+    dmas, tile = _divide(workspace, views, on_chip=list(views), lut=lut)
+    if lut is not None:
+        arithmetic["lut"] = dmas.pop("lut").fetch(workspace, lut)
     output = dmas.pop("output")
     for place in workspace.tile_places(views["output"].shape, tile):
         part = views["output"][place]
@@ -71,10 +74,11 @@ def _fetch(workspace: Workspace, dma: DmaPlan, part: View) -> Local:
 
 
 def _divide(
-    workspace: Workspace, views: dict[str, View], on_chip: list[str]
+    workspace: Workspace, views: dict[str, View], on_chip: list[str], lut: View | None = None
 ) -> tuple[dict[str, DmaPlan], list[int]]:
     """Divide the scratchpad for the largest tile that fits. Gives its DMA plans, and that tile."""
     config, shape = workspace.config, views["output"].shape
+    fixed = {} if lut is None else {"lut": DmaPlan(config, "lut", lut, (0,))}
 
     def dma(name: str, tile: list[int]) -> DmaPlan:
         part = without_repeats(with_shape(views[name], tile), keeps_last=True)
@@ -82,7 +86,8 @@ def _divide(
 
     def needs(tile: list[int]) -> dict[str, Need]:
         own = needs_of(*(dma(name, tile) for name in on_chip))
-        return {name: Need(need.size, _SLOTS) for name, need in own.items()}
+        tiles = {name: Need(need.size, _SLOTS) for name, need in own.items()}
+        return tiles | {name: Need(plan.tile.nbytes, slots=1) for name, plan in fixed.items()}
 
     def if_it_fits(tile: list[int]) -> list[int] | None:
         own = needs(tile)
@@ -92,4 +97,4 @@ def _divide(
     least = [1] * len(shape)
     tile = [least, *growing_plans(shape, least, views.values(), if_it_fits)][-1]
     workspace.divide(needs(tile), first=(dma("source", tile).first_pool,))
-    return {name: dma(name, tile) for name in on_chip}, tile
+    return {name: dma(name, tile) for name in on_chip} | fixed, tile

@@ -1,4 +1,4 @@
-"""Addition and requantization, on the integer lanes."""
+"""Sums, products, requantization and look-up tables, on the integer lanes."""
 
 import math
 from collections.abc import Sequence
@@ -12,17 +12,18 @@ from weftcore.compiler.backend.lowering.elementwise import compute
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Builder, Graph, Layer, Shape, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
 from weftcore.compiler.ir.ranges import Range
 from weftcore.compiler.ir.shard import Box, Partition, Shard
 from weftcore.compiler.ops.calls import builds
-from weftcore.golden.operators.elementwise import integer_sum, rescaled
+from weftcore.golden.operators.elementwise import integer_product, integer_sum, looked_up, rescaled
+from weftcore.golden.spec.commands import LUT_ENTRIES
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
 
 
-class _IntegerLanes(Layer):
-    def partition(self, config: Config, graph: Graph) -> Partition:
+class IntegerLanes(Layer):
+    def partition(self, config: Config, graph: Graph) -> Partition | None:
         def cycles(shape: Shape) -> float:
             return math.prod(shape) * len(self.inputs) / config.byte_lanes
 
@@ -35,7 +36,7 @@ class _IntegerLanes(Layer):
         return [placement.result(self.output, order), *operands]
 
 
-class Add(_IntegerLanes):
+class Add(IntegerLanes):
     """Two inputs that broadcast. Without `scaled`, the sum wraps to the output's type."""
 
     operator = "add"
@@ -63,7 +64,7 @@ class Add(_IntegerLanes):
         return replace(self, inputs=self.inputs[::-1], scaled=scaled)
 
 
-class Requantize(_IntegerLanes):
+class Requantize(IntegerLanes):
     """Requantize x - `input_zero`; with a scale of 1, a ReLU or a clip.
 
     A scale per channel runs along `axis`.
@@ -93,6 +94,65 @@ class Requantize(_IntegerLanes):
             entries = placement.constant(channel_table(bias, scale))
             table, bias = (entries, self.axis % x.ndim), 0
         compute(workspace, y, x, None, table, bias=bias, requantize=scale)
+
+
+class Multiply(IntegerLanes):
+    """The requantized product of two 8-bit inputs that broadcast, each less its zero point.
+
+    It is quicker if the second is the smaller.
+    """
+
+    operator = "multiply_bytes"
+    definition = integer_product
+    uses_activation_unit = True
+
+    zero_points: tuple[int, int]
+    requantization: Requantization
+
+    def value_range(self, graph: Graph, operands: Sequence[Range]) -> Range:
+        return Range(self.requantization.low, self.requantization.high)
+
+    def lower(self, workspace: Workspace, placement: Placement) -> None:
+        (y, a, b), (a_zero, b_zero) = self._views(placement), self.zero_points
+        zeros = {"bias": -a_zero, "other_zero": b_zero}
+        compute(workspace, y, a, b, multiply=True, requantize=self.requantization, **zeros)
+
+
+class Lut(IntegerLanes):
+    """Each byte x becomes entries[..., x % 256]. Any axes before the last broadcast to x."""
+
+    operator = "lut"
+    definition = looked_up
+    uses_activation_unit = True
+
+    entries: Array
+
+    @property
+    def is_one_table(self) -> bool:
+        return self.entries.ndim == 1
+
+    def value_range(self, graph: Graph, operands: Sequence[Range]) -> Range:
+        return Range.of_array(self.entries)
+
+    def partition(self, config: Config, graph: Graph) -> Partition | None:
+        return super().partition(config, graph) if self.is_one_table else None
+
+    def lower(self, workspace: Workspace, placement: Placement) -> None:
+        """A pass for each table, whose results then lie side by side."""
+        tables, x = placement.constant(self.entries), placement.view(self.inputs[0])
+        tables = tables[(None,) * (x.ndim + 1 - tables.ndim)]
+        sizes = tables.shape[:-1]
+        y = placement.result(self.output, tuple(sorted(x.order, key=lambda own: sizes[own] == 1)))
+        for place in np.ndindex(sizes):
+            key = tuple(
+                n if size > 1 else slice(None) for n, size in zip(place, sizes, strict=True)
+            )
+            compute(workspace, y[key], x[key], lut=tables[place])
+
+
+def every_byte(dtype: np.dtype[Any]) -> Array:
+    """The values of an 8-bit type, in the order of a table's entries."""
+    return np.arange(LUT_ENTRIES, dtype=np.uint8).view(dtype)
 
 
 def of_channels(whole: Requantization, channels: range) -> Requantization:

@@ -13,7 +13,7 @@ from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.fused import FusionHead
 from weftcore.compiler.ir.ranges import SLACK, UNKNOWN, Range
-from weftcore.compiler.ops.elementwise.integers import Add, of_channels
+from weftcore.compiler.ops.elementwise.integers import Add, Lut, of_channels
 from weftcore.compiler.ops.elementwise.lanes import is_pointwise
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.operators.gemm_arithmetic import Arithmetic
@@ -85,14 +85,17 @@ class Gemm(FusionHead):
         return 0 if self.is_correction else self.depth(graph) * math.prod(graph.shape(self.output))
 
     def can_absorb(self, graph: Graph, epilogue: Sequence[Layer], guest: Layer) -> bool:
-        """The drain does one residual add on the integer lanes, or formulas on the float lanes."""
+        """The drain does a table and then a residual add, or else formulas on the float lanes."""
         shape = graph.shape(self.output)
+        if isinstance(guest, Lut):
+            return guest.is_one_table and self.requantization is not None and not epilogue
         if not isinstance(guest, Add):
             return all(is_pointwise(graph, layer, shape) for layer in (*epilogue[:1], guest))
         # A bias that the table cannot hold takes the drain's one other operand.
-        is_other_free = not epilogue and (len(self.inputs) == 2 or self.has_channel_bias(graph))
+        is_other_free = len(self.inputs) == 2 or self.has_channel_bias(graph)
+        is_next = all(isinstance(layer, Lut) for layer in epilogue)
         is_scaled = self.requantization is not None and guest.scaled is not None
-        return is_other_free and is_scaled and graph.shape(guest.output) == shape
+        return is_other_free and is_next and is_scaled and graph.shape(guest.output) == shape
 
     def has_channel_bias(self, graph: Graph) -> bool:
         """Whether it adds a constant integer bias that varies along the channels alone."""

@@ -1,6 +1,7 @@
 """What happens to a GEMM's accumulators: the bias, requantization, and any fused epilogue."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from weftcore.compiler.backend.placement import Order, Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir import Array, Graph
 from weftcore.compiler.ir.fused import Fused
-from weftcore.compiler.ops.elementwise.integers import Add
+from weftcore.compiler.ops.elementwise.integers import Add, Lut
 from weftcore.compiler.ops.elementwise.lanes import composed
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.golden.mma.gemm import promotion_terms
@@ -64,12 +65,15 @@ class GemmOutput:
         if len(layer.inputs) > 2 and not layer.has_channel_bias(graph):
             addend = placement.view(layer.inputs[2])[(..., *[None] * (-1 - layer.channel_axis))]
             views["preload" if layer.preloads else "other"] = addend.broadcast_to(shape)
-        if fused and isinstance(fused.epilogue[0], Add):
-            add = fused.epilogue[0].starting_with(layer.output)
-            views["other"] = placement.view(add.inputs[1]).broadcast_to(shape)
-            settings["scaled"] = add.scaled
+        for before, guest in pairwise((fused or layer).members):
+            if isinstance(guest, Lut):
+                settings["lut"] = placement.constant(guest.entries)
+            elif isinstance(guest, Add):
+                add = guest.starting_with(before.output)
+                views["other"] = placement.view(add.inputs[1]).broadcast_to(shape)
+                settings["scaled"] = add.scaled
         views |= channels
-        if fused and "scaled" not in settings:
+        if fused and not settings.keys() & {"lut", "scaled"}:
             (_, *names), results = composed(graph, fused)
             operands, dtype = list(map(placement.view, names)), graph.dtype(layer.output)
             settings["epilogue"], beside = epilogue_of(

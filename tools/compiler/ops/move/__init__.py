@@ -1,6 +1,7 @@
 """Operators that only move elements, of any type. Axes count from 0."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,15 @@ from weftcore.compiler.ir import Array, Graph, Layer, Shape, TensorType
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ir.ranges import Range
 from weftcore.compiler.ops.move import packed_rows, transfers
-from weftcore.golden.operators.moves import checked_indices, concatenated, padded, picked
+from weftcore.golden.operators.moves import (
+    checked_indices,
+    concatenated,
+    interleaved,
+    interleaved_shape,
+    padded,
+    phases,
+    picked,
+)
 from weftcore.golden.spec.gpus import Gpu
 
 
@@ -112,8 +121,26 @@ class Copy(Move):
         copy(workspace, x, y)
 
 
-class Concat(Move):
-    """Inputs of one type, one after another along `axis`."""
+class Join(Move, ABC):
+    """Inputs of one type that together fill the result. Those that lie in it already stay."""
+
+    @abstractmethod
+    def keys(self, graph: Graph) -> list[tuple[slice, ...]]:
+        """Where each input lies in the result."""
+
+    def value_range(self, graph: Graph, operands: Sequence[Range]) -> Range:
+        return Range.hull(operands)
+
+    def lower(self, workspace: Workspace, placement: Placement) -> None:
+        parts = list(map(placement.view, self.inputs))
+        y = transfers.result_like(placement, self.output, max(parts, key=lambda view: view.size))
+        for part, key in zip(parts, self.keys(placement.graph), strict=True):
+            if part.size and part != y[key]:
+                copy(workspace, part, y[key])
+
+
+class Concat(Join):
+    """One after another along `axis`."""
 
     operator = "concat"
     definition = concatenated
@@ -124,16 +151,24 @@ class Concat(Move):
         first, axis = shapes[0], self.axis
         return *first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :]
 
-    def value_range(self, graph: Graph, operands: Sequence[Range]) -> Range:
-        return Range.hull(operands)
+    def keys(self, graph: Graph) -> list[tuple[slice, ...]]:
+        ends = itertools.accumulate((graph.shape(x)[self.axis] for x in self.inputs), initial=0)
+        return [(*[slice(None)] * self.axis, slice(*part)) for part in itertools.pairwise(ends)]
 
-    def lower(self, workspace: Workspace, placement: Placement) -> None:
-        parts = list(map(placement.view, self.inputs))
-        y = transfers.result_like(placement, self.output, max(parts, key=lambda view: view.size))
-        ends = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
-        for part, (start, stop) in zip(parts, itertools.pairwise(ends), strict=True):
-            if part.size:
-                copy(workspace, part, y[(*[slice(None)] * self.axis, slice(start, stop))])
+
+class Interleave(Join):
+    """Along each axis, `steps[axis]` inputs take turns. They are listed in C order of that."""
+
+    operator = "interleave"
+    definition = interleaved
+
+    steps: tuple[int, ...]
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return interleaved_shape(shapes, self.steps)
+
+    def keys(self, graph: Graph) -> list[tuple[slice, ...]]:
+        return phases(self.steps)
 
 
 class Pad(Move):

@@ -44,7 +44,15 @@ def pad(workspace: Workspace, x: View, target: View, padding: Any, value: float)
 
 
 def resize(workspace: Workspace, x: View, target: View, picks: Sequence[Any]) -> None:
-    """One copy for each combination of evenly spaced picks."""
+    """One copy for each combination of evenly spaced picks. Repeats are strides of 0."""
+    if all(map(_only_repeats, picks, x.shape)):
+        shape = [
+            n for own, size in zip(picks, x.shape, strict=True) for n in (size, len(own) // size)
+        ]
+        spread = target.reshaped(shape)
+        assert spread is not None
+        copy(workspace, x[(slice(None), None) * x.ndim].broadcast_to(shape), spread)
+        return
     stretches = [_fewest_stretches(own) for own in picks]
     several = [axis for axis, own in enumerate(stretches) if len(own) > 1]
     if len(several) > 1 and math.prod(map(len, stretches)) > _MOST_COPIES:
@@ -147,6 +155,10 @@ def _fill(workspace: Workspace, targets: Sequence[View], bits: int) -> None:
         for place in workspace.tile_places(target.shape, tile):
             part = target[place]
             program.store(part, Local.dense(filled.address, part.shape, dtype, target.order))
+
+
+def _only_repeats(picks: Sequence[int], size: int) -> bool:
+    return np.array_equal(picks, np.arange(size).repeat(len(picks) // size))
 
 
 def _fewest_stretches(picks: Sequence[int]) -> list[tuple[slice, slice]]:

@@ -61,6 +61,16 @@ def add(node: Node, a: Value, b: Value) -> Value:
     return total
 
 
+def multiply(node: Node, a: Value, b: Value) -> Value:
+    """A quantized constant keeps its integers, for the pass that finds products of bytes."""
+    x, fixed = map(per_tensor, (b, a) if as_constant(a) is not None else (a, b))
+    is_array = fixed and isinstance(fixed.integers, np.ndarray) and fixed.integers.size > 1
+    if x and fixed and is_array and isinstance(x.integers, Tensor) and not fixed.casts:
+        zero = fixed.zero.astype(np.float32)
+        a, b = x, node.lanes("dequantize", [fixed.integers, fixed.scale, zero])
+    return arithmetic(node, "multiply", a, b)
+
+
 def relu(node: Node, x: Value) -> Value:
     return _bounded(node, x, 0.0, math.inf)
 

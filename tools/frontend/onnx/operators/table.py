@@ -19,6 +19,7 @@ from weftcore.frontend.onnx.operators.golden_operators import GOLDEN_OPERATORS
 from weftcore.frontend.operators import (
     arithmetic,
     contractions,
+    conv_transpose,
     gemms,
     joining,
     look_ups,
@@ -65,7 +66,7 @@ _SEQUENCES: dict[str, Importer] = {
 _STANDARD: dict[str, dict[str, Importer]] = {
     "1-D, 2-D and 3-D; any stride, dilation, groups and padding": {
         "Conv": volumes.conv,
-        "ConvTranspose": contractions.conv_transpose,
+        "ConvTranspose": conv_transpose.conv_transpose,
         "QLinearConv": qlinear.conv,
         "ConvInteger": gemms.on_integers(volumes.conv),
     },
@@ -84,7 +85,7 @@ _STANDARD: dict[str, dict[str, Importer]] = {
     "Broadcast. A power of an integer takes an integer exponent.": {
         "Add": elementwise.add,
         "Sub": exact("subtract"),
-        "Mul": exact("multiply"),
+        "Mul": elementwise.multiply,
         "Div": arithmetic.divide,
         "Pow": arithmetic.power,
         "Min": chained("minimum"),
@@ -207,7 +208,7 @@ _CONTRIBUTED: dict[str, dict[str, Importer]] = {
         "QLinearConv": qlinear.conv,
         "QGemm": qlinear.gemm,
         "QLinearAdd": partial(qlinear.binary, elementwise.add),
-        "QLinearMul": partial(qlinear.binary, exact("multiply")),
+        "QLinearMul": partial(qlinear.binary, elementwise.multiply),
         "QLinearSigmoid": partial(qlinear.unary, GOLDEN_OPERATORS["Sigmoid"]),
         "QLinearLeakyRelu": partial(qlinear.unary, GOLDEN_OPERATORS["LeakyRelu"]),
         "QLinearAveragePool": partial(qlinear.unary, _AVERAGE_POOL),

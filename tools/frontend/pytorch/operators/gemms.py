@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from weftcore.frontend.operators import contractions, gemms, volumes
+from weftcore.frontend.operators.conv_transpose import conv_transpose as transposed_conv
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators import moves
 from weftcore.frontend.values import Value, scalar
@@ -70,7 +71,7 @@ def convolution(
     else:
         options["pads"] = for_each_axis(padding, rank) * 2
     x = node.reshape(x, (1, *x.shape)[-rank - 2 :])
-    convolve = contractions.conv_transpose if is_transposed else volumes.conv
+    convolve = transposed_conv if is_transposed else volumes.conv
     y = convolve(node.with_attributes(group=groups, **options), x, weights, bias)
     return node.reshape(y, node.shape)
 
