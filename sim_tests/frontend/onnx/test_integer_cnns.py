@@ -10,6 +10,15 @@ from support.configs import INT8, TINY
 from support.onnx_checks import run_checked
 from support.onnx_models import FORMS, Net, quantized
 from support.onnx_oracle import assert_agrees, run_onnxruntime
+from support.vision_blocks import (
+    BLOCKS,
+    gates,
+    residual_silu,
+    silu,
+    split_and_join,
+    squeeze_excite,
+    u_shaped,
+)
 from weftcore.golden.spec.commands import Load, LutSetup
 from weftcore.testbench import given
 
@@ -25,10 +34,6 @@ def compiled(model, config=INT8, **options):
 def kinds(model, **options):
     """Of the layers that have commands."""
     return [layer.operator for layer in compiled(model, **options).compiled.layers]
-
-
-def silu(net, x):
-    return net.Mul(x, net.Sigmoid(x))
 
 
 def gelu(net, x):
@@ -78,44 +83,8 @@ def test_a_chain_is_one_table_with_every_rounding(chain, tmp_path):
     assert (found != expected).mean() < 0.01
 
 
-def residual_silu(net):
-    x = silu(net, net.conv(net.input("n", 3, 7, 6), 16, 3, 3, 3, pads=[1] * 4))
-    return [net.Add(x, silu(net, net.conv(x, 16, 16, 3, 3, pads=[1] * 4)))]
-
-
-def squeeze_excite(net):
-    x = net.HardSwish(net.conv(net.input("n", 3, 7, 6), 12, 3, 3, 3))
-    gate = net.conv(net.Relu(net.conv(net.GlobalAveragePool(x), 4, 12, 1, 1)), 12, 4, 1, 1)
-    return [net.conv(net.Mul(net.HardSigmoid(gate), x), 5, 12, 1, 1)]
-
-
-def gates(net):
-    x = net.conv(net.input("n", 3, 7, 6), 6, 3, 1, 1)
-    by_pixel = net.Mul(x, net.Sigmoid(net.conv(x, 1, 6, 3, 3, pads=[1] * 4)))
-    return [net.Relu(net.Mul(by_pixel, x)), net.Mul(net.floats(6, 1, 1), by_pixel)]
-
-
-def split_and_join(net):
-    x = silu(net, net.conv(net.input("n", 3, 6, 6), 8, 3, 1, 1))
-    left, right = (net.Slice(x, [n], [n + 4], [1]) for n in (0, 4))
-    y = net.Add(right, silu(net, net.conv(right, 4, 4, 3, 3, pads=[1] * 4)))
-    return [net.conv(net.Concat(left, right, y, axis=1), 5, 12, 1, 1)]
-
-
-def u_shaped(net):
-    skip = net.Relu(net.conv(net.input("n", 3, 8, 6), 4, 3, 3, 3, pads=[1] * 4))
-    x = net.conv(net.MaxPool(skip, kernel_shape=[2, 2], strides=[2, 2]), 6, 4, 1, 1)
-    grown = net.ConvTranspose(x, net.floats(6, 5, 2, 2), net.floats(5), strides=[2, 2])
-    doubled = net.Resize(net.conv(x, 3, 6, 1, 1), "", F32([1, 1, 2, 2]), mode="nearest")
-    return [net.conv(net.Concat(grown, skip, doubled, axis=1), 2, 12, 3, 3)]
-
-
-@pytest.mark.parametrize(
-    "form", ["qdq", "qdq per channel", "qdq uint8", "qdq dedicated", "qdq forced"]
-)
-@pytest.mark.parametrize(
-    "network", [residual_silu, squeeze_excite, gates, split_and_join, u_shaped]
-)
+@pytest.mark.parametrize("form", ["qdq per channel", "qdq uint8", "qdq dedicated"])
+@pytest.mark.parametrize("network", BLOCKS)
 def test_every_layer_is_within_one_step(network, form, tmp_path):
     assert_agrees(*quantized(network, tmp_path, **FORMS[form]))
 

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import weftcore as wc
 from support.onnx_models import NETWORKS, Net
+from support.vision_blocks import BLOCKS
 from weftcore.cli import main
 from weftcore.studies.data_set.arrays import file_bytes
 
@@ -274,3 +275,11 @@ def test_a_random_chain(seed):
 
     dtype = [f32, np.float16, ml_dtypes.bfloat16][seed % 3]
     assert check_network(network, opset=22, dtype=dtype, most=0.08) == {}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_what_lies_between_convolutions_needs_no_float_lanes(block):
+    def network(net):
+        return [net.GlobalAveragePool(y) for y in block(net)]
+
+    assert check_network(network, "int8", most=0.08) == {}

@@ -17,6 +17,14 @@ _ACTIVATIONS = ("Relu", "Clip")
 _MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "MaxPool")
 # The device runs these on integers, and they need integers to be given to them.
 _SUMS = ("Add", "AveragePool", "GlobalAveragePool", "ReduceMean")
+# Between convolutions, it runs these on integers too. A chain of the first kind is one table, and
+# so is rounded only at its ends.
+_POINTWISE = (
+    *("Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "LeakyRelu", "PRelu", "Elu", "Gelu", "Erf"),
+    *("Softplus", "Mish", "Mul", "Div", "Sub"),
+)
+_IMAGE_OPERATORS = ("Mul", "Concat", "Split", "Slice", "Resize")
+_BINARY = ("Add", "Mul", "Div", "Sub")
 _FLOATS = ir.TensorType(ir.DataType.FLOAT)
 
 
@@ -33,17 +41,31 @@ class Selection:
         reasons = {name: self._why_float(node) for name, node in self.all_layers.items()}
         self.reasons = {name: reason for name, reason in reasons.items() if reason}
         self.layers = {name: x for name, x in self.all_layers.items() if name not in self.reasons}
+        self._in_tables, self._on_images = _image_nodes(graph)
 
     def nodes(self, layers: Collection[str]) -> list[ir.Node]:
-        """These layers, and the sums and poolings that lie between them or end the model."""
+        """Those that get QDQ pairs."""
+        return [node for node in self._in_integers(layers) if node not in self._in_tables]
+
+    def _in_integers(self, layers: Collection[str]) -> list[ir.Node]:
+        """These layers, and the nodes that lie between them. Sums and poolings may end the model.
+
+        The others may not, as an output often joins values of very different sizes.
+        """
         leading, needed = set[ir.Node](), set[ir.Value | None](self._graph.outputs)
+        rounded = set[ir.Value | None]()
         for node in reversed(self._graph):
             is_between = node.op_type in (*_ACTIVATIONS, *_MOVES, *_SUMS) and not node.domain
             # No integer stands for the infinities that a mask adds.
             is_between = is_between and (node.op_type != "Add" or _has_finite_constants(node))
-            if node.name in layers or (is_between and node.outputs[0] in needed):
+            is_rounded = not rounded.isdisjoint(node.outputs)
+            if node in self._in_tables or node in self._on_images:
+                is_between = is_rounded
+            if node.name in layers or (is_between and not needed.isdisjoint(node.outputs)):
                 leading.add(node)
                 needed.update(node.inputs)
+                if is_rounded or node.name in layers or node.op_type in _SUMS:
+                    rounded.update(node.inputs)
 
         chosen: list[ir.Node] = []
         integers = {activations(self.layers[name])[0] for name in layers}
@@ -51,7 +73,7 @@ class Selection:
         for node in self._graph:
             follows = node in leading and integers.issuperset(activations(node)[:-1])
             if node.name in layers or (follows and node.name not in self.layers):
-                integers.add(node.outputs[0])
+                integers.update(node.outputs)
                 if not _is_bias(node):
                     chosen.append(node)
         return chosen
@@ -65,8 +87,8 @@ class Selection:
         rank = len(right.shape)
         axes = {
             "Conv": 0,
-            # The device rearranges these, and keeps them as integers only with one scale.
-            "ConvTranspose": None,
+            # Groups would share the scales along that axis.
+            "ConvTranspose": 1 if node.attributes.get_int("group", 1) == 1 else None,
             "Gemm": 0 if node.attributes.get_int("transB") else 1,
             "MatMul": rank - 1 if rank > 1 else None,
         }
@@ -74,7 +96,7 @@ class Selection:
 
     def float_operators(self, layers: Collection[str]) -> Counter[str]:
         """The nodes besides layers that compute floats, when these layers are quantized."""
-        others = {*self.nodes(layers), *self.all_layers.values()}
+        others = {*self._in_integers(layers), *self.all_layers.values()}
         return Counter(
             node.op_type
             for node in self._graph
@@ -113,8 +135,37 @@ class Selection:
 
 def activations(node: ir.Node) -> list[ir.Value]:
     """The node's inputs that hold data and are not constant, and then its output."""
-    data = node.inputs[:2] if node.op_type in ("Add", *GEMMS) else node.inputs[:1]
+    data = node.inputs[:2] if node.op_type in (*_BINARY, *GEMMS) else node.inputs[:1]
+    data = node.inputs if node.op_type == "Concat" else data
     return [*(value for value in data if value and not value.is_initializer()), node.outputs[0]]
+
+
+def _image_nodes(graph: ir.Graph) -> tuple[set[ir.Node], set[ir.Node]]:
+    """Of the nodes that follow from convolutions alone: those that are a function of one rounded
+    tensor, and the other `_IMAGE_OPERATORS`.
+    """
+    in_tables, others = set[ir.Node](), set[ir.Node]()
+    # For each image, the one that is rounded last on the way to it.
+    origins: dict[ir.Value, ir.Value] = {}
+    for node in graph:
+        kind, inputs = node.op_type, activations(node)[:-1]
+        sources = {origins.get(value) for value in inputs}
+        follows = bool(sources) and None not in sources and _has_finite_constants(node)
+        if node.domain or not (follows or kind in ("Conv", "ConvTranspose")):
+            continue
+        continues = kind in ("Add", *_ACTIVATIONS) and any(
+            x.producer() in in_tables for x in inputs
+        )
+        is_scalar = all(x.size == 1 for x in filter(None, map(_constant, node.inputs)))
+        if len(sources) == 1 and (is_scalar or kind != "Mul") and (kind in _POINTWISE or continues):
+            in_tables.add(node)
+            origins[node.outputs[0]] = origins[inputs[0]]
+            continue
+        if kind in _IMAGE_OPERATORS and node.attributes.get_string("mode", "nearest") == "nearest":
+            others.add(node)
+        if node in others or kind in ("Conv", "ConvTranspose", *_ACTIVATIONS, *_MOVES, *_SUMS):
+            origins.update(zip(node.outputs, node.outputs, strict=True))
+    return in_tables, others
 
 
 def _constant(value: ir.Value | None) -> ir.TensorProtocol | None:

@@ -32,7 +32,8 @@ def optimisations() -> Iterator[Figure]:
 
     full = run([])
     yield Figure("Every optimisation", cycles_of(full), "cycles", details=accounts(full))
-    for name in [*Optimisation, "all"]:
+    # The network has no join.
+    for name in [*(own for own in Optimisation if own != Optimisation.IN_PLACE), "all"]:
         less = run([name])
         ratio = cycles_of(less) / cycles_of(full)
         yield Figure(f"  without {name}: cycles", ratio, "×", details=accounts(less))

@@ -19,6 +19,7 @@ from weftcore.studies.benchmarks import (
     speed,
     stream_test,
     streaming,
+    vision,
 )
 from weftcore.studies.benchmarks.figure import Figure
 
@@ -42,6 +43,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "bus-width": bus_width.matrix_vector,
         "bus-width-resnet18": partial(bus_width.resnet18, models),
         "resnet50": partial(networks.resnet50, models),
+        **{name: partial(vision.in_int8, name) for name in vision.TARGETS},
         "cores": cores.matmuls,
         "cores-resnet18": partial(cores.resnet18, models),
         "matmul-fp16": operators.matmul_fp16,
@@ -99,6 +101,7 @@ def check_needs(names: Iterable[str], models: Path) -> None:
         "perplexity",
     ):
         needs[name] = [decoders.smollm2]
+    needs |= {name: [vision.require_quantizer] for name in vision.TARGETS}
     for name in names:
         for check in needs.get(name, []):
             check()
