@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from weftcore.golden.machine import mma
 from weftcore.golden.machine.core import Core
+from weftcore.golden.machine.depthwise import convolve_channels
 from weftcore.golden.machine.floats import compute_floats
 from weftcore.golden.machine.limits import check_window, is_too_long
 from weftcore.golden.machine.matrix import multiply
@@ -28,6 +29,7 @@ from weftcore.golden.machine.vector import compute, read_lut
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
     Command,
+    Depthwise,
     Float,
     Load,
     LutSetup,
@@ -173,6 +175,8 @@ class Machine:
                 core.setup = command
             case Vector():
                 compute(command, core.setup, core.lut, self.config, storage)
+            case Depthwise():
+                convolve_channels(command, core.setup, core.lut, storage)
             case Float():
                 self.not_finite |= compute_floats(command, self.config, storage)
             case Transpose():

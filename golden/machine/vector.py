@@ -53,26 +53,35 @@ def compute(
         reads["table"] = table
     claim_elements(storage, reads, target)
 
-    bias, multiplier, shift = setup.bias, setup.multiplier, setup.shift
-    if command.per_channel:
-        entries = storage[table][0, 0, 0, 0, 0].view("<i8")[:, 0]
-        bias = wrap(entries, 32)
-        multiplier = entries >> 32 & (1 << MULTIPLIER_BITS) - 1
-        shift = entries >> 32 + MULTIPLIER_BITS & (1 << SHIFT_BITS) - 1
-
+    entries = storage[table][0, 0, 0, 0, 0] if command.per_channel else None
+    bias, multiplier, shift = scaling(setup, entries)
     x = _reduced(command, storage[source]) + bias
     if command.combine == Combine.ADD:
-        x += _typed(storage[other], command.other_type)
+        x += typed(storage[other], command.other_type)
     elif command.combine == Combine.MULTIPLY:
-        factor = _typed(storage[other], command.other_type).astype(np.int64) - setup.other_zero
+        factor = typed(storage[other], command.other_type).astype(np.int64) - setup.other_zero
         x = wrap(x, _CENTERED_BITS) * wrap(factor, _CENTERED_BITS)
+    y = requantized(x, multiplier, shift, setup, lut)
+    if command.combine == Combine.SCALED_ADD:
+        y = _scaled_add(y, typed(storage[other], command.other_type).astype(np.int64), setup)
+    np.copyto(typed(storage[target], command.target_type), y, casting="unsafe")
+
+
+def scaling(setup: Setup, table: NDArray[np.uint8] | None) -> tuple[Any, Any, Any]:
+    """Bias, multiplier and shift: those of each channel, if there is a table[channel, byte]."""
+    if table is None:
+        return setup.bias, setup.multiplier, setup.shift
+    entries = table.view("<i8")[:, 0]
+    multiplier = entries >> 32 & (1 << MULTIPLIER_BITS) - 1
+    return wrap(entries, 32), multiplier, entries >> 32 + MULTIPLIER_BITS & (1 << SHIFT_BITS) - 1
+
+
+def requantized(
+    x: NDArray[np.int64], multiplier: Any, shift: Any, setup: Setup, lut: NDArray[np.int64] | None
+) -> NDArray[np.int64]:
     y = shift_rounded(wrap(x, 32) * multiplier, shift) + setup.zero
     y = np.minimum(np.maximum(y, setup.low), setup.high)
-    if lut is not None:
-        y = lut[y % LUT_ENTRIES]
-    if command.combine == Combine.SCALED_ADD:
-        y = _scaled_add(y, _typed(storage[other], command.other_type).astype(np.int64), setup)
-    np.copyto(_typed(storage[target], command.target_type), y, casting="unsafe")
+    return y if lut is None else lut[y % LUT_ENTRIES]
 
 
 def _source(command: Vector, config: Config) -> Region:
@@ -103,12 +112,12 @@ def _elements(
     return scratchpad(address, (*counts, command.channels, size), (*strides, size, 1))
 
 
-def _typed(data: NDArray[np.uint8], kind: Element) -> NDArray[Any]:
+def typed(data: NDArray[np.uint8], kind: Element) -> NDArray[Any]:
     return data.view(kind.format.dtype)[..., 0]
 
 
 def _reduced(command: Vector, data: NDArray[Any]) -> NDArray[np.int64]:
-    values = data if command.from_accumulators else _typed(data, command.source_type)
+    values = data if command.from_accumulators else typed(data, command.source_type)
     if command.reduction == Reduction.MAX:
         x = values.max(_WINDOW_AXES, keepdims=True).astype(np.int64)
     else:

@@ -43,6 +43,9 @@ _RANGES = {
 _PLAIN_FORMATS = ("int8",)
 _MOST_ACCUMULATOR_ROWS = 1 << 15
 _MOST_MMA_SIDE = 16
+_MOST_DEPTHWISE_TAPS = 32
+# A 3×3 kernel a cycle, beside an array that is several times as large as its multipliers.
+_DEPTHWISE_TAPS, _LEAST_DEPTHWISE_CELLS = 9, 256
 _LEAST_MMA_SCRATCHPAD_KIB = 32
 
 
@@ -69,6 +72,7 @@ class Config:
     cores: int = 1
     weight_formats: tuple[str, ...] = ()
     activation_unit: bool = True
+    depthwise_taps: int | None = None
 
     def __post_init__(self) -> None:
         for key, (low, high) in _RANGES.items():
@@ -79,6 +83,9 @@ class Config:
         for key in ("array", "sparsity", "ecc", "activation_unit"):
             if not isinstance(getattr(self, key), bool):
                 raise Error(f"{key} must be true or false, not {getattr(self, key)!r}")
+        if (taps := self.depthwise_taps) is not None:
+            taps = whole_number("depthwise_taps", taps, 0, _MOST_DEPTHWISE_TAPS)
+            object.__setattr__(self, "depthwise_taps", taps)
         if self.gpu is None:
             self._check_array()
         else:
@@ -296,6 +303,14 @@ class Config:
     def int32_lanes(self) -> int:
         """Elements per clock when the vector unit has 32-bit values in the scratchpad."""
         return min(self.byte_lanes, self.word_bytes // 4)
+
+    @property
+    def taps_per_cycle(self) -> int:
+        """Of the depthwise unit, for each integer lane. It is 0 where there is no such unit."""
+        if self.depthwise_taps is not None:
+            return self.depthwise_taps
+        is_large = self.has_array and self.rows * self.cols >= _LEAST_DEPTHWISE_CELLS
+        return _DEPTHWISE_TAPS * is_large
 
     @property
     def fp32_lanes(self) -> int:

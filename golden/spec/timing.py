@@ -8,7 +8,16 @@ import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from weftcore.golden.spec.commands import LUT_ENTRIES, Element, Matrix, Product
+from weftcore.golden.spec.commands import (
+    LINE_BUFFER_PIXELS,
+    LUT_ENTRIES,
+    TABLE_ENTRY_BYTES,
+    Depthwise,
+    Element,
+    Matrix,
+    Product,
+    depthwise_group,
+)
 from weftcore.golden.spec.commands.floats import NEIGHBOURS
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.gpus import Gpu
@@ -33,6 +42,8 @@ INTEGER_LANE = 7
 # What each optional section adds to its lane.
 SCALED_ADD = 5
 LUT_READ = 2
+# From a step of the depthwise unit until the lanes have its sums.
+DEPTHWISE_SUMS = 8
 FLOAT_LANE = 4
 FLOAT_MULTIPLY_ADD = 5
 FLOAT_DIVIDE = 15
@@ -69,6 +80,7 @@ BUFFER_TURNAROUND = 86
 INTEGER_COMMAND = VECTOR_START + SCRATCHPAD_READ + INTEGER_LANE
 SCALED_ADD_COMMAND = INTEGER_COMMAND + SCALED_ADD + 1
 LUT_SETUP_COMMAND = LUT_ENTRIES + SCRATCHPAD_READ + 3
+DEPTHWISE_COMMAND = VECTOR_START + DEPTHWISE_SUMS + INTEGER_LANE
 FLOAT_COMMAND = SCRATCHPAD_READ + FLOAT_LANE + VECTOR_WRITE
 # From one use of a reduction's partial result to the next.
 REDUCTION_RECURRENCE = FLOAT_REDUCTION + 1
@@ -98,6 +110,36 @@ def transposed_block(reads: float, columns: int) -> float:
     """From one block that the integer lanes transpose to the next."""
     round_trip = SCRATCHPAD_READ + INTEGER_LANE + TRANSPOSER + reads + columns
     return max(reads, columns, round_trip / TRANSPOSER_BUFFERS)
+
+
+def depthwise_cycles(config: Config, command: Depthwise) -> int:
+    """The steps or the scratchpad's port set the pace, whichever has more to do."""
+    (groups, rows, columns), (height, width) = command.counts, command.patch
+    taps, (down, across) = math.prod(command.kernel), command.stride
+    table = depthwise_group(config, Element.INT8) * TABLE_ENTRY_BYTES
+    table //= min(config.word_bytes, config.byte_lanes * TABLE_ENTRY_BYTES)
+    constants = command.column_zeros + taps + table * command.per_channel
+    window = (command.kernel[0] - 1) * width + command.kernel[1]
+
+    def times(channels: int) -> tuple[int, int, int]:
+        """A group's steps, its wait for the first window, and the steps after its last pixel."""
+        per_output = -(-channels * command.multiplier // config.byte_lanes)
+        per_output *= -(-taps // config.taps_per_cycle)
+
+        def wait(pixels: int) -> int:
+            """For a window so far on that the line buffer could not hold it beside the last."""
+            missing = pixels + window - LINE_BUFFER_PIXELS
+            return max(missing + SCRATCHPAD_READ - per_output, 0) * (missing > 0)
+
+        row = columns * per_output + (columns - 1) * wait(across)
+        steps = rows * row + (rows - 1) * wait(down * width - (columns - 1) * across)
+        return steps, wait(window), max(row - (columns - 1) * across, per_output)
+
+    (whole, wait, _), (last, _, tail) = map(times, (command.group, command.last_group))
+    pixels = height * width
+    earlier = (groups - 1) * max(whole + wait, pixels)
+    total = max(window + earlier + last, groups * pixels + tail)
+    return groups * constants + total + DEPTHWISE_COMMAND
 
 
 def reduction_steps(config: Config, rows: int, channels: int, ways: int, neighbours: bool) -> int:

@@ -6,7 +6,15 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import COMMANDS, MOST_TOKENS, Command, LutSetup, Queue, Scales
+from weftcore.golden.spec.commands import (
+    COMMANDS,
+    MOST_TOKENS,
+    Command,
+    Depthwise,
+    LutSetup,
+    Queue,
+    Scales,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.registers import DYNAMIC_COUNT_BITS
@@ -51,6 +59,7 @@ class Dispatcher(wiring.Component):
         m.submodules.promised = promised = Tokens(most=MOST_TOKENS)
         beat, header = self.beats.payload, view_as(Command, self.beats.p.data)
         has = {Scales: self._config.weight_formats, LutSetup: self._config.activation_unit}
+        has[Depthwise] = self._config.taps_per_cycle > 0
         kinds = [kind for kind in COMMANDS.values() if has.get(kind, True)]
         opcodes = [[kind.opcode for kind in kinds if kind.queue == q] for q in Queue]
         named_queue = named(m, "named_queue", Cat(header.opcode.matches(*own) for own in opcodes))

@@ -10,7 +10,9 @@ from weftcore.golden.spec.commands import (
     LUT_ENTRIES,
     TABLE_ENTRY_BYTES,
     Combine,
+    Depthwise,
     Element,
+    Reduction,
     Setup,
     Vector,
     lanes_can_transpose,
@@ -24,6 +26,8 @@ from weftcore.hdl.memories.sram import Sram
 from weftcore.hdl.vector.addresses import Beat, VectorAddressGenerator, in_bytes, table_beat_bytes
 from weftcore.hdl.vector.beats import issue
 from weftcore.hdl.vector.block_buffers import lines_port
+from weftcore.hdl.vector.depthwise.addresses import most_channels
+from weftcore.hdl.vector.depthwise.path import sums_port
 from weftcore.hdl.vector.groups import SUMS_LEAD, select_sums
 from weftcore.hdl.vector.lane import LUT_MODE, MODE, SCALING, Lane
 from weftcore.hdl.vector.lut_loader import LUT_WRITES
@@ -36,6 +40,7 @@ class IntegerPath(wiring.Component):
     nothing stalls. The ports are `datapath_ports`, and `enable` while a command is under way.
     The results of a `transposed` command leave as `lines`, for the `BlockBuffers`.
     With an activation unit, `lut_writes` fill each lane's look-up table between commands.
+    With a depthwise unit, the lanes take its `sums` while `runs_depthwise`.
     """
 
     commands: Any
@@ -48,10 +53,13 @@ class IntegerPath(wiring.Component):
     enable: Signal
     lut_mode: Any
     lut_writes: Any
+    sums: Any
+    runs_depthwise: Signal
 
     def __init__(self, config: Config) -> None:
         self._config = config
         lut = {"lut_mode": In(LUT_MODE), "lut_writes": In(LUT_WRITES)}
+        depthwise = {"sums": In(sums_port(config)), "runs_depthwise": In(1)}
         super().__init__(
             {
                 **datapath_ports(config),
@@ -60,6 +68,7 @@ class IntegerPath(wiring.Component):
                 "setup": In(command_layout(Setup)),
                 "enable": In(1),
                 **(lut if config.activation_unit else {}),
+                **(depthwise if config.taps_per_cycle else {}),
             }
         )
 
@@ -86,6 +95,8 @@ class IntegerPath(wiring.Component):
             step = registered(m, "step", tag)
         has_data = delayed(m, "has_data", fires(beats), access.READ_LATENCY, reset=True)
         is_step = registered(m, "is_step", has_data & (tag.kind == Beat.STEP), reset=True)
+        if config.taps_per_cycle:
+            command = self._take_depthwise_steps(m, command, step, is_step)
 
         lanes = [Lane(activation_unit=config.activation_unit) for _ in range(config.byte_lanes)]
         for number, lane in enumerate(lanes):
@@ -100,6 +111,20 @@ class IntegerPath(wiring.Component):
         self._feed_operands(m, command, lanes, has_data, tag, sums)
         self._pack(m, command, lanes, is_step & step.ends_window, step)
         return m
+
+    def _take_depthwise_steps(self, m: Module, command: Any, step: Any, is_step: Signal) -> Any:
+        """Returns the command that the lanes follow: a plain one while they take those steps."""
+        steps, own = self.sums.steps, view_as(Depthwise, self.commands.payload)
+        with m.If(steps.valid):
+            names = ["starts_window", "ends_window", "last", "target", "width"]
+            m.d.sync += [is_step.eq(1), *assign(step, **fields_from(steps.p.tag, names))]
+        followed = named(m, "followed", command)
+        with m.If(self.runs_depthwise):
+            m.d.comb += assign(followed, **fields_from(own, ["target_type", "per_channel"]))
+            m.d.comb += assign(
+                followed, reduction=Reduction.SUM, combine=Combine.NONE, transposed=0
+            )
+        return followed
 
     def _add_luts(self, m: Module, lanes: list[Lane]) -> None:
         """Each lane reads another entry in the same cycle, so each has a copy of the table."""
@@ -118,9 +143,16 @@ class IntegerPath(wiring.Component):
 
     def _feed_scaling(self, m: Module, command: Any, lanes: list[Lane], is_table: Value) -> None:
         entry_bits, beat_bits = 8 * TABLE_ENTRY_BYTES, 8 * table_beat_bytes(self._config)
-        table = Signal(entry_bits * len(lanes), reset_less=True)
-        with m.If(is_table):
+        has_depthwise = self._config.taps_per_cycle
+        channels = most_channels(self._config) if has_depthwise else len(lanes)
+        table = Signal(entry_bits * channels, reset_less=True)
+        with m.If(is_table | self.sums.has_table if has_depthwise else is_table):
             m.d.sync += table.eq(Cat(table[beat_bits:], self.reads.data[:beat_bits]))
+        if channels > len(lanes):
+            # A vector command's entries get no further than the upper half.
+            steps, middle = self.sums.steps, entry_bits * len(lanes)
+            is_lower = registered(m, "is_lower_half", steps.valid & ~steps.p.tag.is_upper_half)
+            table = named(m, "entries", Mux(is_lower, table[:middle], table[middle:]))
         common = Cat(*fields_from(self.setup, SCALING.members).values())
         for number, lane in enumerate(lanes):
             own = table.word_select(number, entry_bits)
@@ -141,6 +173,9 @@ class IntegerPath(wiring.Component):
             source = Mux(command.from_accumulators, sums.word_select(number, SUM_BITS), unpacked)
             with m.If(has_data):
                 value = registered(m, f"value_{number}", source[:32])
+            if self._config.taps_per_cycle:
+                with m.If(self.sums.steps.valid):
+                    m.d.sync += value.eq(self.sums.steps.p.values[number])
             with m.If(has_data & is_other):
                 other = registered(m, f"other_{number}", unpacked)
             m.d.comb += assign(lane, value=value, other=other)

@@ -2,12 +2,16 @@
 
 from typing import Any
 
-from amaranth import Cat, Value
+from amaranth import Cat, Mux, Value
 
 from weftcore.golden.spec.commands import (
+    DEPTHWISE_ELEMENTS,
+    DEPTHWISE_STEPS,
+    LINE_BUFFER_PIXELS,
     VECTOR_ELEMENT_BYTES,
     Combine,
     Command,
+    Depthwise,
     Element,
     ExtendedFloat,
     Float,
@@ -18,6 +22,7 @@ from weftcore.golden.spec.commands import (
     Source,
     Transpose,
     Vector,
+    depthwise_group,
     float_elements,
     lanes_can_transpose,
 )
@@ -34,6 +39,7 @@ def is_legal(config: Config, word: Any) -> Value:
         opcode.matches(Setup.opcode, Scope.opcode, *[LutSetup.opcode] * config.activation_unit),
         (opcode == Vector.opcode) & _vector_is_legal(config, view_as(Vector, word)),
         (opcode == Transpose.opcode) & _transpose_is_legal(config, view_as(Transpose, word)),
+        (opcode == Depthwise.opcode) & _depthwise_is_legal(config, view_as(Depthwise, word)),
         (opcode == Float.opcode) & _float_is_legal(config, Float, word),
         (opcode == ExtendedFloat.opcode)
         & _float_is_legal(config, ExtendedFloat, word)
@@ -52,6 +58,37 @@ def _vector_is_legal(config: Config, command: Any) -> Value:
         command.reduction.matches(*Reduction),
         (command.combine != Combine.MULTIPLY) | can_multiply,
         ~command.transposed | (is_block if lanes_can_transpose(config) else 0),
+    ).all()
+
+
+def _depthwise_is_legal(config: Config, command: Any) -> Any:
+    """The fields that count hold their number less one."""
+    if not config.taps_per_cycle:
+        return 0
+
+    def product_fits(one: Any, other: Any, most: int) -> Value:
+        """As a staircase of comparisons, which is smaller and quicker than a multiplier."""
+        corners = {most // count: count for count in range(1, most + 1)}
+        return Cat(~reaches(one, x) & ~reaches(other, y) for x, y in corners.items()).any()
+
+    covered = [
+        outputs * stride + outputs + taps
+        for outputs, stride, taps in zip(
+            command.counts[1:], command.stride, command.kernel, strict=True
+        )
+    ]
+    narrow, wide = (
+        product_fits(command.group, command.multiplier, depthwise_group(config, element))
+        for element in (Element.INT8, Element.INT32)
+    )
+    return Cat(
+        *(command[name].matches(*DEPTHWISE_ELEMENTS) for name in ("source_type", "weight_type")),
+        command.target_type.matches(*VECTOR_ELEMENT_BYTES),
+        product_fits(*command.kernel, DEPTHWISE_STEPS * config.taps_per_cycle),
+        *(size == own for size, own in zip(command.patch, covered, strict=True)),
+        product_fits(command.kernel[0], command.patch[1], LINE_BUFFER_PIXELS),
+        Mux(command.target_type == Element.INT32, wide, narrow),
+        command.last_group <= command.group,
     ).all()
 
 

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import (
     Command,
+    Depthwise,
     ExtendedFloat,
     Float,
     LutSetup,
@@ -24,6 +25,7 @@ from weftcore.hdl.common.pipeline import assign, fires, named, registered
 from weftcore.hdl.memories.access import locate, read_port, write_port
 from weftcore.hdl.memories.accumulators import drain_port
 from weftcore.hdl.vector.block_buffers import BlockBuffers
+from weftcore.hdl.vector.depthwise.path import DepthwisePath
 from weftcore.hdl.vector.floats.path import FloatPath
 from weftcore.hdl.vector.integer_path import IntegerPath
 from weftcore.hdl.vector.lut_loader import LutLoader
@@ -68,9 +70,10 @@ class VectorUnit(wiring.Component):
         m.submodules.integer_path = integer_path = IntegerPath(config)
         m.submodules.transposer = transposer = Transposer(config)
         m.submodules.buffers = buffers = BlockBuffers(config)
+        optional = [LutSetup] * config.activation_unit + [Depthwise] * bool(config.taps_per_cycle)
         runs: dict[type[Command], Any] = {
             kind: registered(m, f"runs_{kind.__name__.lower()}", opcode == kind.opcode)
-            for kind in (Setup, Vector, Transpose, *[LutSetup] * config.activation_unit)
+            for kind in (Setup, Vector, Transpose, *optional)
         }
         if config.has_floats:
             is_float = opcode.matches(Float.opcode, ExtendedFloat.opcode)
@@ -86,11 +89,14 @@ class VectorUnit(wiring.Component):
         with m.If(is_setup | is_loading):
             m.d.sync += setup.eq(view_as(Setup, commands.payload))
         # It reaches every register of the lanes, which get no data in a command's first cycle.
-        enable = registered(m, "enable", is_due & runs[Vector], reset=True)
+        uses_lanes = runs[Vector] | runs.get(Depthwise, 0)
+        enable = registered(m, "enable", is_due & uses_lanes, reset=True)
         m.d.comb += assign(integer_path, setup=setup, enable=enable)
 
         is_handed_over = Signal()
         paths: dict[type[Command], Any] = {Vector: integer_path, Transpose: transposer}
+        if config.taps_per_cycle:
+            paths[Depthwise] = self._add_depthwise_path(m, integer_path, runs[Depthwise], is_due)
         is_set_up = is_setup
         if config.activation_unit:
             paths[LutSetup] = self._add_lut_loader(m, integer_path, is_setup, is_loading)
@@ -166,6 +172,15 @@ class VectorUnit(wiring.Component):
                 lut_zero=command.lut_zero,
             )
         return loader
+
+    def _add_depthwise_path(
+        self, m: Module, lanes: IntegerPath, is_depthwise: Any, is_due: Any
+    ) -> DepthwisePath:
+        m.submodules.depthwise_path = path = DepthwisePath(self._config)
+        wiring.connect(m, path.sums, lanes.sums)
+        enable = registered(m, "enable_depthwise", is_due & is_depthwise, reset=True)
+        m.d.comb += [path.enable.eq(enable), lanes.runs_depthwise.eq(is_depthwise)]
+        return path
 
     def _add_float_path(self, m: Module, is_float: Any, is_last_write: Signal) -> FloatPath:
         m.submodules.float_path = path = FloatPath(self._config)

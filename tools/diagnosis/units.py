@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from weftcore.golden.spec.commands import (
     Command,
+    Depthwise,
     ExtendedFloat,
     Float,
     Load,
@@ -120,6 +121,12 @@ _BY_COMMAND: dict[type[Command], Unit] = {
     Setup: _INTEGER_LANES,
     LutSetup: _INTEGER_LANES,
     Vector: _INTEGER_LANES,
+    Depthwise: Unit(
+        "depthwise unit",
+        "its taps, and the integer lanes behind them",
+        ("vector/depthwise/", "vector/integer_path.py", "vector/lane.py"),
+        ("vector.depthwise_path", "vector.integer_path", "vector"),
+    ),
     Float: _FLOAT_LANES,
     ExtendedFloat: _FLOAT_LANES,
     Transpose: Unit(

@@ -13,6 +13,7 @@ from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
     LUT_ENTRIES,
     Command,
+    Depthwise,
     Float,
     LutSetup,
     Product,
@@ -106,6 +107,10 @@ def _steps(command: Command, config: Config) -> tuple[int, int]:
             return 1, math.prod(command.counts)
         case Vector():
             return math.prod(command.counts), -(-command.channels // config.byte_lanes)
+        case Depthwise():
+            steps = -(-math.prod(command.kernel) // max(config.taps_per_cycle, 1))
+            outputs = math.prod(command.counts[1:])
+            return command.counts[0], max(outputs * steps, math.prod(command.patch))
         case Transpose():
             return math.prod(command.counts), max(command.height, command.width)
         case Float() if reduces(command):

@@ -12,6 +12,7 @@ from weftcore.compiler.backend.program import Program
 from weftcore.golden.spec.commands import (
     COMMANDS,
     Command,
+    Depthwise,
     ExtendedFloat,
     Float,
     LutSetup,
@@ -63,6 +64,7 @@ def command_kinds(config: Config) -> list[type[Command]]:
     has = {Matrix: config.has_array, Mma: has_mma, Seed: has_mma}
     has |= dict.fromkeys((Float, ExtendedFloat), config.has_floats)
     has |= {Scales: bool(config.weight_formats), LutSetup: config.activation_unit}
+    has[Depthwise] = config.taps_per_cycle > 0
     return [kind for kind in COMMANDS.values() if has.get(kind, kind is not Scope)]
 
 
@@ -114,7 +116,8 @@ def run_of(
     """`count` commands of a kind, with those that they need around them."""
     if kind is not Mma:
         source = make_source(config, seed, **arena.ranges)
-        return (source.vector_setup() if kind is Vector else []) + source.commands(count, [kind])
+        setup = source.vector_setup() if kind in (Vector, Depthwise) else []
+        return setup + source.commands(count, [kind])
     local = arena.ranges["scratchpad"]
     operands, saved = local[: len(local) // 2], local[len(local) // 2 :]
     source = make_source(config, seed, **arena.ranges | {"scratchpad": operands})

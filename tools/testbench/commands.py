@@ -10,10 +10,15 @@ import numpy as np
 
 from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import (
+    DEPTHWISE_ELEMENTS,
+    DEPTHWISE_STEPS,
+    DEPTHWISE_STRIDE,
+    LINE_BUFFER_PIXELS,
     LUT_ENTRIES,
     VECTOR_ELEMENT_BYTES,
     Combine,
     Command,
+    Depthwise,
     Element,
     ExtendedFloat,
     Float,
@@ -28,6 +33,7 @@ from weftcore.golden.spec.commands import (
     Store,
     Transpose,
     Vector,
+    depthwise_group,
     encode,
     float_elements,
     lanes_can_transpose,
@@ -72,6 +78,7 @@ class CommandSource:
             LutSetup: self._lut_setup,
             Vector: self._vector,
             Transpose: self._transpose,
+            Depthwise: self._depthwise,
             Float: lambda: self._float(Float),
             ExtendedFloat: self._extended_float,
         }
@@ -270,6 +277,52 @@ class CommandSource:
             from_accumulators=from_accumulators,
             per_channel=int(dice.random() < 0.3),
             transposed=transposed,
+        )
+
+    def _depthwise(self) -> Depthwise:
+        config, dice, (groups, rows, columns) = self._config, self._random, self._counts(3)
+        taps = self._up_to(dice.choice([9, 9, DEPTHWISE_STEPS * config.taps_per_cycle]))
+        height = self._up_to(min(taps, dice.choice([3, LINE_BUFFER_PIXELS])))
+        kernel = height, min(taps, LINE_BUFFER_PIXELS) // height
+        down, across = (self._up_to(dice.choice([1, 2, DEPTHWISE_STRIDE])) for _ in range(2))
+        # Often as wide as the line buffer allows, so that pixels and steps wait for each other.
+        widest = (LINE_BUFFER_PIXELS // height - kernel[1]) // across + 1
+        columns = dice.choice([min(columns, widest), min(columns, widest), self._up_to(widest)])
+        patch = (rows - 1) * down + height, (columns - 1) * across + kernel[1]
+        target_type = dice.choice(list(VECTOR_ELEMENT_BYTES))
+        most = depthwise_group(config, target_type)
+        multiplier = dice.choice([1, self._up_to(most)])
+        group = self._up_to(most // multiplier)
+        last_group = self._up_to(group)
+        channels = (groups - 1) * group + last_group
+        outputs = channels * multiplier
+        size = outputs * VECTOR_ELEMENT_BYTES[target_type]
+        source, source_strides = self._walk(self._scratchpad, patch, channels)
+        weights, weight_strides = self._walk(self._scratchpad, kernel, outputs)
+        target, target_strides = self._walk(self._scratchpad, (rows, columns), size)
+        return Depthwise(
+            source=source,
+            weights=weights,
+            target=target,
+            table=self._walk(self._scratchpad, (), 8 * outputs)[0],
+            zeros=self._walk(self._scratchpad, (), outputs)[0],
+            counts=(groups, rows, columns),
+            patch=patch,
+            kernel=kernel,
+            stride=(down, across),
+            source_strides=source_strides,
+            weight_strides=weight_strides,
+            target_strides=target_strides,
+            group=group,
+            last_group=last_group,
+            multiplier=multiplier,
+            input_zero=self._up_to(256) - 1,
+            weight_zero=self._up_to(256) - 1,
+            source_type=dice.choice(DEPTHWISE_ELEMENTS),
+            weight_type=dice.choice(DEPTHWISE_ELEMENTS),
+            target_type=target_type,
+            column_zeros=dice.getrandbits(1),
+            per_channel=int(dice.random() < 0.3),
         )
 
     def _extended_float(self) -> Float:

@@ -245,6 +245,34 @@ def _transpose(config: Config) -> _Group:
     return _Group(points, [("whole_height", "whole_width")])
 
 
+def _depthwise(config: Config) -> _Group:
+    taps, lanes = config.taps_per_cycle, config.byte_lanes
+    several = {"1": 1, "more": lambda n: n > 1}
+    points = {
+        "steps": (lambda c: -(-math.prod(c.kernel) // taps), several),
+        "strided": (lambda c: math.prod(c.stride) > 1, _FLAG),
+        "gaps": (
+            lambda c: any(np.greater(c.stride, c.kernel) & np.greater(c.counts[1:], 1)),
+            _FLAG,
+        ),
+        "wraps": (lambda c: c.counts[0] * math.prod(c.patch) > spec.LINE_BUFFER_PIXELS, _FLAG),
+        **_field("source_type", spec.DEPTHWISE_ELEMENTS),
+        **_field("weight_type", spec.DEPTHWISE_ELEMENTS),
+        **_field("target_type", list(spec.VECTOR_ELEMENT_BYTES)),
+        **_field("column_zeros"),
+        **_field("per_channel"),
+        **_loops("groups", "rows", "columns"),
+        **_strides("source_strides"),
+    }
+    if taps > 1:
+        points["idle_taps"] = lambda c: math.prod(c.kernel) % taps > 0, _FLAG
+    if (most := spec.depthwise_group(config, Element.INT8)) > 1:
+        points |= _field("multiplier", several)
+    if most > lanes:
+        points["both_halves"] = lambda c: c.last_group * c.multiplier > lanes, _FLAG
+    return _Group(points, [("steps", "strided"), ("column_zeros", "per_channel")])
+
+
 def _float(config: Config) -> _Group:
     in_scratchpad = [source for source in Source if source != Source.ACCUMULATORS]
     points = {
@@ -303,6 +331,7 @@ _GROUPS: dict[type[Command], Callable[[Config], _Group]] = {
     spec.LutSetup: _lut_setup,
     spec.Vector: _vector,
     spec.Transpose: _transpose,
+    spec.Depthwise: _depthwise,
     spec.Float: _float,
     spec.ExtendedFloat: _extended_float,
     spec.Scope: _scope,

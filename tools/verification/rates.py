@@ -10,6 +10,7 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
     Combine,
     Command,
+    Depthwise,
     Element,
     ExtendedFloat,
     Float,
@@ -28,6 +29,7 @@ from weftcore.golden.spec.commands import (
     Store,
     Transpose,
     Vector,
+    depthwise_group,
     mma_modes,
     packed_elements,
 )
@@ -104,6 +106,8 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
             yield work([product], waits)
             yield work([replace(product, other=word, other_strides=(0, 0, 1))], waits, 2)
         yield work([LutSetup(), window], waits)
+    for command, cycles in _depthwise(config, n):
+        yield work([command], waits, cycles)
     if config.has_floats:
         yield work([Float(a_source=Source.SCRATCHPAD, channels=n * config.fp32_lanes)], waits)
         yield work(
@@ -116,6 +120,26 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
         yield work([replace(total, counts=(1, rows), target_strides=(0, 4))], waits, rows)
     if (side := config.transposer_bytes) >= 8:
         yield work([Transpose(height=side, width=side, counts=(1, 1, 1, n))], waits, side)
+
+
+def _depthwise(config: Config, n: int) -> Iterator[tuple[Command, int]]:
+    """n rows of 3×3 windows, with the cycles of a row: its steps, or else its pixels."""
+    channels, columns = depthwise_group(config, Element.INT8), 4
+    for stride in (1, 2) if config.taps_per_cycle else ():
+        height, width = ((count - 1) * stride + 3 for count in (n, columns))
+        steps = columns * channels // config.byte_lanes * -(-9 // config.taps_per_cycle)
+        command = Depthwise(
+            target=config.word_bytes,
+            counts=(1, n, columns),
+            patch=(height, width),
+            kernel=(3, 3),
+            stride=(stride, stride),
+            target_strides=(columns * channels, channels),
+            group=channels,
+            last_group=channels,
+        )
+        if config.word_bytes + n * columns * channels <= config.scratchpad_bytes:
+            yield command, max(steps, stride * width)
 
 
 def _packed(config: Config, n: int) -> Iterator[tuple[list[Command], int]]:

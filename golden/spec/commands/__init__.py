@@ -18,6 +18,14 @@ from weftcore.golden.spec.commands.base import (
     Element,
     Queue,
 )
+from weftcore.golden.spec.commands.depthwise import (
+    DEPTHWISE_ELEMENTS,
+    DEPTHWISE_STEPS,
+    DEPTHWISE_STRIDE,
+    LINE_BUFFER_PIXELS,
+    Depthwise,
+    depthwise_group,
+)
 from weftcore.golden.spec.commands.floats import (
     ExtendedFloat,
     Float,
@@ -63,6 +71,10 @@ __all__ = [
     "COMMAND_SET_VERSION",
     "CORE_BITS",
     "COUNT_BITS",
+    "DEPTHWISE_ELEMENTS",
+    "DEPTHWISE_STEPS",
+    "DEPTHWISE_STRIDE",
+    "LINE_BUFFER_PIXELS",
     "LOCAL_ADDRESS_BITS",
     "LUT_ENTRIES",
     "MEMORY_ADDRESS_BITS",
@@ -74,6 +86,7 @@ __all__ = [
     "VECTOR_ELEMENT_BYTES",
     "Combine",
     "Command",
+    "Depthwise",
     "Element",
     "ExtendedFloat",
     "Float",
@@ -98,6 +111,7 @@ __all__ = [
     "Vector",
     "core_of",
     "decode",
+    "depthwise_group",
     "encode",
     "float_elements",
     "lanes_can_transpose",
@@ -123,6 +137,7 @@ COMMANDS: dict[int, type[Command]] = {
         Scope,
         Scales,
         LutSetup,
+        Depthwise,
     )
 }
 

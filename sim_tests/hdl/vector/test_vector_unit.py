@@ -6,7 +6,7 @@ import pytest
 from support.configs import ODD
 from support.effort import one_case_in
 from support.units import OnChip, QueueDriver, UnitRun
-from weftcore.golden.spec.commands import ExtendedFloat, Float, Transpose, Vector
+from weftcore.golden.spec.commands import Depthwise, ExtendedFloat, Float, Transpose, Vector
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.vector.unit import VectorUnit
 from weftcore.testbench import Bench, given
@@ -32,6 +32,8 @@ def vector_unit(config):
     [
         *itertools.product([NARROW, WIDE], [Vector, Transpose]),
         (WIDE.replace(activation_unit=False), Vector),
+        (NARROW.replace(depthwise_taps=1, lanes=1), Depthwise),
+        (WIDE.replace(depthwise_taps=4, lanes=2), Depthwise),
         (FLOATS, Float),
         (FLOATS.replace(float_lanes=1), ExtendedFloat),
     ],

@@ -12,7 +12,15 @@ from numpy.typing import DTypeLike, NDArray
 from weftcore.compiler.backend import assembly, program_file
 from weftcore.compiler.backend.access import Access, AddressSpace
 from weftcore.compiler.backend.call_log import CallLog, CommandGroup, CommandList
-from weftcore.compiler.backend.kernel import checks, floats, matrix, reductions, transfers, vectors
+from weftcore.compiler.backend.kernel import (
+    checks,
+    depthwise,
+    floats,
+    matrix,
+    reductions,
+    transfers,
+    vectors,
+)
 from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local, whole_words
 from weftcore.compiler.backend.kernel.packed import PackedWeights
@@ -336,6 +344,40 @@ class Program:
             self.config, target, source, other, table, checks.reduction(reduce), combine
         )
         reads = [operand for operand in (source, other, table, lut) if operand is not None]
+        self._emit(commands, reads, [target], setup, lut=lut)
+
+    @_memoized
+    def depthwise(
+        self,
+        target: Local,
+        windows: Local,
+        weights: Local,
+        *,
+        zero_points: tuple[int, int | Local] = (0, 0),
+        table: Local | None = None,
+        requantize: Requantization | None = None,
+        lut: Local | None = None,
+    ) -> None:
+        """target[h, w, o] = requantize(Σ windows[h, w, i, j, o // m] * weights[i, j, o]), where
+        the target has m times the channels of the windows.
+
+        The windows are strides over a patch of the image, with any stride and dilation.
+        `zero_points` are as in `matrix`, and the other options as in `vector`.
+        """
+        config, (zeros, *_) = self.config, [*checks.zero_points(zero_points), None]
+        per_channel = {"the table": table, "the zero points": zeros}
+        checks.depthwise(config, target, windows, weights, per_channel)
+        if lut is not None:
+            checks.local(config, "lut", lut)
+        checks.arithmetic(target, None, requantize, None, lut)
+        if lut is not None:
+            checks.lut(config, lut, target, requantize.dtype if requantize else np.dtype(np.int32))
+        setup = vectors.setup(0, requantize, None, table is not None, lut)
+        commands = list(depthwise.depthwises(config, target, windows, weights, zero_points, table))
+        reads = [x for x in (weights, zeros, table, lut) if x is not None]
+        reads += depthwise.pixels_read(commands, windows)
+        for view in reads:
+            checks.apart(target, view)
         self._emit(commands, reads, [target], setup, lut=lut)
 
     @_memoized

@@ -10,6 +10,7 @@ from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.tiling import Tiling
 from weftcore.golden.spec.commands import (
     Command,
+    Depthwise,
     Load,
     LutSetup,
     Product,
@@ -206,6 +207,10 @@ def _work(command: Command) -> str:
             return f"{rows:,} rows past {counted(tiles, 'tile')}"
         case Vector() if command.from_accumulators:
             return f"{math.prod(command.counts):,} x {command.channels:,} sums to @{command.target}"
+        case Depthwise():
+            pixels, outputs = math.prod(command.counts[1:]), command.channels * command.multiplier
+            taps = counted(math.prod(command.kernel), "tap")
+            return f"{pixels:,} x {outputs:,} sums of {taps} to @{command.target}"
         case Scales():
             return "where packed weights have their scales"
         case LutSetup():

@@ -15,6 +15,7 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
     Combine,
     Command,
+    Depthwise,
     Element,
     Float,
     Function,
@@ -83,6 +84,8 @@ def _work(config: Config, command: Command) -> _Work:
             return _Work(0, _vector_cycles(config, command), 1)
         case LutSetup():
             return _Work(0, timing.LUT_SETUP_COMMAND, 1)
+        case Depthwise():
+            return _Work(0, timing.depthwise_cycles(config, command), 1)
         case Float():
             # The next command is decoded while this one drains.
             depth = _float_depth(command)

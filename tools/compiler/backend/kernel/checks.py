@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.backend.access import share_bytes
+from weftcore.compiler.backend.kernel.depthwise import most_taps
 from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local, is_run
 from weftcore.compiler.backend.kernel.vectors import TABLE_ENTRY
@@ -170,6 +171,38 @@ def vector(
         if isinstance(operand, View) and operand != target:
             apart(target, operand)
     return other
+
+
+def depthwise(
+    config: Config, target: Local, windows: Local, weights: Local, per_channel: dict[str, Any]
+) -> None:
+    """`per_channel` has the table and the zero points, by their names, or None for either."""
+    if not config.taps_per_cycle:
+        raise Error(f"{config} has no depthwise unit: set depthwise_taps, or use `matrix`")
+    local(config, "the target", target, is_written=True)
+    for name, view in {"windows": windows, "weights": weights}.items():
+        if local(config, name, view).dtype not in _BYTES:
+            raise Error(f"{name} must be int8 or uint8, not {view.dtype}")
+    has_axes = (target.ndim, windows.ndim, weights.ndim) == (3, 5, 3)
+    if not (
+        has_axes
+        and windows.shape[:4] == (*target.shape[:2], *weights.shape[:2])
+        and weights.shape[2] == target.shape[2]
+        and target.shape[2] % windows.shape[4] == 0
+    ):
+        raise Error(
+            f"windows of shape {windows.shape} and weights of shape {weights.shape} "
+            f"do not fit a target of {target.shape}"
+        )
+    if not all(is_run(view, -1) for view in (target, windows, weights)):
+        raise Error("the channels must lie side by side in the target, the windows and the weights")
+    if (taps := weights.shape[0] * weights.shape[1]) > most_taps(config):
+        raise Error(f"the kernel has {taps} taps, and {config} takes at most {most_taps(config)}")
+    for (name, view), dtype in zip(per_channel.items(), (TABLE_ENTRY, weights.dtype), strict=True):
+        if view is not None:
+            local(config, name, view)
+            if (view.shape, view.dtype) != (target.shape[2:], dtype) or not is_run(view, 0):
+                raise Error(f"{name} must be {target.shape[2]} {dtype}, side by side")
 
 
 def arithmetic(

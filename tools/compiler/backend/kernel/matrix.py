@@ -136,14 +136,14 @@ def _on_array(rows: View, weights: View, along: Loop, zero_points: Any) -> Produ
         raise Error(f"{weights.dtype} has no zero points")
     return Matrix(
         pitch=weights.strides[-1] if transposed else along.strides[1],
-        input_zero=_as_byte(input_zero, rows),
-        weight_zero=0 if has_column_zeros else _as_byte(weight_zero, weights),
+        input_zero=as_byte(input_zero, rows),
+        weight_zero=0 if has_column_zeros else as_byte(weight_zero, weights),
         column_zeros=int(has_column_zeros),
         transposed=int(transposed),
     )
 
 
-def _as_byte(zero_point: int, operand: View) -> int:
+def as_byte(zero_point: int, operand: View) -> int:
     limits = None if is_packed(operand.dtype) else np.iinfo(operand.dtype)
     low, high = (limits.min, limits.max) if limits else (0, 0)
     if not isinstance(zero_point, int | np.integer) or not low <= zero_point <= high:

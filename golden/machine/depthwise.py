@@ -1,0 +1,52 @@
+"""Depthwise."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weftcore.golden.machine.overlaps import claim_apart
+from weftcore.golden.machine.region import scratchpad
+from weftcore.golden.machine.storage import Storage
+from weftcore.golden.machine.vector import requantized, scaling, typed
+from weftcore.golden.spec.commands import (
+    TABLE_ENTRY_BYTES,
+    VECTOR_ELEMENT_BYTES,
+    Depthwise,
+    Element,
+    Setup,
+)
+
+
+def convolve_channels(
+    command: Depthwise, setup: Setup, lut: NDArray[np.int64] | None, storage: Storage
+) -> None:
+    (_, rows, columns), outputs = command.counts, command.channels * command.multiplier
+    size = VECTOR_ELEMENT_BYTES[command.target_type]
+    patch = scratchpad(
+        command.source, (*command.patch, command.channels), (*command.source_strides, 1)
+    )
+    kernels = scratchpad(command.weights, (*command.kernel, outputs), (*command.weight_strides, 1))
+    zeros = scratchpad(command.zeros, (outputs,), (1,))
+    table = scratchpad(command.table, (outputs, TABLE_ENTRY_BYTES), (TABLE_ENTRY_BYTES, 1))
+    target = scratchpad(
+        command.target, (rows, columns, outputs, size), (*command.target_strides, size, 1)
+    )
+    reads = [patch, kernels, *[zeros] * command.column_zeros, *[table] * command.per_channel]
+    claim_apart(storage, reads, target)
+
+    weight_zeros = storage[zeros] if command.column_zeros else np.uint8([command.weight_zero])
+    weights = _centered(storage[kernels], command.weight_type, weight_zeros)
+    pixels = _centered(storage[patch], command.source_type, np.uint8([command.input_zero]))
+    pixels = pixels.repeat(command.multiplier, axis=2)
+    sums, (down, across) = np.zeros((rows, columns, outputs), np.int32), command.stride
+    for i, j in np.ndindex(*command.kernel):
+        sums += pixels[i::down, j::across][:rows, :columns] * weights[i, j]
+
+    bias, multiplier, shift = scaling(setup, storage[table] if command.per_channel else None)
+    y = requantized(sums.astype(np.int64) + bias, multiplier, shift, setup, lut)
+    np.copyto(typed(storage[target], command.target_type), y, casting="unsafe")
+
+
+def _centered(
+    data: NDArray[np.uint8], kind: Element, zeros: NDArray[np.uint8]
+) -> NDArray[np.int32]:
+    return data.view(kind.format.dtype).astype(np.int32) - zeros.view(kind.format.dtype)
