@@ -14,6 +14,7 @@ class Optimisation(StrEnum):
     PACKED_TAPS = "packed-taps"
     PACKED_GROUPS = "packed-groups"
     PACKED_PIXELS = "packed-pixels"
+    DEPTHWISE = "depthwise"
     FUSED_ADD = "fused-add"
     FUSED_TRANSPOSE = "fused-transpose"
     IN_PLACE = "in-place"

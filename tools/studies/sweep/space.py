@@ -21,6 +21,7 @@ _MEMORY_KEYS: Values = {"latency": 0, "stall": 0.0}
 # Each key with a value of its type.
 _KEYS: Values = {
     **{field.name: field.default for field in dataclasses.fields(Config)},
+    "depthwise_taps": 0,
     **_MEMORY_KEYS,
     "preset": "",
 }

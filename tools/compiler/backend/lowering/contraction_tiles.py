@@ -35,7 +35,7 @@ class OutputTile(NamedTuple):
 
 
 def contract(workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
-    nest, start = _Nest(workspace, problem, plan), len(workspace.program)
+    nest, start = Nest(workspace, problem, plan), len(workspace.program)
     workspace.emit_loop(problem, plan, nest.run)
     groups, images = problem.y.shape[:2]
     tiling = Tiling(
@@ -71,7 +71,9 @@ def _chains(problem: Contraction, plan: ContractionPlan) -> list[list[Terms]]:
     return [list(chain) for _, chain in chains]
 
 
-class _Nest:
+class Nest:
+    """The buffers of a plan, its loops, and the drain of each tile."""
+
     def __init__(self, workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
         self.workspace, self.problem, self.plan = workspace, problem, plan
         self.needs = plan.needs
@@ -82,15 +84,17 @@ class _Nest:
         workspace.divide(self.needs, first, plan.weights.name if problem.is_streamed else None)
 
     def run(self) -> None:
-        problem, plan, chains = self.problem, self.plan, _chains(self.problem, self.plan)
-        pending: list[Callable[[], None]] = []
-        groups, images, *sizes = problem.y.shape
-        count = groups * images * math.prod(tile_counts(sizes, plan.tile[:3]))
-        for tile in self.workspace.within_limit(_output_tiles(problem, plan), count):
+        chains, pending = _chains(self.problem, self.plan), list[Callable[[], None]]()
+        for tile in self.tiles():
             for number, steps in enumerate(chains):
                 sums = self._chain(tile, steps, pending)
-                pending = [partial(self._drain, tile, sums, number == 0, steps is chains[-1])]
+                pending = [partial(self.drain, tile, sums, number == 0, steps is chains[-1])]
         pending[0]()
+
+    def tiles(self) -> Iterator[OutputTile]:
+        groups, images, *sizes = self.problem.y.shape
+        count = groups * images * math.prod(tile_counts(sizes, self.plan.tile[:3]))
+        return self.workspace.within_limit(_output_tiles(self.problem, self.plan), count)
 
     def _chain(
         self, tile: OutputTile, steps: list[Terms], pending: list[Callable[[], None]]
@@ -103,12 +107,12 @@ class _Nest:
         for step in steps:
             # Weights first: they never wait for the layer before.
             weights = self._weights(tile, step)
-            zero = self._fetch("zeros", tile) or problem.weight_zero
+            zero = self.fetch("zeros", tile) or problem.weight_zero
             patch = problem.patch(problem.x[tile.group, tile.image], tile.rows, tile.columns, step)
             taps = self.plan.input.fetch(self.workspace, patch, problem.input_zero)
             if sums is None:
                 # Promoted chains start from zero, and the drain adds them to the preload.
-                preload = None if problem.promote_every else self._fetch("preload", tile)
+                preload = None if problem.promote_every else self.fetch("preload", tile)
                 for drain in pending:
                     drain()
                 if preload is not None:
@@ -134,23 +138,23 @@ class _Nest:
             return weights.transpose(1, 2, 3, 0)
         return problem.layout.weights(weights[:, 0], len(tile.outputs))
 
-    def _drain(
-        self, tile: OutputTile, chain: AccumulatorView, is_first: bool, is_last: bool
+    def drain(
+        self, tile: OutputTile, chain: AccumulatorView, is_first: bool = True, is_last: bool = True
     ) -> None:
         """From the accumulators to memory, for one chain. Only `promote_every` makes several."""
         source = self._promote(tile, chain, is_first) if self.problem.promote_every else chain
         if not is_last:
             return
         if (epilogue := self.problem.epilogue) is None:
-            results = {"output": self._plain(tile, source, "output")}
+            results = {"output": self.plain(tile, source, "output")}
         else:
-            source = source if epilogue.integers is None else self._plain(tile, source, "integers")
+            source = source if epilogue.integers is None else self.plain(tile, source, "integers")
             results = self._epilogue(tile, source, epilogue)
         for name, result in results.items():
             target = self.problem.drained[name][tile.place]
             self.plan.drain[name].send(self.workspace, target, result)
 
-    def _fetch(self, name: str, tile: OutputTile, *, keeps_last: bool = True) -> Local | None:
+    def fetch(self, name: str, tile: OutputTile, *, keeps_last: bool = True) -> Local | None:
         """A tile's part of an operand, without its repeats, if the problem has that operand."""
         if (view := self.problem.drained.get(name)) is None:
             return None
@@ -160,30 +164,37 @@ class _Nest:
         )
 
     def _promote(self, tile: OutputTile, chain: AccumulatorView, is_first: bool) -> Local:
-        before = self._fetch("preload", tile) if is_first else self._total
+        before = self.fetch("preload", tile) if is_first else self._total
         if is_first or self._total is None:
             self._total = self.plan.drain["total"].reserve(self.workspace, chain.shape)
         self.workspace.program.floats(self._total, chain, c=before or 0.0)
         return self._total
 
-    def _plain(self, tile: OutputTile, x: AccumulatorView | Local, name: str) -> Local:
+    def plain(self, tile: OutputTile, x: AccumulatorView | Local, name: str) -> Local:
         """The GEMM's own result."""
         program, problem = self.workspace.program, self.problem
-        table, other = self._fetch("table", tile), self._fetch("other", tile)
-        result = problem.y[tile.place]
-        if not isinstance(result, Local):
-            result = self.plan.drain[name].reserve(self.workspace, x.shape)
+        table, other = self.fetch("table", tile), self.fetch("other", tile)
+        result = self.room_for(tile, name)
         if x.dtype in (np.float32, np.float16):
             program.floats(result, x, c=other or -0.0)
         else:
             arithmetic = {"requantize": problem.requantize, "scaled": problem.scaled}
-            lut = problem.lut and self.plan.drain["lut"].fetch(self.workspace, problem.lut)
-            program.vector(result, x, other, table=table, lut=lut, **arithmetic)
+            program.vector(result, x, other, table=table, lut=self.lut(), **arithmetic)
         return result
+
+    def room_for(self, tile: OutputTile, name: str) -> Local:
+        """A buffer of this pool, unless the result stays on chip."""
+        result = self.problem.y[tile.place]
+        if isinstance(result, Local):
+            return result
+        return self.plan.drain[name].reserve(self.workspace, result.shape)
+
+    def lut(self) -> Local | None:
+        return self.problem.lut and self.plan.drain["lut"].fetch(self.workspace, self.problem.lut)
 
     def _epilogue(self, tile: OutputTile, x: Any, epilogue: Epilogue) -> dict[str, Local]:
         workspace, dmas = self.workspace, self.plan.drain
-        inputs = [x, *(self._fetch(name, tile, keeps_last=False) for name in epilogue.operands)]
+        inputs = [x, *(self.fetch(name, tile, keeps_last=False) for name in epilogue.operands)]
         results = {name: dmas[name].reserve(workspace, x.shape) for name in epilogue.targets}
         assert self.plan.code is not None
         self.plan.code.emit(workspace, inputs, list(results.values()))

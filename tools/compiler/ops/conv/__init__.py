@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.ir import Array, Graph, Shape, TensorType
@@ -12,6 +14,7 @@ from weftcore.compiler.ir.shard import Box, Partition, Shard
 from weftcore.compiler.ops.conv.lowering import lower_conv
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.gemm.drain import GemmOutput
+from weftcore.golden.mma import Sparse24
 from weftcore.golden.operators.gemm_arithmetic import convolve
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.gpus import Gpu
@@ -37,6 +40,21 @@ class Conv(Gemm):
     def as_matrix(self, weights: Array) -> Array:
         return weights.reshape(len(weights), -1).T
 
+    def is_depthwise(self, config: Config, graph: Graph) -> bool:
+        """Whether the configuration's depthwise unit can run it."""
+        x, weights, *bias = self.inputs
+        are_bytes = all(graph.dtype(name) in (np.int8, np.uint8) for name in (x, weights))
+        is_dense = not isinstance(graph.constants.get(weights), Sparse24)
+        is_plain = is_dense and not self.saturate and (not bias or self.has_channel_bias(graph))
+        has_one_each = self.groups > 1 and graph.shape(weights)[1] == 1
+        return (
+            has_one_each
+            and are_bytes
+            and is_plain
+            and config.has_array
+            and config.taps_per_cycle > 0
+        )
+
     def evaluate(self, operands: list[Any], result: TensorType, gpu: Gpu | str | None) -> Array:
         window, groups, arithmetic = self.window, self.groups, self.arithmetic(result.dtype)
         return convolve(*operands, window=window, groups=groups, arithmetic=arithmetic, gpu=gpu)
@@ -47,8 +65,13 @@ class Conv(Gemm):
         per_group = shape[1] // self.groups if self.groups > 1 else 1
         channels = per_group * max(engine.columns // per_group, 1)
 
+        is_depthwise = self.is_depthwise(config, graph)
+
         def cycles(part: Shape) -> float:
             images, outputs, height, width = part
+            if is_depthwise:
+                steps = -(-self.depth(graph) // config.taps_per_cycle)
+                return images * height * width * -(-outputs // config.byte_lanes) * steps
             return images * self._engine_cycles(engine, graph, height * width, outputs)
 
         return Partition(shape, cycles, {1: channels}, CHANNELS_LAST)

@@ -21,6 +21,7 @@ from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir import Array
+from weftcore.compiler.ops.conv.depthwise import convolve_channels, plan_depthwise
 from weftcore.compiler.ops.conv.packed_pixels import packed_problem, pixel_counts, shifted_weights
 from weftcore.compiler.ops.gemm.drain import GemmOutput, channel_constants
 from weftcore.compiler.ops.gemm.packing import (
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 # Packed pixels can cut loads into shorter bursts, which a plan's cycles leave out. So they must
 # bring those cycles down to this share, as they do not where the bus is the limit.
 _WORTH_PACKING = 0.97
+_TAPS_FIRST = 2, 3, 1, 0
 
 
 def lower_conv(
@@ -65,6 +67,20 @@ def lower_conv(
             for name, view in {"x": x, **drain.drained}.items()
         }
         return drain.contraction(views | {"weights": weights}, window)
+
+    if Optimisation.DEPTHWISE in workspace.optimisations and layer.is_depthwise(
+        engine.config, graph
+    ):
+        # All channels are one group, as each output knows which it reads.
+        shape, is_constant = graph.shape(layer.inputs[1]), layer.inputs[1] in graph.constants
+        weights = View.dense(0, shape, graph.dtype(layer.inputs[1]), _TAPS_FIRST)
+        weights = weights if is_constant else placement.view(layer.inputs[1])
+        problem = of_groups(range(groups), groups, _as_kernels(weights))
+        if best := plan_depthwise(workspace, problem):
+            if is_constant:
+                weights = placement.constant(graph.constants[layer.inputs[1]], _TAPS_FIRST)
+            convolve_channels(workspace, replace(problem, weights=_as_kernels(weights)), best)
+            return
 
     if layer.inputs[1] not in graph.constants:
         weights = _split(placement.view(layer.inputs[1]), 0, groups).transpose(0, 1, 3, 4, 2)
@@ -92,6 +108,11 @@ def lower_conv(
             best = plan(workspace, problem, packs_weights=True)
             order = (0, *(axis + 1 for axis in best.weights.order))
             contract(workspace, replace(problem, weights=placement.constant(packed, order)), best)
+
+
+def _as_kernels(weights: View) -> View:
+    """[o, 1, kh, kw] as the weights of one group."""
+    return weights[None].transpose(0, 1, 3, 4, 2)
 
 
 def _with_packed_pixels(
