@@ -19,6 +19,7 @@ from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.needs import check_lanes
 from weftcore.compiler.optimisations import ALL, Optimisation
 from weftcore.compiler.passes import (
+    chaining,
     in_place,
     layout,
     on_chip,
@@ -65,6 +66,8 @@ def compile_graph(
     placement = Placement(graph, inputs, allocate, planner, orders, share)
     if Optimisation.IN_PLACE in optimisations:
         placement.parts = in_place.joined_parts(graph, orders)
+    if Optimisation.CHAINED in optimisations:
+        chaining.chain(graph, config, Optimisation.DEPTHWISE in optimisations)
     workspaces = [
         Workspace(program, memory, optimisations, placement.temporary) for _ in range(config.cores)
     ]

@@ -18,6 +18,7 @@ class Optimisation(StrEnum):
     FUSED_ADD = "fused-add"
     FUSED_TRANSPOSE = "fused-transpose"
     IN_PLACE = "in-place"
+    CHAINED = "chained"
     ON_CHIP = "on-chip"
     PREFETCH = "prefetch"
 

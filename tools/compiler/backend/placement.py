@@ -133,6 +133,15 @@ class Placement:
         self.views[name] = view
         return view
 
+    @contextlib.contextmanager
+    def in_passing(self, name: str) -> Iterator[View]:
+        """Within the block, an image is on chip at no real place: it exists only tile by tile."""
+        kind = self.graph.types[name]
+        nowhere = Local.dense(0, kind.shape, kind.dtype, CHANNELS_LAST)
+        self.on_chip[name] = OnChipImage(nowhere, NO_PADDING, 0)
+        yield nowhere
+        del self.on_chip[name]
+
     def temporary(self, shape: Sequence[int], dtype: np.dtype[Any], order: Any = None) -> View:
         return View.dense(self.allocate(math.prod(shape) * dtype.itemsize), shape, dtype, order)
 

@@ -23,7 +23,7 @@ def scratchpad_parts(config: Config, graph: Graph) -> list[range] | None:
     engine_cycles = lane_cycles = 0.0
     for layer in graph.layers:
         head = layer.members[0]
-        if isinstance(head, Gemm) and not isinstance(head, MatMul):
+        if any(isinstance(own, Gemm) and not isinstance(own, MatMul) for own in layer.members):
             return None
         if engine := layer.engine(config, graph):
             engine_cycles += layer.macs(graph) / engine.peak_macs

@@ -8,6 +8,7 @@ from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.kernel.packed import PackedLayout
 from weftcore.compiler.backend.lowering.epilogue import Epilogue
 from weftcore.compiler.backend.lowering.patches import Patch, Reach, Terms
+from weftcore.compiler.backend.lowering.prologue import Prologue
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
@@ -25,6 +26,7 @@ class Contraction:
     `is_flat`, the weights are [g, o, 1, 1, k]. Sparse ones have their last axis packed. With
     a `layout` they are its records, [g, o / cols, 1, c / block, bytes]. Weights that are streamed
     go through the workspace's ring. The drain looks up each requantized byte in `lut`, if any.
+    With a `prologue`, which makes each tile of x when it is needed, x has only a shape.
 
     All views are of memory. `drained` has y as "output", and whichever of these there are:
 
@@ -47,6 +49,7 @@ class Contraction:
     layout: PackedLayout | None = None
     is_streamed: bool = False
     lut: View | None = None
+    prologue: Prologue | None = None
 
     @property
     def y(self) -> View:
@@ -60,7 +63,8 @@ class Contraction:
         epilogue = self.epilogue and self.epilogue.outline
         weights = self.layout, self.is_streamed
         drain = self.promote_every, epilogue, self.lut is None
-        return self.engine, self.window, drain, weights, *layouts
+        prologue = self.prologue and self.prologue.outline
+        return self.engine, self.window, prologue, drain, weights, *layouts
 
     def weights_of(self, outputs: range, terms: Terms) -> tuple[range, ...]:
         """The part of a group's weights for these outputs and terms."""

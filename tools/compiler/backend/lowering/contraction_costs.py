@@ -92,9 +92,11 @@ class PlanCost:
         # For one tile of the input, and one of the weights.
         self.fetches = [sharers * bus(operand.work) for operand in (plan.input, plan.weights)]
         self.is_streamed, self.is_overlapped = problem.is_streamed, workspace.is_overlapped
-        self.transposes = plan.input.dma.vector_cycles, plan.weights.vector_cycles
+        self.transposes = plan.input.vector_cycles, plan.weights.vector_cycles
+        self.prologue = plan.input.vector_cycles * (problem.prologue is not None)
         # For one output tile: its drain, its stores, and the loads that go with them.
         self.drain = _drain_cycles(problem, plan)
+        self.drain += 0 if problem.prologue is None else problem.prologue.cycles_to_resume
         targets = ("output",) if problem.epilogue is None else problem.epilogue.targets
         self.stores = sharers * bus(*(plan.drain[name].work for name in targets))
         unread = (*targets, "total", "integers", "lut")
@@ -117,6 +119,8 @@ class PlanCost:
         engine = per_step * (steps - max(loads))
         for count, bus in ((min(loads), both), (max(loads) - min(loads), single)):
             engine += count * max(per_step, (bus + self.refill) / ahead)
+
+        engine += loads[0] * max(self.prologue - per_step, 0)
 
         units = [
             engine,

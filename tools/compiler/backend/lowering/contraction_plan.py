@@ -12,6 +12,7 @@ from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape
 from weftcore.compiler.backend.lowering.flat_windows import Gathered
 from weftcore.compiler.backend.lowering.lanes.code import LaneCode
 from weftcore.compiler.backend.lowering.patches import Patches, Terms
+from weftcore.compiler.backend.lowering.prologue import Produced
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.compiler.backend.view import View
@@ -38,7 +39,7 @@ class ContractionPlan:
 
     @property
     def needs(self) -> dict[str, Need]:
-        needs = needs_of(self.input.dma, self.weights, *self.drain.values())
+        needs = self.input.needs | needs_of(self.weights, *self.drain.values())
         for name, slots in (*zip(("input", "weights"), self.slots, strict=True), *self.kept):
             needs[name] = Need(needs[name].size, slots)
         if "lut" in needs:
@@ -57,6 +58,7 @@ class Planner:
     """
 
     def __init__(self, workspace: Workspace, problem: Contraction, packs_weights: bool) -> None:
+        self.workspace = workspace
         self.config, self.optimisations = workspace.config, workspace.optimisations
         self.problem, self.engine, self.packs_weights = problem, problem.engine, packs_weights
         self.input, self.weights = cache(self._input), cache(self._weights)
@@ -72,6 +74,9 @@ class Planner:
     def _input(self, kind: type[Patches], height: int, width: int, *depth: int) -> Patches:
         window, image, terms = self.problem.window, self.problem.x[0, 0], Terms(*map(range, depth))
         largest = self.problem.patch(image, range(height), range(width), terms)
+        if (prologue := self.problem.prologue) is not None:
+            plan = prologue.plan(self.workspace, (height, width, depth[2]))
+            return Produced(self.config, largest, plan)
         if kind is Gathered:
             order = stretches(window.kernel, image.shape[2], channel_group(self.engine))
             return Gathered(self.config, largest, tuple(order))
@@ -127,7 +132,7 @@ class Planner:
 
     def _engine_tiles(self, kind: type[Patches], width: int, *depth: int) -> int:
         """How many of the engine's tiles a step of the sum takes, with k packed as it can be."""
-        if self.problem.is_flat or self.problem.layout:
+        if self.problem.is_flat or self.problem.layout or self.problem.prologue:
             return -(-depth[2] // self.engine.vector_elements)
         patches = self.input(kind, 1, width, *depth)
         weights = self.weights(patches.order, 2, *depth)

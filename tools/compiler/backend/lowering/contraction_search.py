@@ -28,20 +28,33 @@ _MOST_SLOTS = 64
 
 def plan(workspace: Workspace, problem: Contraction, *, packs_weights: bool) -> ContractionPlan:
     """With `packs_weights`, the weights will be laid out in the order that the plan chooses."""
+    chosen = plan_if_any(workspace, problem, packs_weights=packs_weights)
+    assert chosen is not None, "every configuration has room for the smallest tile"
+    return chosen
+
+
+def plan_if_any(
+    workspace: Workspace, problem: Contraction, *, packs_weights: bool
+) -> ContractionPlan | None:
+    """None if there is no room for the buffers of the problem's prologue."""
     key = problem.outline, packs_weights, workspace.room, workspace.sharers
     if key not in workspace.plans:
         workspace.plans[key] = _best_plan(workspace, problem, packs_weights)
     chosen, epilogue = workspace.plans[key], problem.epilogue
-    return replace(chosen, code=epilogue and epilogue.code(workspace.config, chosen.drain))
+    return chosen and replace(
+        chosen, code=epilogue and epilogue.code(workspace.config, chosen.drain)
+    )
 
 
-def _best_plan(workspace: Workspace, problem: Contraction, packs_weights: bool) -> ContractionPlan:
+def _best_plan(
+    workspace: Workspace, problem: Contraction, packs_weights: bool
+) -> ContractionPlan | None:
     search = _Search(workspace, problem, packs_weights)
     for taps in search.tap_tiles():
         best = min(search.plans(*taps), key=lambda plan: plan.cycles, default=None)
         if best is not None:
             return _keeping_constants(workspace, problem, best)
-    raise AssertionError("every configuration has room for the smallest tile")
+    return None
 
 
 def _keeping_constants(

@@ -16,6 +16,7 @@ from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan
 from weftcore.compiler.backend.lowering.dma import without_repeats
 from weftcore.compiler.backend.lowering.epilogue import Epilogue
 from weftcore.compiler.backend.lowering.patches import Terms
+from weftcore.compiler.backend.lowering.prologue import Produced
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace
 from weftcore.compiler.backend.tiling import Tiling
 from weftcore.compiler.optimisations import Optimisation
@@ -36,6 +37,7 @@ class OutputTile(NamedTuple):
 
 def contract(workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
     nest, start = Nest(workspace, problem, plan), len(workspace.program)
+    needs = nest.divide()
     workspace.emit_loop(problem, plan, nest.run)
     groups, images = problem.y.shape[:2]
     tiling = Tiling(
@@ -45,7 +47,7 @@ def contract(workspace: Workspace, problem: Contraction, plan: ContractionPlan) 
         whole=problem.whole,
         tile=plan.tile,
         weights_stay=plan.weights_stay,
-        buffers={name: (need.slots, need.size) for name, need in nest.needs.items()},
+        buffers={name: (need.slots, need.size) for name, need in needs.items()},
         commands=range(start, len(workspace.program)),
     )
     workspace.tilings.append(tiling)
@@ -76,12 +78,16 @@ class Nest:
 
     def __init__(self, workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
         self.workspace, self.problem, self.plan = workspace, problem, plan
-        self.needs = plan.needs
         self._total: Local | None = None
+
+    def divide(self) -> dict[str, Need]:
+        """Divide the scratchpad. Gives what the pools have."""
+        workspace, plan, needs = self.workspace, self.plan, self.plan.needs
         if Optimisation.DOUBLE_BUFFERING not in workspace.optimisations:
-            self.needs = {name: Need(need.size, slots=1) for name, need in self.needs.items()}
-        first = plan.input.dma.first_pool, plan.weights.first_pool
-        workspace.divide(self.needs, first, plan.weights.name if problem.is_streamed else None)
+            needs = {name: Need(need.size, slots=1) for name, need in needs.items()}
+        first = plan.input.first_pool, plan.weights.first_pool
+        workspace.divide(needs, first, plan.weights.name if self.problem.is_streamed else None)
+        return needs
 
     def run(self) -> None:
         chains, pending = _chains(self.problem, self.plan), list[Callable[[], None]]()
@@ -108,8 +114,7 @@ class Nest:
             # Weights first: they never wait for the layer before.
             weights = self._weights(tile, step)
             zero = self.fetch("zeros", tile) or problem.weight_zero
-            patch = problem.patch(problem.x[tile.group, tile.image], tile.rows, tile.columns, step)
-            taps = self.plan.input.fetch(self.workspace, patch, problem.input_zero)
+            taps = self.windows(tile, step)
             if sums is None:
                 # Promoted chains start from zero, and the drain adds them to the preload.
                 preload = None if problem.promote_every else self.fetch("preload", tile)
@@ -129,6 +134,14 @@ class Nest:
             )
         assert sums is not None
         return sums
+
+    def windows(self, tile: OutputTile, step: Terms) -> Local:
+        """The input of a step, as [output h, output w, tap h, tap w, channel]."""
+        problem, patches = self.problem, self.plan.input
+        patch = problem.patch(problem.x[tile.group, tile.image], tile.rows, tile.columns, step)
+        if isinstance(patches, Produced) and problem.prologue is not None:
+            return patches.produce(self.workspace, problem.prologue, tile.image, patch)
+        return patches.fetch(self.workspace, patch, problem.input_zero)
 
     def _weights(self, tile: OutputTile, step: Terms) -> Local | PackedWeights:
         """As `Program.matrix` takes them."""

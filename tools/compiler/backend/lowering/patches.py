@@ -1,7 +1,7 @@
 """The part of an image that a tile of a sliding window reads, and its place on chip."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from weftcore.compiler.backend.kernel.operands import Local, is_run
 from weftcore.compiler.backend.lowering.axes import at, equal_runs
 from weftcore.compiler.backend.lowering.costs import DmaWork
 from weftcore.compiler.backend.lowering.dma import DmaPlan, with_shape
-from weftcore.compiler.backend.lowering.workspace import Workspace
+from weftcore.compiler.backend.lowering.workspace import Need, Workspace
 from weftcore.compiler.backend.view import View
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import with_fields
@@ -87,6 +87,7 @@ class Patches:
 
     config: Config
     largest: Patch
+    pool: str = field(default="input", kw_only=True)
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -98,7 +99,19 @@ class Patches:
         down, across = (self.largest.positions(axis).positions for axis in (0, 1))
         pixels = self.largest.source[:: down.step, :: across.step]
         tile = with_shape(pixels, (len(down), len(across), pixels.shape[2]))
-        return DmaPlan(self.config, "input", tile, (0, 1, 2))
+        return DmaPlan(self.config, self.pool, tile, (0, 1, 2))
+
+    @property
+    def needs(self) -> dict[str, Need]:
+        return self.dma.needs
+
+    @property
+    def first_pool(self) -> str:
+        return self.dma.first_pool
+
+    @property
+    def vector_cycles(self) -> float:
+        return self.dma.vector_cycles
 
     @cached_property
     def work(self) -> DmaWork:

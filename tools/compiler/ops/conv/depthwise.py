@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -17,9 +17,17 @@ from weftcore.compiler.backend.lowering.contraction import Contraction
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan, Planner
 from weftcore.compiler.backend.lowering.contraction_tiles import Nest, OutputTile
 from weftcore.compiler.backend.lowering.costs import VECTOR_COMMAND_CYCLES, command_cycles
-from weftcore.compiler.backend.lowering.dma import DmaPlan, with_shape
+from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape
 from weftcore.compiler.backend.lowering.patches import Patches, Terms
-from weftcore.compiler.backend.lowering.workspace import Workspace, footprint
+from weftcore.compiler.backend.lowering.prologue import (
+    PREFIX,
+    SLOTS,
+    Box,
+    Prologue,
+    ProloguePlan,
+    total_work,
+)
+from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footprint
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.optimisations import Optimisation
@@ -47,7 +55,50 @@ def plan_depthwise(workspace: Workspace, problem: Contraction) -> ContractionPla
 
 
 def convolve_channels(workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
-    workspace.emit_loop(problem, plan, _DepthwiseNest(workspace, problem, plan).run)
+    nest = _DepthwiseNest(workspace, problem, plan)
+    nest.divide()
+    workspace.emit_loop(problem, plan, nest.run)
+
+
+@dataclass(frozen=True)
+class DepthwisePrologue(Prologue):
+    """Of a problem that takes one pass of the unit, and has no second operand."""
+
+    problem: Contraction
+
+    @property
+    def outline(self) -> Hashable:
+        return self.problem.outline
+
+    @property
+    def cycles_to_resume(self) -> int:
+        return timing.LUT_SETUP_COMMAND * (self.problem.lut is not None)
+
+    def plan(self, workspace: Workspace, shape: tuple[int, ...]) -> ProloguePlan:
+        search = _Search(workspace, self.problem)
+        own = search.plan(Tile(*shape, *search.taps, shape[2] // search.multiplier))
+        cycles = search.unit_cycles(own) + own.input.vector_cycles + own.weights.vector_cycles
+
+        def renamed(dma: DmaPlan) -> DmaPlan:
+            return replace(dma, name=PREFIX + dma.name)
+
+        drain = {name: renamed(dma) for name, dma in own.drain.items() if name != "output"}
+        patches, weights = replace(own.input, pool=PREFIX + "input"), renamed(own.weights)
+        needs = {
+            name: Need(need.size, 1 if name == PREFIX + "lut" else SLOTS)
+            for name, need in needs_of(patches.dma, weights, *drain.values()).items()
+        }
+        beside = (dma.work for name, dma in drain.items() if name not in _NOT_LOADED)
+        work = total_work(patches.work, weights.work, *beside)
+        own = replace(own, input=patches, weights=weights, drain=drain)
+        return ProloguePlan(needs, patches.first_pool, work, cycles, own)
+
+    def emit(
+        self, workspace: Workspace, plan: ProloguePlan, target: Local, image: int, box: Box
+    ) -> None:
+        _DepthwiseNest(workspace, self.problem, plan.own).requantize(
+            target, OutputTile(0, image, *box)
+        )
 
 
 def _kernel_parts(problem: Contraction, tile: Tile) -> list[tuple[range, range]]:
@@ -98,7 +149,7 @@ class _Search:
         for rows in tile_sizes(height):
             if 2 * moved * rows * width * channels > room:
                 continue
-            plan = self._plan(Tile(rows, width, outputs, *self.taps, channels))
+            plan = self.plan(Tile(rows, width, outputs, *self.taps, channels))
             if (spare := room - footprint(self.config, plan.needs)) >= 0:
                 # What is left lets the loads run further ahead.
                 ahead = sum(
@@ -107,7 +158,7 @@ class _Search:
                 slots = 2 + (spare >= ahead)
                 yield replace(plan, slots=(slots, slots), cycles=self._cycles(plan))
 
-    def _plan(self, tile: Tile) -> ContractionPlan:
+    def plan(self, tile: Tile) -> ContractionPlan:
         patches = self.planner.input(Patches, *tile[:2], *tile[3:])
         drain, parts = self.planner.drain(*tile[:3]), len(_kernel_parts(self.problem, tile))
         if parts > 1 or self.problem.scaled:
@@ -131,7 +182,7 @@ class _Search:
         loads = parts * workspace.bus_cycles(plan.input.work, plan.weights.work)
         loads += workspace.bus_cycles(*(dma.work for dma in beside))
         stores = workspace.bus_cycles(*(drain[name].work for name in targets))
-        vector = parts * (self._unit_cycles(plan) + plan.input.dma.vector_cycles)
+        vector = parts * (self.unit_cycles(plan) + plan.input.vector_cycles)
         vector += sum(dma.vector_cycles for dma in drain.values())
         if "parts" in drain:
             lanes = self.config.int32_lanes if parts > 1 else self.config.byte_lanes
@@ -144,7 +195,7 @@ class _Search:
         each = max(units) + _TIE_WEIGHT * sum(units) + command_cycles(self.config)
         return tiles * each + loads + stores
 
-    def _unit_cycles(self, plan: ContractionPlan) -> float:
+    def unit_cycles(self, plan: ContractionPlan) -> float:
         tile, drain = plan.tile, plan.drain
         first = next(drain[name] for name in ("parts", "integers", "output") if name in drain)
         target = Local.dense(0, tile[:3], first.tile.dtype)
@@ -171,17 +222,21 @@ class _DepthwiseNest(Nest):
             for number, taps in enumerate(parts):
                 self._convolve(sums[number], tile, taps)
             return super().plain(tile, sums.transpose(1, 2, 0, 3), name)
-        lut, requantize = self.lut(), problem.requantize
-        arithmetic = {"table": self.fetch("table", tile), "requantize": requantize, "lut": lut}
         result = self.room_for(tile, name)
         if problem.scaled is None:
-            self._convolve(result, tile, parts[0], **arithmetic)
+            self.requantize(result, tile)
             return result
         own = dmas["parts"].reserve(self.workspace, (1, *x.shape))[0]
-        own = replace(own, dtype=(lut or requantize or own).dtype)
-        self._convolve(own, tile, parts[0], **arithmetic)
+        own = replace(own, dtype=(problem.lut or problem.requantize or own).dtype)
+        self.requantize(own, tile)
         program.vector(result, own, self.fetch("other", tile), scaled=problem.scaled)
         return result
+
+    def requantize(self, target: Local, tile: OutputTile) -> None:
+        """The whole kernel, and all that the lanes do to its sums with no second operand."""
+        (taps,), requantize = _kernel_parts(self.problem, self.plan.tile), self.problem.requantize
+        table = self.fetch("table", tile)
+        self._convolve(target, tile, taps, table=table, requantize=requantize, lut=self.lut())
 
     def _convolve(
         self, target: Local, tile: OutputTile, taps: tuple[range, range], **arithmetic: Any
@@ -192,9 +247,7 @@ class _DepthwiseNest(Nest):
         # Weights first: they never wait for the layer before.
         weights = plan.weights.fetch(workspace, problem.weights[0, *at(tile.outputs, *taps), 0])
         zero_points = problem.input_zero, self.fetch("zeros", tile) or problem.weight_zero
-        terms = Terms(*taps, channels)
-        patch = problem.patch(problem.x[0, tile.image], tile.rows, tile.columns, terms)
-        windows = plan.input.fetch(workspace, patch, problem.input_zero)
+        windows = self.windows(tile, Terms(*taps, channels))
         workspace.program.depthwise(
             target, windows, weights.transpose(1, 2, 0), zero_points=zero_points, **arithmetic
         )

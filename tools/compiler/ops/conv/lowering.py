@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from weftcore.compiler.backend.lowering.contraction import (
     channel_group,
     needs_flat_windows,
 )
+from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan
 from weftcore.compiler.backend.lowering.contraction_search import plan
 from weftcore.compiler.backend.lowering.contraction_tiles import contract
+from weftcore.compiler.backend.lowering.prologue import Prologue
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.backend.view import View
@@ -52,35 +54,16 @@ def lower_conv(
     x, window = _image(placement, layer, engine)
     is_flat = needs_flat_windows(engine, window, x.shape[1] // groups)
 
-    def of_groups(chosen: range, joined: int, weights: View) -> Contraction:
-        """Some of the groups, with every `joined` of them as one."""
-
-        def grouped(view: View, axis: int) -> View:
-            size = view.shape[axis] // groups
-            part = view[(*[slice(None)] * axis, slice(chosen.start * size, chosen.stop * size))]
-            return _split(part, axis, len(chosen) // joined)
-
-        views = {
-            name: grouped(view, 0)
-            if name in PER_CHANNEL
-            else grouped(view, 1).transpose(1, 0, 3, 4, 2)
-            for name, view in {"x": x, **drain.drained}.items()
-        }
-        return drain.contraction(views | {"weights": weights}, window)
-
     if Optimisation.DEPTHWISE in workspace.optimisations and layer.is_depthwise(
         engine.config, graph
     ):
-        # All channels are one group, as each output knows which it reads.
-        shape, is_constant = graph.shape(layer.inputs[1]), layer.inputs[1] in graph.constants
-        weights = View.dense(0, shape, graph.dtype(layer.inputs[1]), _TAPS_FIRST)
-        weights = weights if is_constant else placement.view(layer.inputs[1])
-        problem = of_groups(range(groups), groups, _as_kernels(weights))
+        problem = depthwise_problem(placement, layer, drain)
         if best := plan_depthwise(workspace, problem):
-            if is_constant:
-                weights = placement.constant(graph.constants[layer.inputs[1]], _TAPS_FIRST)
-            convolve_channels(workspace, replace(problem, weights=_as_kernels(weights)), best)
+            convolve_channels(workspace, problem, best)
             return
+
+    def of_groups(chosen: range, joined: int, weights: View) -> Contraction:
+        return grouped_problem(drain, x, window, weights, _Groups(groups, chosen, joined))
 
     if layer.inputs[1] not in graph.constants:
         weights = _split(placement.view(layer.inputs[1]), 0, groups).transpose(0, 1, 3, 4, 2)
@@ -104,15 +87,61 @@ def lower_conv(
             problem = of_groups(chosen, joined, View.dense(0, packed.shape, packed.dtype))
             if Optimisation.PACKED_PIXELS in workspace.optimisations:
                 problem, packed = _with_packed_pixels(workspace, placement, layer, problem, packed)
-            # The weights go to memory last, as the plan chooses the order of their axes.
             best = plan(workspace, problem, packs_weights=True)
-            order = (0, *(axis + 1 for axis in best.weights.order))
-            contract(workspace, replace(problem, weights=placement.constant(packed, order)), best)
+            contract_constant(workspace, placement, problem, packed, best)
 
 
-def _as_kernels(weights: View) -> View:
-    """[o, 1, kh, kw] as the weights of one group."""
-    return weights[None].transpose(0, 1, 3, 4, 2)
+class _Groups(NamedTuple):
+    """The `chosen` ones of so many groups, with every `joined` of them as one."""
+
+    count: int
+    chosen: range
+    joined: int
+
+
+_ONE_GROUP = _Groups(1, range(1), 1)
+
+
+def grouped_problem(
+    drain: GemmOutput,
+    x: View,
+    window: Window,
+    weights: View,
+    groups: _Groups = _ONE_GROUP,
+    prologue: Prologue | None = None,
+) -> Contraction:
+    def grouped(view: View, axis: int) -> View:
+        size, chosen = view.shape[axis] // groups.count, groups.chosen
+        part = view[(*[slice(None)] * axis, slice(chosen.start * size, chosen.stop * size))]
+        return _split(part, axis, len(chosen) // groups.joined)
+
+    views = {
+        name: grouped(view, 0) if name in PER_CHANNEL else grouped(view, 1).transpose(1, 0, 3, 4, 2)
+        for name, view in {"x": x, **drain.drained}.items()
+    }
+    return drain.contraction(views | {"weights": weights}, window, prologue)
+
+
+def contract_constant(
+    workspace: Workspace,
+    placement: Placement,
+    problem: Contraction,
+    weights: Array,
+    best: ContractionPlan,
+) -> None:
+    """The weights go to memory last, as the plan chooses the order of their axes."""
+    order = (0, *(axis + 1 for axis in best.weights.order))
+    contract(workspace, replace(problem, weights=placement.constant(weights, order)), best)
+
+
+def depthwise_problem(placement: Placement, layer: "Conv", drain: GemmOutput) -> Contraction:
+    """All channels are one group, as each output knows which it reads."""
+    name, (x, window) = layer.inputs[1], _image(placement, layer, drain.engine)
+    constant = placement.graph.constants.get(name)
+    weights = (
+        placement.view(name) if constant is None else placement.constant(constant, _TAPS_FIRST)
+    )
+    return grouped_problem(drain, x, window, weights[None].transpose(0, 1, 3, 4, 2))
 
 
 def _with_packed_pixels(

@@ -112,10 +112,15 @@ class Multiply(IntegerLanes):
     def value_range(self, graph: Graph, operands: Sequence[Range]) -> Range:
         return Range(self.requantization.low, self.requantization.high)
 
+    @property
+    def arithmetic(self) -> dict[str, Any]:
+        """The options of `Program.vector`."""
+        zeros = {"bias": -self.zero_points[0], "other_zero": self.zero_points[1]}
+        return {"multiply": True, "requantize": self.requantization, **zeros}
+
     def lower(self, workspace: Workspace, placement: Placement) -> None:
-        (y, a, b), (a_zero, b_zero) = self._views(placement), self.zero_points
-        zeros = {"bias": -a_zero, "other_zero": b_zero}
-        compute(workspace, y, a, b, multiply=True, requantize=self.requantization, **zeros)
+        y, a, b = self._views(placement)
+        compute(workspace, y, a, b, **self.arithmetic)
 
 
 class Lut(IntegerLanes):

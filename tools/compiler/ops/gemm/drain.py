@@ -13,6 +13,7 @@ from weftcore.compiler.backend.kernel.matrix import NO_ZERO_POINTS
 from weftcore.compiler.backend.kernel.vectors import channel_table
 from weftcore.compiler.backend.lowering.contraction import Contraction
 from weftcore.compiler.backend.lowering.epilogue import epilogue_of
+from weftcore.compiler.backend.lowering.prologue import Prologue
 from weftcore.compiler.backend.placement import Order, Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir import Array, Graph
@@ -82,12 +83,21 @@ class GemmOutput:
             views |= beside
         return cls(engine, views, settings)
 
-    def contraction(self, views: dict[str, View], window: Window) -> Contraction:
+    def contraction(
+        self, views: dict[str, View], window: Window, prologue: Prologue | None = None
+    ) -> Contraction:
         """`views` are x, the weights and its own, all with the axes that a contraction has."""
-        views = _as_rows(views) if window == Window() else views
+        # A prologue must know each pixel's place in its image.
+        views = _as_rows(views) if window == Window() and prologue is None else views
         drained = {name: views[name] for name in self.drained}
         return Contraction(
-            self.engine, views["x"], views["weights"], drained, window, **self.settings
+            self.engine,
+            views["x"],
+            views["weights"],
+            drained,
+            window,
+            prologue=prologue,
+            **self.settings,
         )
 
 
