@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from weftcore.compiler.backend.kernel.loops import MOST_COUNT
-from weftcore.compiler.backend.kernel.operands import Local, whole_words
+from weftcore.compiler.backend.kernel.operands import Local, run_axis, whole_words
 from weftcore.compiler.backend.lowering.axes import tile_counts, tile_sizes
 from weftcore.compiler.backend.lowering.contraction import Contraction, channel_group
 from weftcore.compiler.backend.lowering.contraction_costs import (
@@ -17,7 +17,7 @@ from weftcore.compiler.backend.lowering.contraction_costs import (
 )
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan, Planner
 from weftcore.compiler.backend.lowering.flat_windows import FlatStrips, Gathered
-from weftcore.compiler.backend.lowering.patches import Patches, Strips
+from weftcore.compiler.backend.lowering.patches import Columns, Patches, Strips
 from weftcore.compiler.backend.lowering.workspace import Workspace, footprint
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.compiler.optimisations import Optimisation
@@ -119,7 +119,10 @@ class _Search:
         has_few_channels = channels % vector and channels < 4 * vector
         is_loaded = not isinstance(problem.x, Local)
         may_pack = is_loaded and Optimisation.PACKED_TAPS in self.optimisations
-        kinds = [Patches, Strips] if may_pack and has_few_channels and taps_down > 1 else [Patches]
+        kinds: list[type[Patches]] = [Patches]
+        if may_pack and has_few_channels and taps_down > 1:
+            is_planar = run_axis(problem.x[0, 0]) == 1 and not self.engine.keeps_order
+            kinds += [Strips, Columns] if is_planar else [Strips]
         return list(itertools.product(kinds, depths))
 
     def _pixel_tiles(self, most: int) -> list[tuple[int, int]]:

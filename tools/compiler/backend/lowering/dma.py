@@ -35,6 +35,8 @@ class DmaPlan:
     order: tuple[int, ...]
     may_stage: bool = True
     is_streamed: bool = False
+    # The order of the axes in the staging buffer, if it is not memory's.
+    staging: tuple[int, ...] | None = None
 
     def place(self, address: int, shape: Sequence[int]) -> Local:
         return Local.dense(address, shape, self.tile.dtype, self.order)
@@ -73,7 +75,7 @@ class DmaPlan:
 
     @property
     def _first_buffer(self) -> Local:
-        order = self.tile.order if self.is_staged else self.order
+        order = self.staging or self.tile.order if self.is_staged else self.order
         return Local.dense(0, self.tile.shape, self.tile.dtype, order)
 
     def fetch(
@@ -95,7 +97,8 @@ class DmaPlan:
         if not (self.is_staged and source.size and needs_transposing(source, inside)):
             program.load(local, source, padding=sides if borders else None, value=value)
             return local
-        staged = workspace.buffer(self.first_pool, source.shape, source.dtype, source.order)
+        order = self.staging or source.order
+        staged = workspace.buffer(self.first_pool, source.shape, source.dtype, order)
         program.load(staged, source)
         for border in borders:
             program.fill(border, value)

@@ -96,10 +96,13 @@ class Patches:
 
     @cached_property
     def dma(self) -> DmaPlan:
+        return DmaPlan(self.config, self.pool, self._tile, (0, 1, 2))
+
+    @property
+    def _tile(self) -> View:
         down, across = (self.largest.positions(axis).positions for axis in (0, 1))
         pixels = self.largest.source[:: down.step, :: across.step]
-        tile = with_shape(pixels, (len(down), len(across), pixels.shape[2]))
-        return DmaPlan(self.config, self.pool, tile, (0, 1, 2))
+        return with_shape(pixels, (len(down), len(across), pixels.shape[2]))
 
     @property
     def needs(self) -> dict[str, Need]:
@@ -141,6 +144,21 @@ class Patches:
         (down, across), (row, column, channel) = map(patch.positions, (0, 1)), local.strides
         per_output = down.per_output * row, across.per_output * column
         return *per_output, down.per_tap * row, across.per_tap * column, channel
+
+
+@dataclass(frozen=True)
+class Columns(Patches):
+    """For an image of few channels that has its runs along w. It is on chip as [w, h, channel], so
+    the taps of a kernel's column lie side by side, and the transposer gets whole lines.
+    """
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return 1, 0, 2
+
+    @cached_property
+    def dma(self) -> DmaPlan:
+        return DmaPlan(self.config, self.pool, self._tile, self.order, staging=(0, 2, 1))
 
 
 @dataclass(frozen=True)
