@@ -46,6 +46,26 @@ def networks(
     return graph, network.build.feeds
 
 
+@st.composite
+def depthwise_networks(
+    draw: st.DrawFn, max_side: int, *, activation_unit: bool = True
+) -> tuple[Graph, Arrays]:
+    """A depthwise layer, with any of what an inverted block has around it."""
+    shape = [draw(st.integers(1, most)) for most in (2, max_side, max_side, max_side)]
+    network = _Network(draw, max_side, draw(operands(BYTES, shape)))
+    graph, (x,) = network.build.graph, network.tensors
+    if draw(st.booleans()):
+        x = network.pointwise(x)
+    y = network.depthwise(x)
+    fitting = [network.add] * (y.shape == x.shape)
+    for step in (*[network.lut] * activation_unit, *fitting, *[network.multiply] * activation_unit):
+        y = step(y) if draw(st.integers(0, 2)) == 2 else y
+    if draw(st.integers(0, 3)) < 3:
+        y = network.pointwise(y)
+    graph.outputs.append(y.name)
+    return graph, network.build.feeds
+
+
 class _Network:
     """Each step adds layers after the tensor `x`, and returns their result."""
 
@@ -60,6 +80,21 @@ class _Network:
         groups = self._draw(st.sampled_from([1, math.gcd(channels, filters)]))
         w = self._draw(tensors(BYTES, (filters, channels // groups, *window.kernel)))
         return self._gemm(Conv, x, w, w[0].size, filters, window=window, groups=groups)
+
+    def pointwise(self, x: Tensor) -> Tensor:
+        filters = self._draw(self._sides)
+        w = self._draw(tensors(BYTES, (filters, x.shape[1], 1, 1)))
+        return self._gemm(Conv, x, w, x.shape[1], filters, window=Window())
+
+    def depthwise(self, x: Tensor) -> Tensor:
+        """Its weights may be an input of the graph."""
+        (_, channels, *size), side = x.shape, self._draw(st.sampled_from([3, 5, 13]))
+        same = st.just(Window.of(side, padding=side // 2))
+        window = self._draw(constants.windows(size, side) | same)
+        filters = channels * self._draw(st.sampled_from([1, 1, 1, 2, 3, 19]))
+        w = self._draw(tensors(BYTES, (filters, 1, *window.kernel)))
+        weights = self.build.input("w", w.shape, w.dtype, w) if self._draw(st.booleans()) else w
+        return self._gemm(Conv, x, weights, w[0].size, filters, window=window, groups=channels)
 
     def residual(self, x: Tensor) -> Tensor:
         if self._draw(st.booleans()):
