@@ -9,11 +9,13 @@ from support.configs import INT8, TINY
 from weftcore.compiler.backend.estimate import estimate_program
 from weftcore.compiler.backend.lowering import contraction_search
 from weftcore.compiler.backend.view import View
+from weftcore.compiler.ir import Builder
 from weftcore.compiler.ir.graph import Graph, TensorType
 from weftcore.compiler.network import compile_graph
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import Add
 from weftcore.compiler.ops.move import Copy, Permute
+from weftcore.compiler.ops.pool import AveragePool, MaxPool
 from weftcore.compiler.optimisations import Optimisation, enabled
 from weftcore.golden.spec.commands import Load, Queue, Transpose
 from weftcore.golden.spec.window import Window
@@ -91,7 +93,7 @@ def test_images_on_chip_give_the_same_result(target, network):
 def test_only_the_output_and_the_narrow_image_of_a_small_network_reach_memory():
     graph = mapping.network()
     assert compiled().views.keys() == {"x", graph.layers[-2].output, *graph.outputs}
-    assert len(compiled("on-chip", "fused-add").views) == 1 + len(graph.layers)
+    assert len(compiled("on-chip", "fused-add", "chained").views) == 1 + len(graph.layers)
 
 
 def test_reuse_saves_loads():
@@ -114,7 +116,8 @@ def test_an_unknown_name_is_refused():
 
 def test_a_channels_first_output_needs_no_pass_through_the_transposer():
     def transposes(*without):
-        return sum(isinstance(c, Transpose) for c in compiled(*without).program.commands)
+        commands = compiled(*without, order=(0, 2, 3, 1)).program.commands
+        return sum(isinstance(c, Transpose) for c in commands)
 
     assert transposes() == 0 < transposes("fused-transpose")
 
@@ -229,3 +232,41 @@ def test_layers_that_differ_only_in_their_constants_share_a_plan(monkeypatch):
     check_graph(Target(INT8, "golden"), graph, {"t0": random((1, 12, 6, 6))})
     # The first layer reads channels first, and the last writes so.
     assert len(searches) == 3
+
+
+@pytest.mark.parametrize("order", [None, (0, 2, 3, 1)], ids=["planar", "channels last"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_the_array_averages_a_whole_image(order, dtype):
+    build, x = Builder(), random((2, 40, 15, 17)).view(dtype)
+    x = x if order is None else np.ascontiguousarray(x.transpose(order)).transpose(0, 3, 1, 2)
+    how = {"requantization": wc.Requantization(9.0), "input_zero": 127 * (dtype == np.uint8) + 1}
+    y = build.emit(
+        AveragePool,
+        [build.input("x", x.shape, dtype, x)],
+        np.int8,
+        window=Window.of((15, 17)),
+        **how,
+    )
+    build.graph.outputs.append(y.name)
+    check_graph(Target(INT8, "golden"), build.graph, build.feeds)
+    inputs = {"x": View.dense(0, x.shape, dtype, order)}
+    program = compile_graph(build.graph, INT8, inputs, lambda _: 1 << 20).program
+    assert estimate_program(program, wc.MemoryModel().timing).cycles < 0.9 * x.size / INT8.lanes
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_planar_first_layer_takes_its_columns_through_the_transposer(padding):
+    build, x = Builder(), random((1, 3, 65, 96))
+    how = {
+        "window": Window.of(3, 2, padding),
+        "input_zero": -7,
+        "requantization": wc.Requantization(2**-9),
+    }
+    y = build.emit(Conv, [build.input("x", x.shape, BYTE, x), random((32, 3, 3, 3))], **how)
+    build.graph.outputs.append(build.emit(MaxPool, [y], window=Window.of(2, 2)).name)
+    wide = wc.Config(rows=32, cols=32, bus_bits=256, lanes=16)
+    check_graph(Target(wide, "golden"), build.graph, build.feeds)
+    inputs = {"x": View.dense(0, x.shape, BYTE)}
+    commands = compile_graph(build.graph, wide, inputs, lambda _: 1 << 20).program.commands
+    assert any(isinstance(c, Transpose) and c.height > 9 for c in commands)
+    assert all(c.length > 9 for c in commands if isinstance(c, Load) and not c.fill)

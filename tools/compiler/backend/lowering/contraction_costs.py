@@ -22,6 +22,8 @@ _TIE_WEIGHT = 0.02
 _STREAMED_ENDS = 0.3
 # What a matmul loses if the layers beside it cannot work on some of its rows while it does others.
 _ALL_ROWS_WEIGHT = 0.03
+# What a cycle of a prologue adds even where the engine is slower, as the two wait for each other.
+PROLOGUE_WEIGHT = 0.15
 
 
 def peak_cycles(problem: Contraction) -> float:
@@ -134,6 +136,7 @@ class PlanCost:
         if self.is_streamed:
             ends = _STREAMED_ENDS * (ends - self.fetches[1])
         overhead = _TIE_WEIGHT * sum(units) + (steps + tiles) * self.command
+        overhead += PROLOGUE_WEIGHT * loads[0] * self.prologue
         if self.is_overlapped and not by_rows:
             overhead += _ALL_ROWS_WEIGHT * engine
         return self.groups * (max(units) + overhead) + ends

@@ -106,22 +106,23 @@ class Nest:
         self, tile: OutputTile, steps: list[Terms], pending: list[Callable[[], None]]
     ) -> AccumulatorView:
         """`pending` is the drain of the chain before. It waits for that chain's matmul, so it
-        must not stand before this chain's transposes in the vector queue.
+        must not stand before this chain's transposes in the vector queue, nor before the inputs
+        that a prologue has room to make meanwhile.
         """
         problem, mode, program = self.problem, self.problem.engine.mode, self.workspace.program
         row, sums = self.workspace.next_accumulators(), None
-        for step in steps:
+        ahead = 0 if problem.prologue is None else self.plan.slots[0] - 2
+        for number, step in enumerate(steps):
             # Weights first: they never wait for the layer before.
             weights = self._weights(tile, step)
             zero = self.fetch("zeros", tile) or problem.weight_zero
             taps = self.windows(tile, step)
-            if sums is None:
-                # Promoted chains start from zero, and the drain adds them to the preload.
-                preload = None if problem.promote_every else self.fetch("preload", tile)
-                for drain in pending:
-                    drain()
-                if preload is not None:
-                    sums = program.seed(preload.broadcast_to(problem.y[tile.place].shape), at=row)
+            # Promoted chains start from zero, and the drain adds them to the preload.
+            preload = None if number or problem.promote_every else self.fetch("preload", tile)
+            for drain in pending if number == min(ahead, len(steps) - 1) else ():
+                drain()
+            if preload is not None:
+                sums = program.seed(preload.broadcast_to(problem.y[tile.place].shape), at=row)
             sums = program.matrix(
                 taps[:, :, 0, 0] if problem.layout else taps,
                 weights,

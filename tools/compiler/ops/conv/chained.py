@@ -1,6 +1,7 @@
 """A layer of the vector unit and the 1×1 convolution after it, as one layer."""
 
 from weftcore.compiler.backend.kernel.engine import Engine
+from weftcore.compiler.backend.lowering.contraction_costs import PROLOGUE_WEIGHT
 from weftcore.compiler.backend.lowering.contraction_search import plan, plan_if_any
 from weftcore.compiler.backend.lowering.prologue import BinaryPrologue, Prologue
 from weftcore.compiler.backend.lowering.workspace import Workspace
@@ -19,6 +20,9 @@ from weftcore.compiler.ops.conv.lowering import (
 from weftcore.compiler.ops.elementwise.integers import Multiply
 from weftcore.compiler.ops.gemm.drain import GemmOutput
 from weftcore.golden.spec.config import Config
+
+# In tiles, a layer takes longer than its bound, by about as much as a plan adds to a prologue.
+_TILED = 1 + 2 * PROLOGUE_WEIGHT
 
 
 class Chained(Layer):
@@ -67,7 +71,7 @@ class Chained(Layer):
 
         in_memory = View.dense(0, x.shape, x.dtype, CHANNELS_LAST)
         alone = grouped_problem(drain, in_memory, conv.window, weights)
-        in_turn = prologue.cycles_alone(workspace, x)
+        in_turn = _TILED * prologue.cycles_alone(workspace, x)
         in_turn += plan(workspace, alone, packs_weights=True).cycles
         if together is not None and together.cycles < in_turn:
             contract_constant(workspace, placement, problem, kernels, together)

@@ -12,7 +12,7 @@ from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.ir import Graph, Layer, Shape
 from weftcore.compiler.ir.ranges import SLACK, UNKNOWN, Range
 from weftcore.compiler.ir.shard import Box, Partition, Shard
-from weftcore.compiler.ops.pool import floats, integers
+from weftcore.compiler.ops.pool import floats, integers, on_array
 from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.operators.pooling import average, maximum
 from weftcore.golden.spec.config import Config
@@ -91,5 +91,7 @@ class AveragePool(_Pool):
         x, y = placement.view(self.inputs[0]), placement.result(self.output, CHANNELS_LAST)
         if is_float(x):
             floats.average(workspace, placement, self, x, y)
+        elif pixels := on_array.pixels_as_weights(workspace.config, self.window, x):
+            on_array.average(workspace, placement, self, pixels, y)
         else:
             integers.pool(workspace, self.window, x, y, self)

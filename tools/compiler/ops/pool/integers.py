@@ -19,6 +19,7 @@ from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footpr
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir.shard import Box
 from weftcore.golden.operators.images import taps_along
+from weftcore.golden.spec.quantization import Requantization
 from weftcore.golden.spec.window import Window
 
 if TYPE_CHECKING:
@@ -97,19 +98,24 @@ def _average(
     workspace: Workspace, layer: "AveragePool", result: Local, windows: Local, x: View, tile: Box
 ) -> None:
     """One command for each rectangle of outputs whose windows count the same number of taps."""
-    window, whole = layer.window, layer.requantization
-    assert whole is not None
+    window = layer.window
     bias = int(np.int64(-layer.input_zero * math.prod(window.kernel)).astype(np.int32))
     runs = (
         equal_runs(taps_along(window, layer.counted_padding, axis, x.shape[1 + axis], tile[axis]))
         for axis in (0, 1)
     )
     for (down, height), (across, width) in itertools.product(*runs):
-        # A scale too small for a float32 rounds every sum to 0, as the smallest one does.
-        scale = whole.scale / np.float32(max(height * width, 1))
-        scale = np.maximum(scale, np.finfo(np.float32).smallest_subnormal)
-        place, mean = (down, across), replace(whole, scale=scale)
+        place, mean = (down, across), mean_of(layer, height * width)
         workspace.program.vector(result[place], windows[place], bias=bias, requantize=mean)
+
+
+def mean_of(layer: "AveragePool", taps: int) -> Requantization:
+    """For a sum in which so many taps count."""
+    whole = layer.requantization
+    assert whole is not None
+    # A scale too small for a float32 rounds every sum to 0, as the smallest one does.
+    scale = whole.scale / np.float32(max(taps, 1))
+    return replace(whole, scale=np.maximum(scale, np.finfo(np.float32).smallest_subnormal))
 
 
 def _windows(
