@@ -34,9 +34,11 @@ def optimisations() -> Iterator[Figure]:
     yield Figure("Every optimisation", cycles_of(full), "cycles", details=accounts(full))
     # The network has no join.
     for name in [*(own for own in Optimisation if own != Optimisation.IN_PLACE), "all"]:
-        less = run([name])
+        # Only the array packs groups.
+        names = [name, *[Optimisation.DEPTHWISE] * (name == Optimisation.PACKED_GROUPS)]
+        less = run(names)
         ratio = cycles_of(less) / cycles_of(full)
-        yield Figure(f"  without {name}: cycles", ratio, "×", details=accounts(less))
+        yield Figure(f"  without {' and '.join(names)}: cycles", ratio, "×", details=accounts(less))
 
 
 def network() -> Graph:
