@@ -36,7 +36,7 @@ class Lane(Replicated):
         f"golden/spec/timing.py must say {result_cycles} and {scaled_sum_cycles - result_cycles}"
     )
     lut_cycles = 2
-    assert lut_cycles == timing.LUT_READ
+    assert lut_cycles == timing.LUT_READ, f"golden/spec/timing.py must say {lut_cycles}"
 
     enable: Signal
     step: Signal

@@ -10,7 +10,7 @@ from weftcore.compiler.backend.lowering.contraction import Contraction
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan, Planner
 from weftcore.compiler.backend.lowering.costs import VECTOR_COMMAND_CYCLES, command_cycles
 from weftcore.compiler.backend.lowering.dma import DmaPlan
-from weftcore.compiler.backend.lowering.patches import Patches
+from weftcore.compiler.backend.lowering.patches import Columns, Patches
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.golden.spec.config import Config
@@ -45,7 +45,10 @@ class MatrixCycles:
         blocks = sum(count * -(-outputs // columns) for outputs, count in parts)
         in_turn = -(-tile.outputs // columns) if problem.layout else 1
         pixels = self._pixels(tile.height, tile.width, in_turn)
-        return problem.y.shape[1] * pixels * blocks * self._steps(kind, tile.width, *tile[3:])
+        # The columns of a single row of windows continue each other.
+        height = min(tile.height, 2) if kind is Columns else 1
+        steps = self._steps(kind, height, tile.width, *tile[3:])
+        return problem.y.shape[1] * pixels * blocks * steps
 
     def _pixel_cycles(self, height: int, width: int, in_turn: int) -> int:
         """For all pixels of an image to pass one of the engine's tiles."""
@@ -58,11 +61,11 @@ class MatrixCycles:
             for (down, rows), (across, columns) in itertools.product(*parts)
         )
 
-    def _engine_tiles(self, kind: type[Patches], width: int, *depth: int) -> int:
+    def _engine_tiles(self, kind: type[Patches], height: int, width: int, *depth: int) -> int:
         """Those of a whole sum, in steps of this depth."""
         return sum(
             math.prod(count for _, count in step)
-            * self._planner.engine_tiles(kind, width, *(size for size, _ in step))
+            * self._planner.engine_tiles(kind, height, width, *(size for size, _ in step))
             for step in itertools.product(*map(_parts, self._whole[3:], depth))
         )
 

@@ -130,11 +130,11 @@ class Planner:
         epilogue = self.problem.epilogue
         return epilogue and epilogue.code(self.config, self.drain(*shape))
 
-    def _engine_tiles(self, kind: type[Patches], width: int, *depth: int) -> int:
+    def _engine_tiles(self, kind: type[Patches], height: int, width: int, *depth: int) -> int:
         """How many of the engine's tiles a step of the sum takes, with k packed as it can be."""
         if self.problem.is_flat or self.problem.layout or self.problem.prologue:
             return -(-depth[2] // self.engine.vector_elements)
-        patches = self.input(kind, 1, width, *depth)
+        patches = self.input(kind, height, width, *depth)
         weights = self.weights(patches.order, 2, *depth)
         on_chip = weights.place(0, weights.tile.shape).transpose(1, 2, 3, 0)
         outer, along = reduction_loops(self.engine, patches.taps(), on_chip)
