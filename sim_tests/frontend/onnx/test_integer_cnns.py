@@ -112,6 +112,16 @@ def test_parts_are_written_into_their_join_and_no_zeros_are_multiplied(tmp_path)
     assert sum(isinstance(own.program.commands[n], Load) for n in resize.commands) == 1
 
 
+def test_a_maximum_and_a_join_that_the_quantizer_left_in_floats(tmp_path):
+    net = Net()
+    x = net.regrid(net.input(1, 4, 6, 6), 0.031, np.int8(-3))
+    y = net.Concat(net.HardSwish(x), net.Tanh(x), axis=1)
+    y = net.MaxPool(y, kernel_shape=[3, 3], pads=[1] * 4)
+    model = net.save(tmp_path, net.QuantizeLinear(y, F32(0.017), np.uint8(60)))
+    assert kinds(model) == ["lut", "lut", "max_pool2d"]
+    assert_agrees(*model)
+
+
 def test_a_chip_without_the_activation_unit_names_the_node(tmp_path):
     plain = INT8.replace(activation_unit=False)
     with pytest.raises(wc.Error, match=r"Sigmoid.*float lanes"):

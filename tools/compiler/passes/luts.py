@@ -7,6 +7,7 @@ table. The golden operators of those layers fill it, and so it has all their rou
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from weftcore.compiler.ops.elementwise.integers import Add, Lut, Multiply, Requa
 from weftcore.compiler.ops.elementwise.lanes import Lanes
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.move import Join, Permute, Reshape, Resize, Slice
+from weftcore.compiler.ops.pool import MaxPool
 from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.quantization import LARGEST_SCALE, Requantization
@@ -33,6 +35,8 @@ def find(graph: Graph, config: Config | None, may_change_bits: bool) -> None:
     if config and not config.activation_unit:
         return
     has_floats = config is None or config.has_floats
+    if not (config and has_floats):
+        rewrite(graph, _quantized_sooner)
     places = {layer.output: place for place, layer in enumerate(graph.layers)}
     table = partial(_as_table, places, has_floats)
     rules = [partial(table, _FEW_TABLES), *[_as_product] * may_change_bits]
@@ -44,6 +48,29 @@ def move_to_drains(graph: Graph, config: Config) -> None:
     rewrite(graph, _before_move)
     if config.activation_unit:
         rewrite(graph, _merged)
+
+
+def _quantized_sooner(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+    """Rounding keeps order, so it can go ahead of a maximum or a join, to end a chain there."""
+    graph = matcher.graph
+
+    def is_passed(maker: Layer | None) -> TypeGuard[Layer]:
+        if isinstance(maker, MaxPool):
+            # Padding is the least byte, which a clip may exclude.
+            is_clipped = bounds["low"] > np.iinfo(graph.dtype(layer.output)).min
+            return not (is_clipped and np.any(maker.window.padding))
+        return isinstance(maker, Join)
+
+    def quantized(name: str) -> Tensor:
+        if is_passed(maker := matcher.private_maker(name)):
+            parts = list(map(quantized, maker.inputs))
+            return build.named(maker.name, layer.output).emit(maker, parts)
+        return build.emit(layer, [build.tensor(name)], graph.dtype(layer.output))
+
+    if not (isinstance(layer, Lanes) and layer.kind == "quantize" and layer.constants):
+        return None
+    bounds, (x,) = layer.constants, layer.inputs
+    return quantized(x) if is_passed(matcher.private_maker(x)) else None
 
 
 def _as_table(
@@ -128,7 +155,7 @@ def _as_product(matcher: Matcher, build: Builder, last: Layer) -> Tensor | None:
     """The product of the integers is exact, and is rounded once, where the floats round thrice."""
     graph = matcher.graph
     found = matcher.first(("quantize", [_PRODUCT, Called("clip", ("clip", _PRODUCT))]), last.output)
-    if not (found and isinstance(last, Lanes)):
+    if not (found and isinstance(last, Lanes) and last.constants):
         return None
     factors = [factor for key in "ab" if (factor := _dequantized(matcher, found[key]))]
     if len(factors) < 2:
@@ -138,8 +165,11 @@ def _as_product(matcher: Matcher, build: Builder, last: Layer) -> Tensor | None:
     scale, zero, *bounds = (last.constants[key] for key in ("scale", "zero", "low", "high"))
     if isinstance(clip := matcher.makers.get(found.get("clip", "")), Lanes):
         with np.errstate(over="ignore"):
-            ends = np.array([clip.constants["low"], clip.constants["high"]], np.float32)
-            bounds = np.clip(np.rint(ends / np.float32(scale)) + zero, *bounds).tolist()
+            ends = (
+                np.float32(clip.constants.get("low", -np.inf)),
+                np.float32(clip.constants.get("high", np.inf)),
+            )
+            bounds = np.clip(np.rint(np.divide(ends, np.float32(scale))) + zero, *bounds).tolist()
     # Beyond these, every product rounds to 0, or saturates.
     ratio = np.clip(math.prod(scales) / scale, np.finfo(np.float32).tiny, LARGEST_SCALE)
     how = Requantization(ratio, zero, graph.dtype(last.output), *map(int, bounds))

@@ -1,5 +1,6 @@
 """A rough model of the area in the OSU 0.18 µm cells. docs/configuration.md has its sources."""
 
+from weftcore.golden.spec.commands import LUT_ENTRIES
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.timing import EXPANDED_VECTORS
 
@@ -8,6 +9,7 @@ _CONTROL = 2_210_000
 _PE = 36_100
 _PE_WITH_INT4 = 49_800
 _LANE = 433_000
+_ACTIVATION_LANE = 37_800
 _FLOAT_LANE = 1_000_000
 _COLUMN = 35_000
 _WORD_BYTE = 80_000
@@ -40,6 +42,7 @@ def modelled_area(config: Config) -> dict[str, float]:
     logic = (
         _CONTROL
         + _LANE * config.byte_lanes
+        + _ACTIVATION_LANE * config.byte_lanes * config.activation_unit
         + _FLOAT_LANE * config.fp32_lanes
         + _COLUMN * config.cols
         + _WORD_BYTE * config.word_bytes
@@ -53,6 +56,7 @@ def modelled_area(config: Config) -> dict[str, float]:
         logic += _EXPANDER_LANE * EXPANDED_VECTORS * config.rows
     data_bits = 8 * config.scratchpad_bytes + 32 * config.cols * config.accumulator_rows
     bits = _QUEUE_BITS + data_bits * (_ECC_BITS_PER_BIT if config.ecc else 1)
+    bits += 8 * LUT_ENTRIES * config.byte_lanes * config.activation_unit
     return area_figures(config.cores * logic, config.cores * bits)
 
 
