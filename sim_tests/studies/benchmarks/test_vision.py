@@ -24,7 +24,7 @@ def test_each_layer_is_in_integers_and_within_one_step_of_onnxruntime(name, tmp_
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["detector", "unet"])
+@pytest.mark.parametrize("name", TARGETS)
 def test_the_estimate_meets_the_target(name, tmp_path):
     network = int8_network(tmp_path, name)
     with wc.Device(network.config, "golden") as device:

@@ -44,6 +44,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "bus-width-resnet18": partial(bus_width.resnet18, models),
         "resnet50": partial(networks.resnet50, models),
         **{name: partial(vision.in_int8, name) for name in vision.TARGETS},
+        "mobilenet-32x32": vision.on_a_larger_chip,
         "cores": cores.matmuls,
         "cores-resnet18": partial(cores.resnet18, models),
         "matmul-fp16": operators.matmul_fp16,
@@ -101,7 +102,7 @@ def check_needs(names: Iterable[str], models: Path) -> None:
         "perplexity",
     ):
         needs[name] = [decoders.smollm2]
-    needs |= {name: [vision.require_quantizer] for name in vision.TARGETS}
+    needs |= {name: [vision.require_quantizer] for name in (*vision.TARGETS, "mobilenet-32x32")}
     for name in names:
         for check in needs.get(name, []):
             check()

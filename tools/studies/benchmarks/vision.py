@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,11 @@ import onnx
 
 from weftcore.golden.spec.config import Config
 from weftcore.sim.requirements import require
-from weftcore.studies.benchmarks.figure import Figure
+from weftcore.studies.benchmarks.figure import Figure, accounts
 from weftcore.studies.benchmarks.networks import estimate_error
 from weftcore.studies.benchmarks.operators import utilization
 from weftcore.studies.benchmarks.vision_models import MODELS, Sketch
-from weftcore.studies.benchmarks.workloads import Network, random, run_network
+from weftcore.studies.benchmarks.workloads import Network, cycles_of, random, run_network
 
 TARGETS = {"mobilenet_v2": 0.75, "efficientnet_b0": 0.55, "detector": 0.85, "unet": 0.90}
 
@@ -50,3 +51,16 @@ def in_int8(name: str) -> Iterator[Figure]:
         result = run_network(int8_network(Path(folder), name))
     yield utilization(f"{name} in INT8", result.run, TARGETS[name])
     yield estimate_error(result.run, result.estimated_cycles)
+
+
+def on_a_larger_chip() -> Iterator[Figure]:
+    """Four times the PEs, with twice the lanes and twice the bus."""
+    with tempfile.TemporaryDirectory() as folder:
+        network = int8_network(Path(folder), "mobilenet_v2")
+        larger = network.config.replace(rows=32, cols=32, bus_bits=256, lanes=16)
+        small, large = (run_network(replace(network, config=x)) for x in (network.config, larger))
+    ratio = cycles_of(small.run) / cycles_of(large.run)
+    yield Figure(
+        "mobilenet_v2 on 32×32, against int8", ratio, "×", 2.5, details=accounts(large.run)
+    )
+    yield estimate_error(large.run, large.estimated_cycles)
