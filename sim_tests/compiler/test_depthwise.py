@@ -187,9 +187,16 @@ def test_the_call_refuses(message, config, change):
 @pytest.mark.parametrize("name", LAYERS)
 def test_the_estimate_follows_the_rtl(name):
     shape, window, multiplier, _ = LAYERS[name]
-    graph, inputs = block((1, shape[1] // 2, *shape[2:]), window, multiplier, outputs=32)
+    graph, inputs = block((1, shape[1] // 2, *shape[2:]), window, multiplier)
     with ModelDevice(INT8, "compiled") as dev:
         found, run = dev._execute(graph, dict(inputs)), dev.finished_run
         estimated = estimate_program(run.program, dev.memory.timing).cycles
     assert (found == evaluate(graph, inputs)[graph.outputs[0]]).all()
     assert estimated == pytest.approx(run.cycles, rel=0.03)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_unit_and_the_array_share_the_scratchpad(stride):
+    network = block((1, 96, 14, 14), Window.of(3, stride, 1), outputs=48)
+    check_graph(Target(INT8, "compiled"), *network)
