@@ -1,7 +1,7 @@
 """Depthwise."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from weftcore.golden.machine.overlaps import claim_apart
 from weftcore.golden.machine.region import scratchpad
@@ -33,9 +33,9 @@ def convolve_channels(
     reads = [patch, kernels, *[zeros] * command.column_zeros, *[table] * command.per_channel]
     claim_apart(storage, reads, target)
 
-    weight_zeros = storage[zeros] if command.column_zeros else np.uint8([command.weight_zero])
+    weight_zeros = storage[zeros] if command.column_zeros else command.weight_zero
     weights = _centered(storage[kernels], command.weight_type, weight_zeros)
-    pixels = _centered(storage[patch], command.source_type, np.uint8([command.input_zero]))
+    pixels = _centered(storage[patch], command.source_type, command.input_zero)
     pixels = pixels.repeat(command.multiplier, axis=2)
     sums, (down, across) = np.zeros((rows, columns, outputs), np.int32), command.stride
     for i, j in np.ndindex(*command.kernel):
@@ -46,7 +46,6 @@ def convolve_channels(
     np.copyto(typed(storage[target], command.target_type), y, casting="unsafe")
 
 
-def _centered(
-    data: NDArray[np.uint8], kind: Element, zeros: NDArray[np.uint8]
-) -> NDArray[np.int32]:
-    return data.view(kind.format.dtype).astype(np.int32) - zeros.view(kind.format.dtype)
+def _centered(data: NDArray[np.uint8], kind: Element, zeros: ArrayLike) -> NDArray[np.int32]:
+    dtype = kind.format.dtype
+    return data.view(dtype).astype(np.int32) - np.asarray(zeros, np.uint8).view(dtype)

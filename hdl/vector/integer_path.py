@@ -118,12 +118,12 @@ class IntegerPath(wiring.Component):
         with m.If(steps.valid):
             names = ["starts_window", "ends_window", "last", "target", "width"]
             m.d.sync += [is_step.eq(1), *assign(step, **fields_from(steps.p.tag, names))]
+        plain = {"reduction": Reduction.SUM, "combine": Combine.NONE, "transposed": 0}
         followed = named(m, "followed", command)
-        with m.If(self.runs_depthwise):
-            m.d.comb += assign(followed, **fields_from(own, ["target_type", "per_channel"]))
-            m.d.comb += assign(
-                followed, reduction=Reduction.SUM, combine=Combine.NONE, transposed=0
-            )
+        # In registers, as they reach every lane. No data arrive in a command's first cycles.
+        for name, value in (plain | fields_from(own, ["target_type", "per_channel"])).items():
+            chosen = Mux(self.runs_depthwise, value, command[name])
+            m.d.comb += followed[name].eq(registered(m, f"followed_{name}", chosen))
         return followed
 
     def _add_luts(self, m: Module, lanes: list[Lane]) -> None:

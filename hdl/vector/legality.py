@@ -84,7 +84,7 @@ def _depthwise_is_legal(config: Config, command: Any) -> Any:
     return Cat(
         *(command[name].matches(*DEPTHWISE_ELEMENTS) for name in ("source_type", "weight_type")),
         command.target_type.matches(*VECTOR_ELEMENT_BYTES),
-        product_fits(*command.kernel, DEPTHWISE_STEPS * config.taps_per_cycle),
+        product_fits(command.kernel[0], command.kernel[1], DEPTHWISE_STEPS * config.taps_per_cycle),
         *(size == own for size, own in zip(command.patch, covered, strict=True)),
         product_fits(command.kernel[0], command.patch[1], LINE_BUFFER_PIXELS),
         Mux(command.target_type == Element.INT32, wide, narrow),

@@ -116,6 +116,18 @@ def test_the_array_hides_the_layer_before_it(network):
     check_graph(Target(INT8, "golden"), graph, inputs)
 
 
+@pytest.mark.parametrize("config", [INT8, SMALL.replace(scratchpad_kib=4)], ids=str)
+@pytest.mark.parametrize(("gates", "outputs"), [(16, 64), (16, 2), (1, 8)])
+def test_both_factors_of_a_product_may_be_on_chip(config, gates, outputs):
+    build = Builder()
+    x = build.input("x", (1, 16, 5, 6), np.int8, random((1, 16, 5, 6)))
+    factors = [conv(build, x, count, Window()) for count in (16, gates)]
+    how = {"zero_points": (0, 5), "requantization": wc.Requantization(2**-6)}
+    y = conv(build, build.emit(Multiply, factors, np.int8, **how), outputs, Window())
+    build.graph.outputs.append(y.name)
+    assert factors[0].name not in check_graph(Target(config, "golden"), build.graph, build.feeds)
+
+
 def test_a_result_that_is_an_output_too_reaches_memory():
     graph, inputs = block((1, 32, 6, 6), Window.of(3, padding=1), outputs=32)
     graph.outputs.append(graph.layers[0].output)

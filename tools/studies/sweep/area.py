@@ -1,6 +1,12 @@
 """A rough model of the area in the OSU 0.18 µm cells. docs/configuration.md has its sources."""
 
-from weftcore.golden.spec.commands import LUT_ENTRIES
+from weftcore.golden.spec.commands import (
+    DEPTHWISE_STEPS,
+    LINE_BUFFER_PIXELS,
+    LUT_ENTRIES,
+    Element,
+    depthwise_group,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.timing import EXPANDED_VECTORS
 
@@ -10,6 +16,7 @@ _PE = 36_100
 _PE_WITH_INT4 = 49_800
 _LANE = 433_000
 _ACTIVATION_LANE = 37_800
+_DEPTHWISE_MULTIPLIER = 35_200
 _FLOAT_LANE = 1_000_000
 _COLUMN = 35_000
 _WORD_BYTE = 80_000
@@ -43,6 +50,7 @@ def modelled_area(config: Config) -> dict[str, float]:
         _CONTROL
         + _LANE * config.byte_lanes
         + _ACTIVATION_LANE * config.byte_lanes * config.activation_unit
+        + _DEPTHWISE_MULTIPLIER * config.byte_lanes * config.taps_per_cycle
         + _FLOAT_LANE * config.fp32_lanes
         + _COLUMN * config.cols
         + _WORD_BYTE * config.word_bytes
@@ -57,6 +65,9 @@ def modelled_area(config: Config) -> dict[str, float]:
     data_bits = 8 * config.scratchpad_bytes + 32 * config.cols * config.accumulator_rows
     bits = _QUEUE_BITS + data_bits * (_ECC_BITS_PER_BIT if config.ecc else 1)
     bits += 8 * LUT_ENTRIES * config.byte_lanes * config.activation_unit
+    # Each tap holds pixels and weights, of nine bits a channel.
+    words = config.taps_per_cycle * (LINE_BUFFER_PIXELS + DEPTHWISE_STEPS)
+    bits += 9 * depthwise_group(config, Element.INT8) * words
     return area_figures(config.cores * logic, config.cores * bits)
 
 

@@ -76,7 +76,8 @@ class DepthwisePrologue(Prologue):
 
     def plan(self, workspace: Workspace, shape: tuple[int, ...]) -> ProloguePlan:
         search = _Search(workspace, self.problem)
-        own = search.plan(Tile(*shape, *search.taps, shape[2] // search.multiplier))
+        rows, columns, outputs = shape
+        own = search.plan(Tile(rows, columns, outputs, *search.taps, outputs // search.multiplier))
         cycles = search.unit_cycles(own) + own.input.vector_cycles + own.weights.vector_cycles
 
         def renamed(dma: DmaPlan) -> DmaPlan:
@@ -102,7 +103,8 @@ class DepthwisePrologue(Prologue):
 
 
 def _kernel_parts(problem: Contraction, tile: Tile) -> list[tuple[range, range]]:
-    return list(itertools.product(*map(cut, problem.window.kernel, tile[3:5])))
+    down, across = map(cut, problem.window.kernel, tile[3:5])
+    return list(itertools.product(down, across))
 
 
 class _Search:

@@ -94,7 +94,7 @@ def lower_conv(
 class _Groups(NamedTuple):
     """The `chosen` ones of so many groups, with every `joined` of them as one."""
 
-    count: int
+    total: int
     chosen: range
     joined: int
 
@@ -111,7 +111,7 @@ def grouped_problem(
     prologue: Prologue | None = None,
 ) -> Contraction:
     def grouped(view: View, axis: int) -> View:
-        size, chosen = view.shape[axis] // groups.count, groups.chosen
+        size, chosen = view.shape[axis] // groups.total, groups.chosen
         part = view[(*[slice(None)] * axis, slice(chosen.start * size, chosen.stop * size))]
         return _split(part, axis, len(chosen) // groups.joined)
 
