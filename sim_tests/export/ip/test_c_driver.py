@@ -1,5 +1,6 @@
 """The C driver, compiled as a user would, on the Verilated accelerator."""
 
+import collections
 import ctypes
 import json
 import subprocess
@@ -38,6 +39,10 @@ int load(const struct weftcore_platform *platform, uint32_t base, const void *co
          size_t commands_size, const void *weights, size_t weights_size) {
     return weftcore_load_model(&session, platform, &MODEL, base, commands, commands_size, weights,
                                weights_size);
+}
+
+int check(const void *commands, size_t commands_size, const void *weights, size_t weights_size) {
+    return weftcore_check_files(&MODEL, commands, commands_size, weights, weights_size);
 }
 
 int infer(const void *input, void *output) {
@@ -79,9 +84,12 @@ class Board:
 
     def compile(self, model, folder, *options):
         assert main(["compile", str(model), "-o", str(folder), *options]) == 0
+        self.build(folder, model.stem)
+
+    def build(self, folder, name, *options):
         (folder / "main.c").write_text(APPLICATION)
         flags = "-std=c99 -Wall -Wextra -Wconversion -pedantic -Werror -shared -fPIC -o main.so"
-        macros = [f"-DMODEL=model_{model.stem}", "-DWEFTCORE_POLLS_AFTER_FAILURE=2000"]
+        macros = [f"-DMODEL=model_{name}", "-DWEFTCORE_POLLS_AFTER_FAILURE=2000", *options]
         sources = [*macros, "main.c", "weftcore_driver.c"]
         subprocess.run(["gcc", *flags.split(), *sources], cwd=folder, check=True)
         self.library = ctypes.CDLL(str(folder / "main.so"))
@@ -94,7 +102,7 @@ class Board:
         self.rtl = rtl = CompiledSimulator(config, model, self.memory[: model.size], None)
         rtl.reset()
         start = self.memory.ctypes.data
-        functions = (
+        self.functions = functions = (
             lambda _, offset: rtl.read(offset),
             lambda _, offset, value: rtl.write(offset, value),
             lambda _, address, data, size: ctypes.memmove(start + address, data, size),
@@ -114,6 +122,19 @@ class Board:
         sizes = c_size_t(len(commands)), c_size_t(len(weights))
         platform = ctypes.byref(self.platform)
         return self.library.load(platform, c_uint32(base), commands, sizes[0], weights, sizes[1])
+
+    def check(self, commands, weights):
+        return self.library.check(
+            commands, c_size_t(len(commands)), weights, c_size_t(len(weights))
+        )
+
+    def count_calls(self):
+        """From now on, those of each of the platform's functions."""
+        calls = collections.Counter()
+        for (name, kind), own in zip(Platform._fields_[1:], self.functions, strict=True):
+            counted = kind(lambda *given, name=name, own=own: calls.update([name]) or own(*given))
+            setattr(self.platform, name, counted)
+        return calls
 
     def infer(self, x, dtype=np.float32):
         y = np.zeros(self.manifest["outputs"][0]["shape"], dtype)
@@ -137,6 +158,16 @@ def test_digits_come_out_as_in_the_golden_model(tmp_path):
     assert main(["disasm", str(tmp_path / "commands.bin")]) == 0
 
 
+@pytest.mark.parametrize("batch", [1, 24])
+def test_a_run_takes_a_few_register_accesses_and_copies_no_command(batch, tmp_path):
+    board = Board(digits.MODEL, tmp_path, "--batch", str(batch))
+    assert board.load() == OK
+    calls = board.count_calls()
+    assert board.infer(np.zeros((batch, 64), np.float32))[0] == OK
+    assert calls["write_memory"] == calls["read_memory"] == 1  # The input, and the output.
+    assert calls["read_register"] + calls["write_register"] <= 18
+
+
 def test_the_same_driver_runs_several_cores_and_names_the_faulty_one(tmp_path):
     (chip := tmp_path / "chip.toml").write_text("preset='tiny'\nbus_bits=64\necc=true\ncores=3")
     board = Board(digits.MODEL, tmp_path, "--batch", "6", config=str(chip), rtl=THREE_CORES)
@@ -158,13 +189,12 @@ def test_a_wrong_device_file_or_base_is_refused_before_anything_is_written(tmp_p
     assert Board(digits.MODEL, tmp_path / "other", config="int8").load() == WRONG_CONFIG
     board = Board(digits.MODEL, tmp_path)
     commands, weights = board.files
-    for files in (
-        (commands[:-100], weights),
-        (commands[:-100] + bytes([commands[-100] ^ 1]) + commands[-99:], weights),
-        (commands, weights[:-1]),
-        (commands, bytes([weights[0] ^ 1]) + weights[1:]),
-    ):
-        assert board.load(files=files) == WRONG_FILE
+    assert board.check(commands, weights) == OK
+    for files in ((commands[:-100], weights), (commands, weights[:-1])):
+        assert board.check(*files) == board.load(files=files) == WRONG_FILE
+    flipped = commands[:-100] + bytes([commands[-100] ^ 1]) + commands[-99:]
+    assert board.check(flipped, weights) == WRONG_FILE
+    assert board.check(commands, bytes([weights[0] ^ 1]) + weights[1:]) == WRONG_FILE
     assert board.load(BASE + 64) == board.load(0xFFFFF000) == BAD_ARGUMENT
     assert board.infer(np.zeros((1, 1, 8, 8), np.float32))[0] == BAD_ARGUMENT
     assert (board.memory == 0x5A).all()
@@ -273,20 +303,23 @@ def test_a_counter_is_whole_wherever_its_carry_falls(tmp_path):
         assert first <= board.library.counter(Counter.ACTIVE) < next(counts)
 
 
-def test_look_ups_with_more_commands_than_the_ring_holds(tmp_path):
+@pytest.mark.parametrize("most_slots", [1024, 64])
+def test_look_ups_in_a_ring_that_holds_all_commands_or_few(most_slots, tmp_path, monkeypatch):
+    monkeypatch.setattr("weftcore.export.ip.manifest.MOST_RING_SLOTS", most_slots)
     net, name = Net(), 'ids "??/ é'
     table = net.integers(np.int8, 50, 6)
     rows = net.Gather(table, net.input(300, name=name, dtype=np.int32))
     onnx.save(net.model(net.Transpose(rows)), tmp_path / "rows.onnx")
     board = Board(tmp_path / "rows.onnx", tmp_path)
-    assert board.manifest["commands"]["count"] > board.manifest["ring"]["slots"]
+    assert 64 < board.manifest["commands"]["count"] < 1024
+    assert board.manifest["ring"]["slots"] <= most_slots
     board.library.input_name.restype = ctypes.c_char_p
     assert board.library.input_name().decode() == name
     assert board.load() == OK
-    indices = net.random.integers(-50, 50, 300, np.int32)
-    status, found = board.infer(indices, np.int8)
-    assert status == OK
-    assert np.array_equal(found, table[indices].T)
+    for indices in net.random.integers(-50, 50, (2, 300), np.int32):
+        status, found = board.infer(indices, np.int8)
+        assert status == OK
+        assert np.array_equal(found, table[indices].T)
     for indices[7] in (50, -51):
         assert board.infer(indices, np.int8)[0] == BAD_ARGUMENT
 

@@ -19,13 +19,11 @@ from weftcore.frontend.values import Scaled, stored
 from weftcore.golden.spec.commands import COMMAND_BYTES, COMMAND_SET_VERSION, MEMORY_ADDRESS_BITS
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.registers import WINDOW_PAGE_BYTES
+from weftcore.golden.spec.registers import MOST_RING_SLOTS, WINDOW_PAGE_BYTES
 from weftcore.verilog.folders import MARK
 
 MANIFEST_VERSION = 1
 COMMANDS_FILE, WEIGHTS_FILE = "commands.bin", "weights.bin"
-
-_RING_SLOTS = 256
 
 
 class Package(NamedTuple):
@@ -35,10 +33,11 @@ class Package(NamedTuple):
 
 
 def package(model: ImportedModel, config: Config) -> Package:
-    """Offsets count from a base that the driver adds to each load and store."""
+    """Offsets count from a base register. The ring holds the whole program, if any ring can."""
     outputs = _outputs(model)
     layout, compiled, views, guarded = _compile(model, config)
-    ring = layout.allocate(_RING_SLOTS * COMMAND_BYTES)
+    used_slots = min(max(len(compiled.program), 1), MOST_RING_SLOTS)
+    ring = layout.allocate(used_slots * COMMAND_BYTES)
     memory_bytes = -(-layout.end // WINDOW_PAGE_BYTES) * WINDOW_PAGE_BYTES
     if memory_bytes >= 1 << MEMORY_ADDRESS_BITS:
         raise Error(f"{model.path} needs {memory_bytes:,} bytes, and addresses have 32 bits")
@@ -51,7 +50,7 @@ def package(model: ImportedModel, config: Config) -> Package:
         "identity": config.identity,
         "config": config.to_dict(),
         "memory_bytes": memory_bytes,
-        "ring": {"offset": ring, "slots": _RING_SLOTS},
+        "ring": {"offset": ring, "slots": 1 << (used_slots - 1).bit_length()},
         "commands": {
             "file": COMMANDS_FILE,
             "start": commands.rindex(words) if words else 0,

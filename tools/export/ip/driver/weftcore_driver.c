@@ -60,48 +60,83 @@ static uint32_t crc32(const uint8_t *data, size_t size) {
     return ~crc;
 }
 
+static size_t command_bytes(uint32_t count) { return (size_t)count * WEFTCORE_COMMAND_BYTES; }
+
+/* Then the commands stay in the ring from one run to the next. */
+static int fits_the_ring(const struct weftcore_model *model) {
+    return model->command_count <= model->ring_slots;
+}
+
+static enum weftcore_result check_sizes(const struct weftcore_model *model, size_t commands_size,
+                                        size_t weights_size) {
+    if (model->format_version != WEFTCORE_MANIFEST_VERSION ||
+        model->command_set_version != WEFTCORE_COMMAND_SET_VERSION)
+        return WEFTCORE_WRONG_VERSION;
+    if (commands_size < model->commands_start + command_bytes(model->command_count) ||
+        weights_size != model->weights_bytes)
+        return WEFTCORE_WRONG_FILE;
+    return WEFTCORE_OK;
+}
+
+enum weftcore_result weftcore_check_files(const struct weftcore_model *model, const void *commands,
+                                          size_t commands_size, const void *weights,
+                                          size_t weights_size) {
+    const enum weftcore_result result = check_sizes(model, commands_size, weights_size);
+    if (result != WEFTCORE_OK) return result;
+    if (crc32((const uint8_t *)commands + model->commands_start,
+              command_bytes(model->command_count)) != model->commands_crc32 ||
+        crc32((const uint8_t *)weights, weights_size) != model->weights_crc32)
+        return WEFTCORE_WRONG_FILE;
+    return WEFTCORE_OK;
+}
+
 static unsigned bytes_of(enum weftcore_storage storage) {
     return storage == WEFTCORE_STORED_AS_INT8 || storage == WEFTCORE_STORED_AS_UINT8 ? 1 : 4;
 }
 
+static uint32_t word_at(const uint8_t *data) {
+    return data[0] | (uint32_t)data[1] << 8 | (uint32_t)data[2] << 16 | (uint32_t)data[3] << 24;
+}
+
 static int64_t integer_at(const uint8_t *data, enum weftcore_storage storage) {
-    const unsigned width = 8 * bytes_of(storage);
-    const int64_t sign = storage == WEFTCORE_STORED_AS_UINT8 ? 0 : (int64_t)1 << (width - 1);
-    return ((int64_t)weftcore_get_bits(data, 0, width) ^ sign) - sign;
+    if (storage == WEFTCORE_STORED_AS_UINT8) return data[0];
+    if (storage == WEFTCORE_STORED_AS_INT8) return (data[0] ^ 0x80) - 0x80;
+    return (int64_t)(word_at(data) ^ 0x80000000u) - 0x80000000;
 }
 
 enum weftcore_result weftcore_load_model(struct weftcore_session *session,
                                          const struct weftcore_platform *platform,
-                                         const struct weftcore_model *model, uint32_t base,
+                                         const struct weftcore_model *model, weftcore_address base,
                                          const void *commands, size_t commands_size,
                                          const void *weights, size_t weights_size) {
     const struct weftcore_session empty = {NULL, NULL, NULL, 0, 0, 0, 0, NULL};
+    const enum weftcore_result result = check_sizes(model, commands_size, weights_size);
     const uint8_t *next = (const uint8_t *)weights;
-    const size_t command_bytes = (size_t)model->command_count * WEFTCORE_COMMAND_BYTES;
 
     *session = empty;
     session->platform = platform;
     session->base = base;
-    if (model->format_version != WEFTCORE_MANIFEST_VERSION ||
-        model->command_set_version != WEFTCORE_COMMAND_SET_VERSION)
-        return WEFTCORE_WRONG_VERSION;
+    if (result != WEFTCORE_OK) return result;
     if (base % WEFTCORE_WINDOW_PAGE_BYTES || model->memory_bytes - 1 > UINT32_MAX - base)
         return WEFTCORE_BAD_ARGUMENT;
     if (get(session, WEFTCORE_REGISTER_MAGIC) != WEFTCORE_MAGIC) return WEFTCORE_NO_DEVICE;
     if (get(session, WEFTCORE_REGISTER_VERSION) != model->command_set_version)
         return WEFTCORE_WRONG_VERSION;
     if (get(session, WEFTCORE_REGISTER_IDENTITY) != model->identity) return WEFTCORE_WRONG_CONFIG;
-    if (commands_size < model->commands_start + command_bytes) return WEFTCORE_WRONG_FILE;
-    session->commands = (const uint8_t *)commands + model->commands_start;
-    if (crc32(session->commands, command_bytes) != model->commands_crc32 ||
-        weights_size != model->weights_bytes || crc32(next, weights_size) != model->weights_crc32)
-        return WEFTCORE_WRONG_FILE;
 
     if (weftcore_stop(session) != WEFTCORE_OK) return WEFTCORE_GAVE_UP;
+    /* A device with no base registers has the same version, and would run at the base 0. */
+    set(session, WEFTCORE_REGISTER_MEMORY_BASE_0, (uint32_t)base);
+    if (get(session, WEFTCORE_REGISTER_MEMORY_BASE_0) != (uint32_t)base)
+        return WEFTCORE_WRONG_VERSION;
+
     for (uint32_t i = 0; i < model->segment_count; ++i) {
         copy_in(session, model->segments[i].offset, next, model->segments[i].bytes);
         next += model->segments[i].bytes;
     }
+    session->commands = (const uint8_t *)commands + model->commands_start;
+    if (fits_the_ring(model))
+        copy_in(session, model->ring_offset, session->commands, command_bytes(model->command_count));
     session->model = model;
     return WEFTCORE_OK;
 }
@@ -137,60 +172,89 @@ static int64_t entry_of(const struct weftcore_session *session,
     return index < 0 ? index + lookup->entries : index < lookup->entries ? index : -1;
 }
 
-/* The commands were compiled for the base 0, and for entry 0 of each table. */
-static void submit(const struct weftcore_session *session, uint32_t position, uint32_t shift) {
-    const struct weftcore_model *model = session->model;
-    const unsigned width = WEFTCORE_MEMORY_ADDRESS_BITS;
-    uint8_t command[WEFTCORE_COMMAND_BYTES];
-
-    memcpy(command, session->commands + position * sizeof command, sizeof command);
-    if (command[0] == WEFTCORE_OPCODE_LOAD || command[0] == WEFTCORE_OPCODE_STORE) {
-        const unsigned bit = command[0] == WEFTCORE_OPCODE_LOAD ? WEFTCORE_LOAD_MEMORY_BIT
-                                                                : WEFTCORE_STORE_MEMORY_BIT;
-        weftcore_put_bits(command, bit, width, weftcore_get_bits(command, bit, width) + shift);
-    }
-    copy_in(session, model->ring_offset + position % model->ring_slots * WEFTCORE_COMMAND_BYTES,
-            command, sizeof command);
+static uint32_t slot_offset(const struct weftcore_model *model, uint32_t position) {
+    return model->ring_offset + (position & (model->ring_slots - 1)) * WEFTCORE_COMMAND_BYTES;
 }
 
-static enum weftcore_result start(const struct weftcore_session *session) {
+/* A load and a store have the address in the same bits, which lie in their first eight bytes. */
+static void move_transfer(const struct weftcore_session *session, uint32_t position,
+                          uint32_t distance) {
+    const uint8_t *command = session->commands + command_bytes(position);
+    const uint64_t field = (uint64_t)UINT32_MAX << WEFTCORE_LOAD_MEMORY_BIT;
+    const uint64_t before = (uint64_t)word_at(command + 4) << 32 | word_at(command);
+    const uint64_t sum = before + ((uint64_t)distance << WEFTCORE_LOAD_MEMORY_BIT);
+    uint64_t after = (before & ~field) | (sum & field);
+    uint8_t bytes[8];
+
+    if (command[0] != WEFTCORE_OPCODE_LOAD && command[0] != WEFTCORE_OPCODE_STORE) return;
+    for (unsigned i = 0; i < sizeof bytes; ++i, after >>= 8) bytes[i] = (uint8_t)after;
+    copy_in(session, slot_offset(session->model, position), bytes, sizeof bytes);
+}
+
+/* The commands were compiled for entry 0 of each table. This moves those before the position `end`
+ * to their entries, from the look-up `next` on, and returns the first look-up that it left. */
+static uint32_t look_up(const struct weftcore_session *session, uint32_t next, uint32_t end) {
+    const struct weftcore_lookup *lookups = session->model->lookups;
+    const uint32_t count = session->model->lookup_count;
+    while (next < count && lookups[next].position < end) {
+        const uint32_t position = lookups[next].position;
+        uint32_t distance = 0;
+        for (; next < count && lookups[next].position == position; ++next)
+            distance += (uint32_t)entry_of(session, &lookups[next]) * (uint32_t)lookups[next].stride;
+        move_transfer(session, position, distance);
+    }
+    return next;
+}
+
+/* For a program that is longer than the ring. Returns the number of commands written so far. */
+static uint32_t refill(const struct weftcore_session *session, uint32_t written) {
     const struct weftcore_model *model = session->model;
-    if (weftcore_stop(session) != WEFTCORE_OK) return WEFTCORE_GAVE_UP;
+    const uint32_t fetched = get(session, WEFTCORE_REGISTER_FETCHED);
+    for (; written < model->command_count && written - fetched < model->ring_slots; ++written)
+        copy_in(session, slot_offset(model, written), session->commands + command_bytes(written),
+                WEFTCORE_COMMAND_BYTES);
+    return written;
+}
+
+/* All of it for each run, as another model may have run in between. */
+static void set_up(const struct weftcore_session *session) {
+    const struct weftcore_model *model = session->model;
     set(session, WEFTCORE_REGISTER_CONTROL, WEFTCORE_CONTROL_CLEAR_COUNTERS);
+    set(session, WEFTCORE_REGISTER_MEMORY_BASE_0, session->base);
     set(session, WEFTCORE_REGISTER_WINDOW_BASE, session->base);
     set(session, WEFTCORE_REGISTER_WINDOW_LIMIT, session->base + (model->memory_bytes - 1));
     set(session, WEFTCORE_REGISTER_RING_BASE, session->base + model->ring_offset);
     set(session, WEFTCORE_REGISTER_RING_MASK, model->ring_slots - 1);
-    return WEFTCORE_OK;
 }
 
-static enum weftcore_result feed_the_ring(struct weftcore_session *session) {
+static enum weftcore_result run_commands(struct weftcore_session *session) {
     const struct weftcore_model *model = session->model;
     uint32_t written = 0, lookup = 0;
 
     for (;;) {
-        const uint32_t fetched = get(session, WEFTCORE_REGISTER_FETCHED), rung = written;
-        for (; written < model->command_count && written - fetched < model->ring_slots; ++written) {
-            uint32_t shift = session->base;
-            for (; lookup < model->lookup_count && model->lookups[lookup].position == written;
-                 ++lookup)
-                shift += (uint32_t)(entry_of(session, &model->lookups[lookup]) *
-                                    model->lookups[lookup].stride);
-            submit(session, written, shift);
+        if (written < model->command_count) {
+            written = fits_the_ring(model) ? model->command_count : refill(session, written);
+            lookup = look_up(session, lookup, written);
+            set(session, WEFTCORE_REGISTER_DOORBELL, written);
+            /* These take place while the device works. The pending bits are cleared before the
+             * status is read, so that `wait` misses no interrupt. */
+            set(session, WEFTCORE_REGISTER_INTERRUPT_PENDING, INTERRUPTS);
+            set(session, WEFTCORE_REGISTER_INTERRUPT_ENABLE, INTERRUPTS);
         }
-        if (written != rung) set(session, WEFTCORE_REGISTER_DOORBELL, written);
-
-        /* Cleared before the state is read, so that `wait` misses no interrupt. */
-        set(session, WEFTCORE_REGISTER_INTERRUPT_PENDING, INTERRUPTS);
-        const uint32_t retired = get(session, WEFTCORE_REGISTER_RETIRED);
-        if (get(session, WEFTCORE_REGISTER_STATUS) & WEFTCORE_STATUS_FAULTED) {
+        const uint32_t status = get(session, WEFTCORE_REGISTER_STATUS);
+        if (status & WEFTCORE_STATUS_FAULTED) {
             session->fault = get(session, WEFTCORE_REGISTER_FAULT);
             session->fault_position = get(session, WEFTCORE_REGISTER_FAULT_POSITION);
             session->fault_core = get(session, WEFTCORE_REGISTER_FAULT_CORE);
             return WEFTCORE_FAULTED;
         }
-        if (retired == model->command_count) return WEFTCORE_OK;
-        if (retired != written && gives_up(session, 1)) return WEFTCORE_GAVE_UP;
+        if (status & WEFTCORE_STATUS_IDLE) {
+            /* Idle alone is no proof: a reset from elsewhere also makes the device so. */
+            const uint32_t retired = get(session, WEFTCORE_REGISTER_RETIRED);
+            if (retired == model->command_count) return WEFTCORE_OK;
+            if (retired == written) continue;
+        }
+        if (gives_up(session, 1)) return WEFTCORE_GAVE_UP;
     }
 }
 
@@ -200,7 +264,7 @@ static double element_of(const struct weftcore_session *session, const struct we
     const unsigned size = bytes_of(guard->storage);
     copy_out(session, guard->offset + number * size, data, size);
     if (guard->storage != WEFTCORE_STORED_AS_OTHER) return (double)integer_at(data, guard->storage);
-    const uint32_t bits = (uint32_t)weftcore_get_bits(data, 0, 32);
+    const uint32_t bits = word_at(data);
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
@@ -245,10 +309,10 @@ enum weftcore_result weftcore_run(struct weftcore_session *session) {
         if (entry_of(session, &model->lookups[i]) < 0) return WEFTCORE_BAD_ARGUMENT;
     session->fault = session->fault_position = session->fault_core = 0;
     session->node = NULL;
-    result = start(session);
+    result = weftcore_stop(session);
     if (result == WEFTCORE_OK) {
-        set(session, WEFTCORE_REGISTER_INTERRUPT_ENABLE, INTERRUPTS);
-        result = feed_the_ring(session);
+        set_up(session);
+        result = run_commands(session);
         set(session, WEFTCORE_REGISTER_INTERRUPT_ENABLE, 0);
     }
     if (result == WEFTCORE_OK) return check_guards(session);

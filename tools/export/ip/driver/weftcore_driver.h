@@ -11,6 +11,9 @@ extern "C" {
 
 #define WEFTCORE_MANIFEST_VERSION 1u
 
+/* An address that the device puts on m_axi. */
+typedef uint32_t weftcore_address;
+
 enum weftcore_result {
     WEFTCORE_OK,
     WEFTCORE_NO_DEVICE,     /* The MAGIC register is wrong. */
@@ -23,17 +26,17 @@ enum weftcore_result {
     WEFTCORE_OUT_OF_RANGE   /* The outputs are wrong, as a value left a guard's range. See `node`. */
 };
 
-/* How the driver reaches one device. Addresses are those that the device puts on m_axi. */
+/* How the driver reaches one device. */
 struct weftcore_platform {
     void *context;
     uint32_t (*read_register)(void *context, uint32_t offset);
     void (*write_register)(void *context, uint32_t offset, uint32_t value);
     /* The device must see the bytes once this returns: clean the cache, if there is one. */
-    void (*write_memory)(void *context, uint32_t address, const void *data, size_t size);
+    void (*write_memory)(void *context, weftcore_address address, const void *data, size_t size);
     /* Must give what the device wrote, and no older copy: if there is a cache, invalidate these
      * bytes' lines here, just before the copy. Before the run is too early, as a CPU may fetch a
      * line again at any time. No line of a model's memory is dirty, as `write_memory` cleans it. */
-    void (*read_memory)(void *context, uint32_t address, void *data, size_t size);
+    void (*read_memory)(void *context, weftcore_address address, void *data, size_t size);
     /* Called between polls, and returns nonzero to give up. NULL polls for ever. Only with
      * `may_sleep` is an interrupt sure to come: the end of a reset raises none. */
     int (*wait)(void *context, int may_sleep);
@@ -100,16 +103,22 @@ struct weftcore_session {
     const struct weftcore_platform *platform;
     const struct weftcore_model *model;
     const uint8_t *commands;
-    uint32_t base;
+    weftcore_address base;
     uint32_t fault, fault_position, fault_core;
     const char *node;
 };
 
-/* Checks the device and both files, stops the device, and copies the weights to memory. The model
- * takes `memory_bytes` from `base`, a multiple of 4096. Only `weights` may be freed afterwards. */
+/* Whether these are the model's files, and whole. It reads every byte, and needs no device. */
+enum weftcore_result weftcore_check_files(const struct weftcore_model *model, const void *commands,
+                                          size_t commands_size, const void *weights,
+                                          size_t weights_size);
+
+/* Checks the device and the files' sizes, stops the device, and copies the weights and the commands
+ * to memory. The model takes `memory_bytes` from `base`, a multiple of 4096. Only `weights` may be
+ * freed afterwards. */
 enum weftcore_result weftcore_load_model(struct weftcore_session *session,
                                          const struct weftcore_platform *platform,
-                                         const struct weftcore_model *model, uint32_t base,
+                                         const struct weftcore_model *model, weftcore_address base,
                                          const void *commands, size_t commands_size,
                                          const void *weights, size_t weights_size);
 
