@@ -1,11 +1,14 @@
 """The state of one core."""
 
+from functools import partial
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from weftcore.golden.machine.chain import Chain
 from weftcore.golden.machine.region import accumulator_blocks
+from weftcore.golden.machine.storage import Effect
 from weftcore.golden.machine.tokens import Tokens
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
@@ -33,6 +36,7 @@ class Core:
         sums = junk.integers(1, 256, (config.accumulator_rows, 4 * config.cols), np.uint8)
         self.accumulators = sums.view(np.int32)
         self.undefined_sums = np.zeros(self.accumulators.shape, np.bool_)
+        self.chain = Chain()
         self.reset()
 
     def reset(self) -> None:
@@ -41,10 +45,13 @@ class Core:
         self.lut: NDArray[np.int64] | None = None
         self.setup = cast(Setup, decode(bytes([Setup.opcode]).ljust(COMMAND_BYTES, b"\0")))
 
-    def mark_undefined(self, command: Product | Seed) -> None:
+    def mark_undefined(self, command: Product | Seed) -> list[Effect]:
         blocks, *_, m1, m0 = command.counts
         marks = accumulator_blocks(command.accumulator, blocks, m1 * m0).view(self.undefined_sums)
+        effects: list[Effect] = []
         if isinstance(command, Seed) or not command.accumulate:
-            marks[...] = False
+            effects.append(partial(marks.fill, False))
         if isinstance(command, Mma):
-            marks[-1, :, command.width << (command.weight_type == Element.FP64) :] = True
+            unused = marks[-1, :, command.width << (command.weight_type == Element.FP64) :]
+            effects += [partial(unused.fill, True)] if unused.size else []
+        return effects

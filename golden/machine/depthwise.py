@@ -3,22 +3,20 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.overlaps import claim_apart
 from weftcore.golden.machine.region import scratchpad
-from weftcore.golden.machine.storage import Storage
+from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.machine.vector import requantized, scaling, typed
 from weftcore.golden.spec.commands import (
     TABLE_ENTRY_BYTES,
     VECTOR_ELEMENT_BYTES,
     Depthwise,
     Element,
-    Setup,
 )
 
 
-def convolve_channels(
-    command: Depthwise, setup: Setup, lut: NDArray[np.int64] | None, storage: Storage
-) -> None:
+def convolve_channels(command: Depthwise, core: Core, storage: Storage) -> Effect:
     (_, rows, columns), outputs = command.counts, command.channels * command.multiplier
     size = VECTOR_ELEMENT_BYTES[command.target_type]
     patch = scratchpad(
@@ -34,16 +32,23 @@ def convolve_channels(
     claim_apart(storage, reads, target)
 
     weight_zeros = storage[zeros] if command.column_zeros else command.weight_zero
-    weights = _centered(storage[kernels], command.weight_type, weight_zeros)
-    pixels = _centered(storage[patch], command.source_type, command.input_zero)
-    pixels = pixels.repeat(command.multiplier, axis=2)
-    sums, (down, across) = np.zeros((rows, columns, outputs), np.int32), command.stride
-    for i, j in np.ndindex(*command.kernel):
-        sums += pixels[i::down, j::across][:rows, :columns] * weights[i, j]
+    entries = storage[table] if command.per_channel else None
+    taps, source = storage[kernels], storage[patch]
+    results = typed(storage[target], command.target_type)
 
-    bias, multiplier, shift = scaling(setup, storage[table] if command.per_channel else None)
-    y = requantized(sums.astype(np.int64) + bias, multiplier, shift, setup, lut)
-    np.copyto(typed(storage[target], command.target_type), y, casting="unsafe")
+    def effect() -> None:
+        weights = _centered(taps, command.weight_type, weight_zeros)
+        pixels = _centered(source, command.source_type, command.input_zero)
+        pixels = pixels.repeat(command.multiplier, axis=2)
+        sums, (down, across) = np.zeros((rows, columns, outputs), np.int32), command.stride
+        for i, j in np.ndindex(*command.kernel):
+            sums += pixels[i::down, j::across][:rows, :columns] * weights[i, j]
+
+        bias, multiplier, shift = scaling(core.setup, entries)
+        y = requantized(sums.astype(np.int64) + bias, multiplier, shift, core.setup, core.lut)
+        np.copyto(results, y, casting="unsafe")
+
+    return effect
 
 
 def _centered(data: NDArray[np.uint8], kind: Element, zeros: ArrayLike) -> NDArray[np.int32]:

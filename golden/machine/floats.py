@@ -1,6 +1,7 @@
 """Float and ExtendedFloat."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from weftcore.golden.spec.commands.floats import NEIGHBOURS, reduces
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formulas import Order
 
+_Arrays = dict[str, NDArray[Any]]
 
-def compute_floats(command: Float, config: Config, storage: Storage) -> bool:
-    """Returns whether it wrote an infinity or a NaN."""
+
+def compute_floats(command: Float, config: Config, storage: Storage) -> Callable[[], bool]:
+    """The effect returns whether it wrote an infinity or a NaN."""
     target = _elements(command, "target", Source.SCRATCHPAD)
     sources = {name: getattr(command, f"{name}_source") for name in command.operation.operands}
     reads = {
@@ -31,8 +34,13 @@ def compute_floats(command: Float, config: Config, storage: Storage) -> bool:
     else:
         claim_elements(storage, reads, target)
 
-    operands = {name: _constant(getattr(command, name)) for name in sources}
-    operands |= {name: _values(command, name, storage[region]) for name, region in reads.items()}
+    constants = {name: _constant(getattr(command, name)) for name in sources if name not in reads}
+    data = {name: storage[region] for name, region in reads.items()}
+    return partial(_compute, command, constants, data, storage[target])
+
+
+def _compute(command: Float, constants: _Arrays, data: _Arrays, target: NDArray[np.uint8]) -> bool:
+    operands = constants | {name: _values(command, name, view) for name, view in data.items()}
     # Most commands need few of the steps. The last rounding makes every NaN the same.
     x = operands["a"]
     if command.operation != Operation.MOVE:
@@ -46,7 +54,7 @@ def compute_floats(command: Float, config: Config, storage: Storage) -> bool:
         x = np.broadcast_to(x, (*command.counts, command.channels))
         x = reduce(command.reduction.name.lower(), x, order=order)
     result = from_fp32(x, command.target_type.format)
-    storage[target].view(result.dtype)[..., 0] = result
+    target.view(result.dtype)[..., 0] = result
     with np.errstate(invalid="ignore"):
         return not np.isfinite(result).all()
 

@@ -4,8 +4,9 @@ With no race, every order that the tokens and barriers allow gives the same resu
 stands for all.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -20,19 +21,19 @@ from weftcore.golden.machine.limits import check_window, is_too_long
 from weftcore.golden.machine.matrix import multiply
 from weftcore.golden.machine.packed import multiply_packed
 from weftcore.golden.machine.races import Moment, RaceDetector
-from weftcore.golden.machine.region import Space
+from weftcore.golden.machine.region import Region, Space
+from weftcore.golden.machine.replay import Action, checked_again, moved_transfers
 from weftcore.golden.machine.scopes import Scopes
-from weftcore.golden.machine.storage import Storage
+from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.machine.transfer import load, memory_runs, store
 from weftcore.golden.machine.transpose import transpose
-from weftcore.golden.machine.vector import compute, read_lut
+from weftcore.golden.machine.vector import compute, set_up
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
     Command,
     Depthwise,
     Float,
     Load,
-    LutSetup,
     Matrix,
     Mma,
     Product,
@@ -52,6 +53,7 @@ from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import Limits
 
 _REMEMBERED_COMMANDS = 1 << 16
+_Commands = list[Command | None]
 
 
 @dataclass
@@ -64,6 +66,12 @@ class Traffic:
     bytes_read: int = 0
     bytes_written: int = 0
     not_finite: bool = False
+
+    def count(self, action: Action) -> None:
+        if action.memory and isinstance(action.command, Store):
+            self.bytes_written += action.memory.size
+        elif action.memory:
+            self.bytes_read += action.memory.size
 
 
 class Machine:
@@ -86,10 +94,12 @@ class Machine:
         self.limits = limits
         self.arguments = LaunchArguments()
         self.last_access: Storage | None = None
+        self._last_launch: tuple[bytes, Limits, list[Action | None]] | None = None
         # Layers repeat each other's commands, and a decoder's steps their whole program.
         self._decode = lru_cache(_REMEMBERED_COMMANDS)(partial(_legal_command, config))
         self.cores = [Core(config, number) for number in range(config.cores)]
         self.scratchpad, self.accumulators = self.cores[0].scratchpad, self.cores[0].accumulators
+        self._arrays = [_arrays(memory, core) for core in self.cores]
         self.reset()
 
     def reset(self) -> None:
@@ -106,85 +116,147 @@ class Machine:
         the device leaves undefined. The commands before it have taken effect, and it has written
         nothing. Positions count from the start of `words`.
         """
-        *_, traffic = self.steps(words)
+        return self._perform(self._actions(words), Traffic())
+
+    def launch(self, words: bytes, arguments: LaunchArguments) -> Traffic:
+        """As `run`, between two resets. It is sooner for the words of the last launch."""
+        self.reset()
+        self.arguments = arguments
+        actions, kept = itertools.tee(self._replay(words) or self._actions(words))
+        traffic = self._perform(actions, Traffic())
+        self._last_launch = bytes(words), self.limits, list(kept)
+        self.reset()
         return traffic
 
     def steps(self, words: bytes) -> Iterator[Traffic]:
         """As `run`, pausing before each command and at the end to give the traffic so far."""
+        actions, traffic = self._actions(words), Traffic()
+        yield self._perform([], traffic)
+        for action in actions:
+            yield self._perform([action], traffic)
+
+    def _perform(self, actions: Iterable[Action | None], traffic: Traffic) -> Traffic:
+        try:
+            for action in filter(None, actions):
+                for effect in action.effects:
+                    effect()
+                traffic.count(action)
+        finally:
+            for core in self.cores:
+                core.chain.close()
+        return Traffic(traffic.bytes_read, traffic.bytes_written, self.not_finite)
+
+    def _actions(self, words: bytes) -> Iterator[Action | None]:
+        """Checks each command as its turn comes. None is for one that only passes tokens on."""
+        commands, resolved = self._commands(words, self._scopes)
+        runs = [(each, memory_runs(each)) for each in resolved if isinstance(each, Transfer)]
+        stores = [region for command, region in runs if isinstance(command, Store)]
+        races, barrier = self._race_detector(commands, [region for _, region in runs], stores), 0
+        for core in self.cores:
+            core.tokens.start_run()
+
+        def checked() -> Iterator[Action | None]:
+            nonlocal barrier
+            for position, command in enumerate(commands):
+                if command is None:
+                    number = core_of(words[position * COMMAND_BYTES :][:COMMAND_BYTES])
+                    raise self._fault(Fault.ILLEGAL_COMMAND, position, number)
+                barrier = position if command.barrier else barrier
+                try:
+                    clock = self.cores[command.core].tokens.exchange(command, position)
+                    moment = Moment(command.core, command.queue, clock, barrier)
+                    action = (own := resolved[position]) and self._check(races, own, moment)
+                except DeviceFault as stop:
+                    raise self._fault(stop.fault, position, command.core) from None
+                except Error as error:
+                    raise Error(f"command {position} ({type(command).__name__}): {error}") from None
+                yield action
+            # It holds the race detector's large tables.
+            self.last_access = None
+
+        return checked()
+
+    def _replay(self, words: bytes) -> list[Action | None] | None:
+        if not self._last_launch or self._last_launch[:2] != (words, self.limits):
+            self._last_launch = None
+            return None
+        commands, resolved = self._commands(words, Scopes())
+        actions = self._last_launch[2]
+        if (moved := moved_transfers(actions, resolved)) is None:
+            return None
+        # The other transfers are known not to race with each other.
+        watched = list(map(memory_runs, moved.values()))
+        others = [action.memory for action in actions if action and action.memory]
+        races = self._race_detector(commands, others + watched, watched)
+        actions = checked_again(actions, moved, races, self._check)
+        self.last_access = None
+        return actions
+
+    def _commands(self, words: bytes, scopes: Scopes) -> tuple[_Commands, _Commands]:
+        """As they are written, with None for the illegal; and as the scopes resolve them."""
         if len(words) % COMMAND_BYTES:
             raise Error(f"{len(words)} bytes are no whole number of {COMMAND_BYTES}-byte commands")
         words, starts = bytes(words), range(0, len(words), COMMAND_BYTES)
         commands = [self._decode(words[start : start + COMMAND_BYTES]) for start in starts]
-        resolved = [each and self._scopes.resolve(each, self.arguments) for each in commands]
-        memory = self.memory[: _memory_reach(resolved)]
-        arrays = [_arrays(memory, core) for core in self.cores]
-        sizes = {space: len(array) for space, array in arrays[0].items()}
-        stores = (memory_runs(each) for each in resolved if isinstance(each, Store))
-        races = RaceDetector(commands, sizes, stores)
-        for core in self.cores:
-            core.tokens.start_run()
+        return commands, [each and scopes.resolve(each, self.arguments) for each in commands]
 
-        traffic, barrier = Traffic(), 0
-        for position, (start, command) in enumerate(zip(starts, commands, strict=True)):
-            yield Traffic(traffic.bytes_read, traffic.bytes_written, self.not_finite)
-            if command is None:
-                number = core_of(words[start : start + COMMAND_BYTES])
-                raise self._fault(Fault.ILLEGAL_COMMAND, position, number)
-            core, barrier = self.cores[command.core], position if command.barrier else barrier
-            try:
-                clock = core.tokens.exchange(command, position)
-                if (command := resolved[position]) is None:
-                    continue
-                check_window(command, self.limits.window)
-                times_out = is_too_long(command, self.config, self.limits.command_timeout)
-                moment = Moment(command.core, command.queue, clock, barrier)
-                storage = Storage(arrays[command.core], races, moment, times_out)
-                self._execute(core, command, storage, traffic)
-                self.last_access = storage
-            except DeviceFault as stop:
-                raise self._fault(stop.fault, position, self.cores.index(core)) from None
-            except Error as error:
-                raise Error(f"command {position} ({type(command).__name__}): {error}") from None
-        yield replace(traffic, not_finite=self.not_finite)
-        # It holds the race detector's large tables.
-        self.last_access = None
+    def _race_detector(
+        self, commands: _Commands, transfers: list[Region], watched: list[Region]
+    ) -> RaceDetector:
+        reach = max((region.bounds[1] for region in transfers), default=0)
+        arrays = _arrays(self.memory[:reach], self.cores[0])
+        return RaceDetector(commands, {space: len(each) for space, each in arrays.items()}, watched)
+
+    def _check(self, races: RaceDetector, command: Command, moment: Moment) -> Action:
+        core = self.cores[command.core]
+        check_window(command, self.limits.window)
+        times_out = is_too_long(command, self.config, self.limits.command_timeout)
+        storage = Storage(self._arrays[command.core], races, moment, times_out)
+        effects = self._effects(core, command, storage)
+        self.last_access = storage
+        claims = {region.space: region for region in storage.reads + storage.writes}
+        if Space.ACCUMULATORS in claims and not isinstance(command, Mma):
+            effects.insert(0, core.chain.close)
+        if isinstance(command, Product | Seed):
+            effects += core.mark_undefined(command)
+        return Action(command, moment, claims.get(Space.MEMORY), effects)
 
     def _fault(self, fault: Fault, position: int, core: int) -> DeviceFault:
         """Core 0 refuses the commands for a core that does not exist."""
         count = self.config.cores
         return DeviceFault(fault, position, core=None if count == 1 else core * (core < count))
 
-    def _execute(self, core: Core, command: Command, storage: Storage, traffic: Traffic) -> None:
+    def _effects(self, core: Core, command: Command, storage: Storage) -> list[Effect]:
         match command:
             case Load():
-                traffic.bytes_read += load(command, storage)
-            case Store():
-                traffic.bytes_written += store(command, storage)
-            case Matrix():
-                multiply(command, self.config, storage)
+                return [load(command, storage)]
             case Mma() if command.expands:
-                multiply_packed(command, core.scales, self.config, storage)
+                return multiply_packed(command, core, storage)
             case Mma():
-                mma.multiply(command, self.config, storage)
+                return mma.multiply(command, core, storage)
+            case Store():
+                return [store(command, storage)]
+            case Matrix():
+                return [multiply(command, self.config, storage)]
             case Seed():
-                mma.seed(command, self.config, storage)
+                return [mma.seed(command, self.config, storage)]
             case Scales():
-                core.scales = command
+                return [partial(setattr, core, "scales", command)]
             case Setup():
-                core.lut = read_lut(command, storage) if isinstance(command, LutSetup) else None
-                core.setup = command
+                return [set_up(command, core, storage)]
             case Vector():
-                compute(command, core.setup, core.lut, self.config, storage)
+                return [compute(command, core, storage)]
             case Depthwise():
-                convolve_channels(command, core.setup, core.lut, storage)
+                return [convolve_channels(command, core, storage)]
             case Float():
-                self.not_finite |= compute_floats(command, self.config, storage)
+                return [partial(self._flag, compute_floats(command, self.config, storage))]
             case Transpose():
-                transpose(command, storage)
+                return [transpose(command, storage)]
             case _:
                 raise Error("the machine model has no such command")
-        if isinstance(command, Product | Seed):
-            core.mark_undefined(command)
+
+    def _flag(self, wrote_not_finite: Callable[[], bool]) -> None:
+        self.not_finite |= wrote_not_finite()
 
 
 def _legal_command(config: Config, word: bytes) -> Command | None:
@@ -197,9 +269,3 @@ def _legal_command(config: Config, word: bytes) -> Command | None:
 def _arrays(memory: NDArray[np.uint8], core: Core) -> dict[Space, NDArray[Any]]:
     on_chip = {Space.SCRATCHPAD: core.scratchpad, Space.ACCUMULATORS: core.accumulators}
     return {Space.MEMORY: memory, **on_chip}
-
-
-def _memory_reach(commands: list[Command | None]) -> int:
-    """The end of what the commands touch: races need watching only below it."""
-    transfers = (command for command in commands if isinstance(command, Transfer))
-    return max((memory_runs(command).bounds[1] for command in transfers), default=0)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from weftcore.golden.integers import centered, sums_of_products
 from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
-from weftcore.golden.machine.storage import Storage
+from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.spec.commands import Element, Matrix, Product
 from weftcore.golden.spec.config import Config
 
@@ -15,7 +15,7 @@ from weftcore.golden.spec.config import Config
 _MOST_BYTES_AT_ONCE = 1 << 21
 
 
-def multiply(command: Matrix, config: Config, storage: Storage) -> None:
+def multiply(command: Matrix, config: Config, storage: Storage) -> Effect:
     blocks, _, _, k0, m1, m0 = command.counts
     parts = [
         (
@@ -34,12 +34,17 @@ def multiply(command: Matrix, config: Config, storage: Storage) -> None:
     shared_zero = np.array([command.weight_zero], np.uint8)
     weight_zeros = storage[zeros] if command.column_zeros else shared_zero
     sums = storage[target]
-    if not command.accumulate:
-        sums[...] = 0
-    for block, rows, tiles in parts:
-        width = tiles.shape[-1]
-        product = _product(command, storage[rows], storage[tiles], weight_zeros[:width])
-        sums[block.start : block.stop, :, :width] += product.astype(np.int32)
+    views = [(block, storage[rows], storage[tiles]) for block, rows, tiles in parts]
+
+    def effect() -> None:
+        if not command.accumulate:
+            sums[...] = 0
+        for block, rows, tiles in views:
+            width = tiles.shape[-1]
+            product = _product(command, rows, tiles, weight_zeros[:width])
+            sums[block.start : block.stop, :, :width] += product.astype(np.int32)
+
+    return effect
 
 
 def full_and_last(count: int, full: int, last: int) -> list[tuple[range, int]]:

@@ -5,35 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.matrix import full_and_last, row_region
-from weftcore.golden.machine.mma import dense_product, joined, sums_in, values_in
-from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
-from weftcore.golden.machine.storage import Storage
+from weftcore.golden.machine.mma import accumulators, claim, rows_in, values_in
+from weftcore.golden.machine.region import Region, scratchpad
+from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.mma.expansion import expand
 from weftcore.golden.spec.commands import Mma, Scales, packed_vector_bytes
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FP16
 
 
-def multiply_packed(command: Mma, setup: Scales, config: Config, storage: Storage) -> None:
-    assert config.mma is not None
-    mode, (blocks, _, _, k0, m1, m0) = command.mode, command.counts
+def multiply_packed(command: Mma, core: Core, storage: Storage) -> list[Effect]:
+    config, setup, (blocks, _, _, k0, _, _) = core.config, core.scales, command.counts
     steps = full_and_last(k0, config.mma_line_bytes, command.depth)
-    rows = [row_region(command, range(blocks), step, depth) for step, depth in steps]
+    row_regions = [row_region(command, range(blocks), step, depth) for step, depth in steps]
     regions = packed_regions(command, setup, config)
-    target = accumulator_blocks(command.accumulator, blocks, m1 * m0)
-    storage.claim(rows + regions, [target])
+    clearing = claim(command, core, storage, row_regions + regions)
+    rows, packed = [storage[each] for each in row_regions], [storage[each] for each in regions]
+    target = accumulators(command, config, storage, range(blocks), config.cols)
 
-    tiles = _expanded(command, setup, config, *(storage[region] for region in regions))
-    b = joined([storage[region] for region in rows], config.mma_line_bytes, mode.b)
-    b = values_in(b, mode.b).reshape(len(b), m1 * m0, -1)
-    words = storage[target]
-    if not command.accumulate:
-        words[...] = 0
-    sums = sums_in(words, mode.accumulator)
-    sums[...] = dense_product(config.mma, mode, tiles, b, sums)
-    if mode.accumulator == FP16:
-        words &= 0xFFFF
+    def add() -> None:
+        tiles = _expanded(command, setup, config, *packed)
+        core.chain.extend(target, tiles, rows_in(target, rows, config.mma_line_bytes))
+
+    return [*clearing, add]
 
 
 def packed_regions(command: Mma, setup: Scales, config: Config) -> list[Region]:

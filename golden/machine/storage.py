@@ -1,6 +1,6 @@
 """Memory, scratchpad and accumulators, and one command's access to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from weftcore.golden.machine.races import Moment, RaceDetector
 from weftcore.golden.machine.region import Region, Space
 from weftcore.golden.spec.errors import DeviceFault, Fault
+
+# What a command does to the data, once it has made its claims. It may be called in many runs.
+Effect = Callable[[], object]
 
 _RANGE_FAULTS = {
     Space.SCRATCHPAD: (Fault.SCRATCHPAD_RANGE, Fault.SCRATCHPAD_RANGE),

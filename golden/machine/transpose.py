@@ -1,12 +1,16 @@
 """Transpose."""
 
+from functools import partial
+
+import numpy as np
+
 from weftcore.golden.machine.overlaps import check_disjoint, check_written_once
 from weftcore.golden.machine.region import scratchpad
-from weftcore.golden.machine.storage import Storage
+from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.spec.commands import Transpose
 
 
-def transpose(command: Transpose, storage: Storage) -> None:
+def transpose(command: Transpose, storage: Storage) -> Effect:
     size = 1 << command.log_size
     shape = (*command.counts, command.height, command.width, size)
     source_strides = (*command.source_strides, command.source_pitch, size, 1)
@@ -16,4 +20,4 @@ def transpose(command: Transpose, storage: Storage) -> None:
     storage.claim([source], [target])
     check_written_once(target)
     check_disjoint(source, target)
-    storage[target][...] = storage[source]
+    return partial(np.copyto, storage[target], storage[source])

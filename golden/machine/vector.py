@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.golden.integers import shift_rounded, wrap
+from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.overlaps import claim_elements
 from weftcore.golden.machine.region import Region, Space, scratchpad
-from weftcore.golden.machine.storage import Storage
+from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.spec.commands import (
     LUT_ENTRIES,
     MULTIPLIER_BITS,
@@ -30,19 +31,25 @@ _WINDOW_AXES = (3, 4)
 _CENTERED_BITS = 9
 
 
-def read_lut(command: LutSetup, storage: Storage) -> NDArray[np.int64]:
-    """What each byte becomes."""
-    entries = scratchpad(command.lut, (LUT_ENTRIES,), (1,))
-    storage.claim([entries], [])
-    values = storage[entries].view(np.int8 if command.lut_signed else np.uint8)
-    return wrap(values.astype(np.int64) - command.lut_zero, _CENTERED_BITS)
+def set_up(command: Setup, core: Core, storage: Storage) -> Effect:
+    """`core.lut` is what each byte becomes."""
+    entries = None
+    if isinstance(command, LutSetup):
+        region = scratchpad(command.lut, (LUT_ENTRIES,), (1,))
+        storage.claim([region], [])
+        entries = storage[region].view(np.int8 if command.lut_signed else np.uint8)
+
+    def effect() -> None:
+        core.setup, core.lut = command, None
+        if isinstance(command, LutSetup) and entries is not None:
+            core.lut = wrap(entries.astype(np.int64) - command.lut_zero, _CENTERED_BITS)
+
+    return effect
 
 
-def compute(
-    command: Vector, setup: Setup, lut: NDArray[np.int64] | None, config: Config, storage: Storage
-) -> None:
+def compute(command: Vector, core: Core, storage: Storage) -> Effect:
     """Regions of the scratchpad are all [o2, o1, o0, w1, w0, channel, byte]."""
-    source = _source(command, config)
+    source = _source(command, core.config)
     other = _per_output(command, command.other, command.other_strides, command.other_type)
     target = _target(command)
     table = _elements(command, command.table, target.shape[:5], (0,) * 5, TABLE_ENTRY_BYTES)
@@ -53,18 +60,25 @@ def compute(
         reads["table"] = table
     claim_elements(storage, reads, target)
 
-    entries = storage[table][0, 0, 0, 0, 0] if command.per_channel else None
-    bias, multiplier, shift = scaling(setup, entries)
-    x = _reduced(command, storage[source]) + bias
-    if command.combine == Combine.ADD:
-        x += typed(storage[other], command.other_type)
-    elif command.combine == Combine.MULTIPLY:
-        factor = typed(storage[other], command.other_type).astype(np.int64) - setup.other_zero
-        x = wrap(x, _CENTERED_BITS) * wrap(factor, _CENTERED_BITS)
-    y = requantized(x, multiplier, shift, setup, lut)
-    if command.combine == Combine.SCALED_ADD:
-        y = _scaled_add(y, typed(storage[other], command.other_type).astype(np.int64), setup)
-    np.copyto(typed(storage[target], command.target_type), y, casting="unsafe")
+    data = {name: storage[region] for name, region in reads.items()}
+    entries = data["table"][0, 0, 0, 0, 0] if command.per_channel else None
+    results = typed(storage[target], command.target_type)
+
+    def effect() -> None:
+        setup = core.setup
+        bias, multiplier, shift = scaling(setup, entries)
+        x = _reduced(command, data["source"]) + bias
+        if command.combine == Combine.ADD:
+            x += typed(data["other"], command.other_type)
+        elif command.combine == Combine.MULTIPLY:
+            factor = typed(data["other"], command.other_type).astype(np.int64) - setup.other_zero
+            x = wrap(x, _CENTERED_BITS) * wrap(factor, _CENTERED_BITS)
+        y = requantized(x, multiplier, shift, setup, core.lut)
+        if command.combine == Combine.SCALED_ADD:
+            y = _scaled_add(y, typed(data["other"], command.other_type).astype(np.int64), setup)
+        np.copyto(results, y, casting="unsafe")
+
+    return effect
 
 
 def scaling(setup: Setup, table: NDArray[np.uint8] | None) -> tuple[Any, Any, Any]:

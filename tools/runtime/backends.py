@@ -67,9 +67,7 @@ class GoldenBackend:
         pass
 
     def run(self, words: bytes, arguments: LaunchArguments) -> Traffic:
-        self._machine.reset()
-        self._machine.arguments = arguments
-        return self._machine.run(words)
+        return self._machine.launch(words, arguments)
 
     def close(self) -> None:
         pass

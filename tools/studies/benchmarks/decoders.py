@@ -86,16 +86,23 @@ def matched_prompt() -> Iterator[Figure]:
 
 
 def golden_token() -> Iterator[Figure]:
+    """The first token also checks the program, which later ones need not."""
     for name, weights in (("BF16", None), ("INT4", "int4")):
         with ModelDevice(_PRESET, "golden") as device:
             step, inputs = _placed_step(device, weights, _TOKENS)
-            start = time.process_time()
-            device.run(step, inputs)
-            seconds = time.process_time() - start
+            seconds = []
+            for position, token in enumerate(_ids()[0, :2], _TOKENS):
+                start = time.process_time()
+                device.run(step, inputs | step_inputs(int(token), position))
+                seconds.append(time.process_time() - start)
         products = _seconds_of_products(step.imported.graph)
-        label = f"SmolLM2 in {name}: a token on the golden backend, over its products in wc.golden"
-        details = {"seconds": round(seconds, 2), "seconds_of_products": round(products, 2)}
-        yield Figure(label, seconds / products, "×", 3, is_limit=True, details=details)
+        labels = (
+            f"SmolLM2 in {name} on the golden backend, over its products in wc.golden: first token",
+            "  each later token",
+        )
+        for label, own, target in zip(labels, seconds, (None, 3), strict=True):
+            details = {"seconds": round(own, 2), "seconds_of_products": round(products, 2)}
+            yield Figure(label, own / products, "×", target, is_limit=True, details=details)
 
 
 def accuracy() -> Iterator[Figure]:

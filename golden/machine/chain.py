@@ -1,0 +1,81 @@
+"""The sums of consecutive Mma commands, which numpy computes much sooner as one matmul."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weftcore.golden.machine.region import Region
+from weftcore.golden.mma.gemm import product
+from weftcore.golden.mma.operands import Operands
+from weftcore.golden.spec.formats import FP16, Mode
+from weftcore.golden.spec.gpus import Gpu
+
+_MOST_WAITING_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Accumulators:
+    """The first `width` sums in each row of `region`, whose view `words` is [block, m, word]."""
+
+    gpu: Gpu
+    mode: Mode
+    region: Region
+    width: int
+    words: NDArray[np.int32]
+
+    @property
+    def sums(self) -> NDArray[Any]:
+        """[block, m, n]"""
+        sums = self.words.view(self.mode.accumulator.dtype)
+        return (sums[..., ::2] if self.mode.accumulator == FP16 else sums)[..., : self.width]
+
+    @property
+    def whole_terms(self) -> int:
+        """A multiple of this many products ends on an instruction and on a block."""
+        return math.lcm(self.mode.instruction_terms, self.gpu.block_length(self.mode.a))
+
+    def write(self, sums: NDArray[Any]) -> None:
+        self.sums[...] = sums
+        if self.mode.accumulator == FP16:
+            self.words[...] &= 0xFFFF
+
+    def are(self, other: "Accumulators") -> bool:
+        return (self.region, self.width, self.mode) == (other.region, other.width, other.mode)
+
+
+class Chain:
+    """Operands that have been read, and wait to be added. `close` it before its sums are read."""
+
+    def __init__(self) -> None:
+        self._target: Accumulators | None = None
+        self._tiles: list[NDArray[Any]] = []
+        self._rows: list[NDArray[Any]] = []
+
+    def extend(self, target: Accumulators, tiles: NDArray[Any], rows: NDArray[Any]) -> None:
+        """`tiles` is [block, n, k] and `rows` [block or 1, m, k]. Both are the chain's from now."""
+        if self._target and not (target.are(self._target) and len(rows) == len(self._rows[0])):
+            self.close()
+        self._target = target
+        self._tiles.append(tiles)
+        self._rows.append(rows)
+        # The next command begins a block of its own, and does not complete this one.
+        is_ragged = tiles.shape[-1] % target.whole_terms
+        if is_ragged or len(self._tiles) * (tiles.nbytes + rows.nbytes) > _MOST_WAITING_BYTES:
+            self.close()
+
+    def close(self) -> None:
+        if not (target := self._target):
+            return
+        a = np.concatenate(self._tiles, axis=-1)
+        b = np.concatenate(self._rows, axis=-1).swapaxes(1, 2)
+        c = target.sums.swapaxes(1, 2)
+        self._target, self._tiles, self._rows = None, [], []
+        shape = blocks, n, m = c.shape
+        if len(b) == 1:
+            # As one tall matrix, which numpy works through sooner.
+            a, c = a.reshape(1, blocks * n, -1), c.reshape(1, blocks * n, m)
+        sums = product(target.gpu, Operands(target.mode, a, b, c, None, shape))
+        target.write(sums.swapaxes(1, 2))
