@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from weftcore.golden.spec.strides import reach
+
 _Loops = tuple[int, ...]
 # A program has thousands of regions, of a few shapes.
 _remembered = lru_cache(maxsize=4096)
@@ -37,13 +39,13 @@ class Region(NamedTuple):
     @property
     def footprint(self) -> "Region":
         """The same places in as few loops as are easily found, with positive, falling strides."""
-        low, _ = _reach(self.shape, self.strides)
+        low, _ = reach(self.shape, self.strides)
         return Region(self.space, self.address + low, *_fewest_loops(self.shape, self.strides))
 
     @property
     def bounds(self) -> tuple[int, int]:
         """The lowest place, and the one after the highest."""
-        low, high = _reach(self.shape, self.strides)
+        low, high = reach(self.shape, self.strides)
         return self.address + low, self.address + high
 
     def may_meet(self, other: Self) -> bool:
@@ -89,13 +91,6 @@ def scratchpad(address: int, shape: Sequence[int], strides: Sequence[int]) -> Re
 def accumulator_blocks(first: int, blocks: int, rows: int) -> Region:
     """[block, row]: the sums of a product."""
     return Region(Space.ACCUMULATORS, first, (blocks, rows), (rows, 1))
-
-
-@_remembered
-def _reach(shape: _Loops, strides: _Loops) -> tuple[int, int]:
-    reaches = [stride * (count - 1) for stride, count in zip(strides, shape, strict=True)]
-    low = sum(reach for reach in reaches if reach < 0)
-    return low, low + sum(map(abs, reaches)) + 1
 
 
 @_remembered

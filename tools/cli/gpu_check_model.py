@@ -124,6 +124,6 @@ def _print_table(verdicts: "list[Verdict]") -> None:
     for number, x in enumerate(verdicts, 1):
         wrong_outputs = sum(not is_equal for is_equal in x.outputs.values())
         counts = x.operators_checked, x.operators_differ, len(x.outputs), wrong_outputs
-        cells = ("no rule", "-", "-", "-") if x.refusal else (f"{count:,}" for count in counts)
+        cells = ("refused", "-", "-", "-") if x.refusal else (f"{count:,}" for count in counts)
         rows.append((str(number), str(x.tokens), *cells))
     print(f"\n{aligned(rows)}\n")

@@ -59,7 +59,7 @@ def rough_times(
     commands: Sequence[Command], config: Config, memory: MemoryModel, count: int
 ) -> tuple[list[float], list[float]]:
     """When each command starts and finishes at this dynamic count, if only its queue, its tokens
-    and barriers hold it up. That takes a tenth of the time of the compiler's estimate.
+    and barriers hold it up. It follows no bursts, so it is far sooner than the estimate.
     """
     skipped, beat = skipped_commands(commands, count), memory.timing.beat
     free, tokens = defaultdict[object, float](float), defaultdict[object, deque[float]](deque)

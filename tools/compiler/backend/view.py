@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from weftcore.golden.spec.encoding import with_fields
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.strides import reach
 
 # A program has thousands of tiles, of a few shapes.
 _remembered = lru_cache(maxsize=4096)
@@ -57,7 +58,7 @@ class View:
     @property
     def bounds(self) -> tuple[int, int]:
         """The lowest byte, and the one after the highest."""
-        low, high = _reach(self.shape, self.strides, self.dtype.itemsize)
+        low, high = reach(self.shape, self.strides, self.dtype.itemsize)
         return self.address + low, self.address + high
 
     @property
@@ -156,15 +157,6 @@ def _dense_strides(shape: tuple[int, ...], size: int, order: tuple[int, ...]) ->
         strides[axis] = size
         size *= int(shape[axis])
     return tuple(strides)
-
-
-@_remembered
-def _reach(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[int, int]:
-    if 0 in shape:
-        return 0, 0
-    reaches = [(count - 1) * step for count, step in zip(shape, strides, strict=True)]
-    low = sum(reach for reach in reaches if reach < 0)
-    return low, low + sum(map(abs, reaches)) + size
 
 
 @_remembered

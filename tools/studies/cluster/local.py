@@ -1,6 +1,5 @@
 """Processes on this machine. They talk through pipes, so no port is opened."""
 
-import math
 import multiprocessing
 import os
 import signal
@@ -77,9 +76,8 @@ class _Terminated(BaseException):
 
 
 def _start_worker() -> None:
-    # Ctrl-C and the terminal belong to the parent.
+    # Ctrl-C belongs to the parent.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    progress.QUIET_SECONDS = math.inf
     threading.Thread(target=_follow_parent, daemon=True).start()
 
 
@@ -98,7 +96,9 @@ def _call(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
     try:
         signal.signal(signal.SIGTERM, unwind)
         try:
-            return function(shared, task)
+            # The terminal belongs to the parent.
+            with progress.silenced():
+                return function(shared, task)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
     except _Terminated:

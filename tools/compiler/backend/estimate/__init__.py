@@ -93,11 +93,11 @@ class _Accelerator:
         givers = []
         for command in self._commands:
             core, queue, own = command.core, command.queue, []
-            for other in Queue:
-                if command.wait >> other & 1 and (given := tokens[core, other, queue]):
-                    own.append((self._queues[core, other].retired, given.popleft()))
-                if command.signal >> other & 1:
-                    tokens[core, queue, other].append(counts[core, queue])
+            for giver in command.givers:
+                if given := tokens[core, giver, queue]:
+                    own.append((self._queues[core, giver].retired, given.popleft()))
+            for taker in command.takers:
+                tokens[core, queue, taker].append(counts[core, queue])
             counts[core, queue] += 1
             givers.append(own)
         return givers
