@@ -40,12 +40,15 @@ _RANGES = {
     "float_lanes": (1, 64),
     "cores": (1, MOST_CORES),
 }
+# With None, these follow the array's size.
+_OPTIONAL_RANGES = {"depthwise_taps": (0, 32), "depthwise_outputs": (1, 2)}
 _PLAIN_FORMATS = ("int8",)
 _MOST_ACCUMULATOR_ROWS = 1 << 15
 _MOST_MMA_SIDE = 16
-_MOST_DEPTHWISE_TAPS = 32
 # A 3×3 kernel a cycle, beside an array that is several times as large as its multipliers.
 _DEPTHWISE_TAPS, _LEAST_DEPTHWISE_CELLS = 9, 256
+# Beside four times that array, two outputs a lane keep it in proportion.
+_LEAST_WIDE_DEPTHWISE_CELLS = 1024
 _LEAST_MMA_SCRATCHPAD_KIB = 32
 
 
@@ -73,6 +76,7 @@ class Config:
     weight_formats: tuple[str, ...] = ()
     activation_unit: bool = True
     depthwise_taps: int | None = None
+    depthwise_outputs: int | None = None
 
     def __post_init__(self) -> None:
         for key, (low, high) in _RANGES.items():
@@ -83,9 +87,9 @@ class Config:
         for key in ("array", "sparsity", "ecc", "activation_unit"):
             if not isinstance(getattr(self, key), bool):
                 raise Error(f"{key} must be true or false, not {getattr(self, key)!r}")
-        if (taps := self.depthwise_taps) is not None:
-            taps = whole_number("depthwise_taps", taps, 0, _MOST_DEPTHWISE_TAPS)
-            object.__setattr__(self, "depthwise_taps", taps)
+        for key, (low, high) in _OPTIONAL_RANGES.items():
+            if (value := getattr(self, key)) is not None:
+                object.__setattr__(self, key, whole_number(key, value, low, high))
         if self.gpu is None:
             self._check_array()
         else:
@@ -306,11 +310,20 @@ class Config:
 
     @property
     def taps_per_cycle(self) -> int:
-        """Of the depthwise unit, for each integer lane. It is 0 where there is no such unit."""
+        """Of the depthwise unit, for each of its outputs. It is 0 where there is no such unit."""
         if self.depthwise_taps is not None:
             return self.depthwise_taps
         is_large = self.has_array and self.rows * self.cols >= _LEAST_DEPTHWISE_CELLS
         return _DEPTHWISE_TAPS * is_large
+
+    @property
+    def depthwise_lanes(self) -> int:
+        """The outputs on which the depthwise unit works at once. It has requantizers of its own for
+        those beyond the integer lanes.
+        """
+        is_large = self.has_array and self.rows * self.cols >= _LEAST_WIDE_DEPTHWISE_CELLS
+        each = self.depthwise_outputs or 1 + is_large
+        return min(each * self.byte_lanes, self.word_bytes) if self.taps_per_cycle else 0
 
     @property
     def fp32_lanes(self) -> int:

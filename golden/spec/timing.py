@@ -123,7 +123,7 @@ def depthwise_cycles(config: Config, command: Depthwise) -> int:
 
     def times(channels: int) -> tuple[int, int, int]:
         """A group's steps, its wait for the first window, and the steps after its last pixel."""
-        per_output = -(-channels * command.multiplier // config.byte_lanes)
+        per_output = -(-channels * command.multiplier // config.depthwise_lanes)
         per_output *= -(-taps // config.taps_per_cycle)
 
         def wait(pixels: int) -> int:

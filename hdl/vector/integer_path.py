@@ -1,9 +1,10 @@
 """Runs vector commands on the integer lanes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import (
@@ -29,7 +30,7 @@ from weftcore.hdl.vector.block_buffers import lines_port
 from weftcore.hdl.vector.depthwise.addresses import most_channels
 from weftcore.hdl.vector.depthwise.path import sums_port
 from weftcore.hdl.vector.groups import SUMS_LEAD, select_sums
-from weftcore.hdl.vector.lane import LUT_MODE, MODE, SCALING, Lane
+from weftcore.hdl.vector.lane import LUT_MODE, MODE, SCALING, Lane, Requantizer
 from weftcore.hdl.vector.lut_loader import LUT_WRITES
 from weftcore.hdl.vector.ports import datapath_ports
 
@@ -40,7 +41,8 @@ class IntegerPath(wiring.Component):
     nothing stalls. The ports are `datapath_ports`, and `enable` while a command is under way.
     The results of a `transposed` command leave as `lines`, for the `BlockBuffers`.
     With an activation unit, `lut_writes` fill each lane's look-up table between commands.
-    With a depthwise unit, the lanes take its `sums` while `runs_depthwise`.
+    With a depthwise unit, the lanes take its `sums` while `runs_depthwise`. If those are more
+    than the lanes, the others have a requantizer each.
     """
 
     commands: Any
@@ -92,7 +94,7 @@ class IntegerPath(wiring.Component):
             sums = select_sums(
                 m, self.drain.sums, at_sums.column, config.byte_lanes, config.int32_lanes
             )
-            step = registered(m, "step", tag)
+            step = self._register_step(m, tag)
         has_data = delayed(m, "has_data", fires(beats), access.READ_LATENCY, reset=True)
         is_step = registered(m, "is_step", has_data & (tag.kind == Beat.STEP), reset=True)
         if config.taps_per_cycle:
@@ -101,16 +103,37 @@ class IntegerPath(wiring.Component):
         lanes = [Lane(activation_unit=config.activation_unit) for _ in range(config.byte_lanes)]
         for number, lane in enumerate(lanes):
             m.submodules[f"lane_{number}"] = lane
-            m.d.comb += assign(
-                lane, enable=self.enable, step=is_step, first=step.starts_window, setup=self.setup
-            )
+            m.d.comb += assign(lane, enable=self.enable, step=is_step)
             m.d.comb += assign(lane.mode, **fields_from(command, MODE.members))
+        others = self._add_requantizers(m, is_step)
+        for own in (*lanes, *others):
+            m.d.comb += assign(own, first=step.starts_window, setup=self.setup)
         if config.activation_unit:
-            self._add_luts(m, lanes)
-        self._feed_scaling(m, command, lanes, has_data & (tag.kind == Beat.TABLE))
+            self._add_luts(m, [*lanes, *others])
+        self._feed_scaling(m, command, lanes, others, has_data & (tag.kind == Beat.TABLE))
         self._feed_operands(m, command, lanes, has_data, tag, sums)
-        self._pack(m, command, lanes, is_step & step.ends_window, step)
+        self._pack(m, command, lanes, others, is_step & step.ends_window, step)
         return m
+
+    def _register_step(self, m: Module, tag: Any) -> Any:
+        """The depthwise unit's steps may be wider than the lanes."""
+        fields = {name: field.shape for name, field in tag.shape()}
+        widest = max(self._config.byte_lanes, self._config.depthwise_lanes)
+        step = Signal(data.StructLayout(fields | {"width": range(widest + 1)}), reset_less=True)
+        m.d.sync += assign(step, **fields_from(tag, fields))
+        return step
+
+    def _add_requantizers(self, m: Module, is_step: Value) -> list[Requantizer]:
+        config, requantizers = self._config, list[Requantizer]()
+        for number in range(config.byte_lanes, config.depthwise_lanes):
+            own = Requantizer(activation_unit=config.activation_unit)
+            m.submodules[f"requantizer_{number}"] = own
+            with m.If(self.sums.steps.valid):
+                value = registered(m, f"value_{number}", self.sums.steps.p.values[number])
+            runs = self.runs_depthwise
+            m.d.comb += assign(own, enable=self.enable & runs, step=is_step & runs, value=value)
+            requantizers.append(own)
+        return requantizers
 
     def _take_depthwise_steps(self, m: Module, command: Any, step: Any, is_step: Signal) -> Any:
         """Returns the command that the lanes follow: a plain one while they take those steps."""
@@ -126,7 +149,7 @@ class IntegerPath(wiring.Component):
             m.d.comb += followed[name].eq(registered(m, f"followed_{name}", chosen))
         return followed
 
-    def _add_luts(self, m: Module, lanes: list[Lane]) -> None:
+    def _add_luts(self, m: Module, lanes: Sequence[Requantizer]) -> None:
         """Each lane reads another entry in the same cycle, so each has a copy of the table."""
         writes, reads = self.lut_writes, named(m, "reads_lut", self.enable & self.lut_mode.is_on)
         for number, lane in enumerate(lanes):
@@ -141,7 +164,9 @@ class IntegerPath(wiring.Component):
             )
             m.d.comb += assign(lane, lut_mode=self.lut_mode, lut_entry=lut.read_data)
 
-    def _feed_scaling(self, m: Module, command: Any, lanes: list[Lane], is_table: Value) -> None:
+    def _feed_scaling(
+        self, m: Module, command: Any, lanes: list[Lane], others: list[Requantizer], is_table: Value
+    ) -> None:
         entry_bits, beat_bits = 8 * TABLE_ENTRY_BYTES, 8 * table_beat_bytes(self._config)
         has_depthwise = self._config.taps_per_cycle
         channels = most_channels(self._config) if has_depthwise else len(lanes)
@@ -152,9 +177,10 @@ class IntegerPath(wiring.Component):
             # A vector command's entries get no further than the upper half.
             steps, middle = self.sums.steps, entry_bits * len(lanes)
             is_lower = registered(m, "is_lower_half", steps.valid & ~steps.p.tag.is_upper_half)
-            table = named(m, "entries", Mux(is_lower, table[:middle], table[middle:]))
+            entries = named(m, "entries", Mux(is_lower, table[:middle], table[middle:]))
+            table = Cat(entries, table[middle:])
         common = Cat(*fields_from(self.setup, SCALING.members).values())
-        for number, lane in enumerate(lanes):
+        for number, lane in enumerate([*lanes, *others]):
             own = table.word_select(number, entry_bits)
             m.d.comb += lane.scaling.eq(Mux(command.per_channel, own, common))
 
@@ -188,7 +214,15 @@ class IntegerPath(wiring.Component):
         m.d.comb += tag.eq(Mux(is_on, at_entry, at_result))
         return named(m, "has_activated", Mux(is_on, has_entry, has_result)), tag
 
-    def _pack(self, m: Module, command: Any, lanes: list[Lane], ends: Value, step: Any) -> None:
+    def _pack(
+        self,
+        m: Module,
+        command: Any,
+        lanes: list[Lane],
+        others: list[Requantizer],
+        ends: Value,
+        step: Any,
+    ) -> None:
         """Only a look-up and a scaled add take the long ways through the lanes."""
         is_scaled_add = named(m, "is_scaled_add", command.combine == Combine.SCALED_ADD)
         further = Lane.scaled_sum_cycles - Lane.result_cycles
@@ -209,13 +243,14 @@ class IntegerPath(wiring.Component):
         ]
         words = Cat(values[: self._config.int32_lanes])
         low_bytes = named(m, "low_bytes", Cat(value[:8] for value in values))
+        all_bytes = Cat(low_bytes, *(own.result[:8] for own in others))
         is_valid = named(m, "is_valid", Mux(is_scaled_add, has_sum, has_result))
         m.d.comb += self.results.valid.eq(is_valid)
         m.d.comb += assign(
             self.results.payload,
             address=tag.target,
             size=in_bytes(tag.width, command.target_type),
-            data=Mux(command.target_type == Element.INT32, words, low_bytes),
+            data=Mux(command.target_type == Element.INT32, words, all_bytes),
             last=tag.last,
         )
         if lanes_can_transpose(self._config):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
-from amaranth.lib import data
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec import timing
@@ -19,40 +19,34 @@ LUT_MODE = data.StructLayout({"is_on": 1, **field_shapes(LutSetup, "lut_signed",
 _PIECE_BITS = 16
 
 
-class Lane(Replicated):
-    """One element per cycle: reduce, add, scale, round and clamp, then the scaled add.
+class Requantizer(Replicated):
+    """One element per cycle: sum, add the bias, scale, round and clamp.
 
-    With `step`, `value` joins the window, or starts one with `first`. `other` and `scaling` go
-    with a window's last step. `result` follows that step by `result_cycles`, and `scaled_sum` by
-    `scaled_sum_cycles`. `setup` and `mode` hold still meanwhile; all holds without `enable`.
+    With `step`, `value` joins the window, or starts one with `first`. `scaling` goes with a
+    window's last step, and `result` follows that step by `result_cycles`. `setup` holds still
+    meanwhile; all holds without `enable`.
 
-    With an `activation_unit` it can multiply by `other`, and gives `lut_index` to an SRAM, whose
-    `lut_entry` follows a cycle later. While `lut_mode` is on, both results take `lut_cycles` more.
+    With an `activation_unit` it gives `lut_index` to an SRAM, whose `lut_entry` follows a cycle
+    later. While `lut_mode` is on, the result takes `lut_cycles` more.
     """
 
-    result_cycles = 4 + ROUNDING_CYCLES
-    scaled_sum_cycles = result_cycles + 2 + ROUNDING_CYCLES
-    assert result_cycles == timing.INTEGER_LANE == scaled_sum_cycles - timing.SCALED_ADD, (
-        f"golden/spec/timing.py must say {result_cycles} and {scaled_sum_cycles - result_cycles}"
+    result_cycles, lut_cycles = 4 + ROUNDING_CYCLES, 2
+    assert (result_cycles, lut_cycles) == (timing.INTEGER_LANE, timing.LUT_READ), (
+        f"golden/spec/timing.py must say {result_cycles} and {lut_cycles}"
     )
-    lut_cycles = 2
-    assert lut_cycles == timing.LUT_READ, f"golden/spec/timing.py must say {lut_cycles}"
 
     enable: Signal
     step: Signal
     first: Signal
     value: Signal
-    other: Signal
     scaling: Any
     setup: Any
-    mode: Any
     result: Signal
-    scaled_sum: Signal
     lut_mode: Any
     lut_index: Signal
     lut_entry: Signal
 
-    def __init__(self, *, activation_unit: bool = True) -> None:
+    def __init__(self, *, activation_unit: bool = True, **ports: wiring.Member) -> None:
         self._activation_unit = activation_unit
         lut = {"lut_mode": In(LUT_MODE), "lut_index": Out(8), "lut_entry": In(8)}
         super().__init__(
@@ -61,15 +55,78 @@ class Lane(Replicated):
                 "step": In(1),
                 "first": In(1),
                 "value": In(signed(32)),
-                "other": In(signed(32)),
                 "scaling": In(SCALING),
                 "setup": In(command_layout(Setup)),
-                "mode": In(MODE),
                 "result": Out(signed(32)),
-                "scaled_sum": Out(signed(32)),
+                **ports,
                 **(lut if activation_unit else {}),
             }
         )
+
+    @property
+    def kind(self) -> str:
+        return "vector_requantizer" if self._activation_unit else "plain_vector_requantizer"
+
+    def build(self) -> Module:
+        m = Module()
+        total = Signal(signed(32), reset_less=True)
+        with m.If(self.step):
+            m.d.sync += total.eq(Mux(self.first, self.value, total + self.value))
+        with m.If(self.enable):
+            result = self._scale(m, total + registered(m, "bias", self.scaling.bias))
+        m.d.comb += self.result.eq(self._look_up(m, result))
+        return m
+
+    def _centred(self, difference: Any) -> Value:
+        """A byte less its zero point."""
+        return difference[: len(self.setup.other_zero)].as_signed()
+
+    def _scale(self, m: Module, biased: Value) -> Value:
+        biased = registered(m, "biased", biased[:32])
+        multiplier = delayed(m, "multiplier", self.scaling.multiplier, 2)
+        product = _product(m, "scaled", biased.as_signed(), multiplier)
+        return round_and_clamp(
+            m,
+            "result",
+            registered(m, "product", product),
+            shift=delayed(m, "shift", self.scaling.shift, 4),
+            zero=self.setup.zero,
+            low=self.setup.low,
+            high=self.setup.high,
+        )
+
+    def _look_up(self, m: Module, result: Value) -> Value:
+        """The result through the table, if there is one and it is on."""
+        if not self._activation_unit:
+            return result
+        mode, byte = self.lut_mode, self.lut_entry
+        m.d.comb += self.lut_index.eq(result)
+        with m.If(self.enable & mode.is_on):
+            entry = Cat(byte, byte[-1] & mode.lut_signed) - mode.lut_zero
+            entry = registered(m, "entry", self._centred(entry))
+        return named(m, "activated", Mux(mode.is_on, entry, result))
+
+
+class Lane(Requantizer):
+    """A requantizer that can also take a window's maximum, and has a second operand.
+
+    `other` goes with a window's last step. It is added, or with an `activation_unit` multiplied,
+    ahead of the scaling, or else it joins the result in `scaled_sum`. That follows the step by
+    `scaled_sum_cycles`, and those of a look-up. `mode` holds still meanwhile.
+    """
+
+    scaled_sum_cycles = Requantizer.result_cycles + 2 + ROUNDING_CYCLES
+    assert scaled_sum_cycles == timing.INTEGER_LANE + timing.SCALED_ADD, (
+        f"golden/spec/timing.py must say {scaled_sum_cycles - Requantizer.result_cycles}"
+    )
+
+    other: Signal
+    mode: Any
+    scaled_sum: Signal
+
+    def __init__(self, *, activation_unit: bool = True) -> None:
+        ports = {"other": In(signed(32)), "mode": In(MODE), "scaled_sum": Out(signed(32))}
+        super().__init__(activation_unit=activation_unit, **ports)
 
     @property
     def kind(self) -> str:
@@ -85,56 +142,28 @@ class Lane(Replicated):
 
         is_scaled_add = named(m, "is_scaled_add", self.mode.combine == Combine.SCALED_ADD)
         with m.If(self.enable):
-            other = registered(
-                m, "other_centred", self._centred(self.other - self.setup.other_zero)
-            )
-            result = self._requantize(m, total, other)
+            other = self._centred(self.other - self.setup.other_zero)
+            other = registered(m, "other_centred", other)
+            result = self._scale(m, self._combine(m, total, other))
+        result = self._look_up(m, result)
         with m.If(self.enable & is_scaled_add):
             other = delayed(m, "other_at_result", other, self.result_cycles - 1)
         if self._activation_unit:
-            result, other = self._look_up(m, result, other)
+            with m.If(self.enable & is_scaled_add):
+                later = delayed(m, "other_at_entry", other, self.lut_cycles)
+            other = named(m, "other_in_step", Mux(self.lut_mode.is_on, later, other))
         with m.If(self.enable & is_scaled_add):
             scaled_sum = self._add_scaled(m, result, other)
         m.d.comb += [self.result.eq(result), self.scaled_sum.eq(scaled_sum)]
         return m
 
-    def _centred(self, difference: Any) -> Value:
-        """A byte less its zero point."""
-        return difference[: len(self.setup.other_zero)].as_signed()
-
-    def _requantize(self, m: Module, total: Signal, other: Value) -> Value:
+    def _combine(self, m: Module, total: Signal, other: Value) -> Value:
         addend = self.scaling.bias + Mux(self.mode.combine == Combine.ADD, self.other, 0)
-        addend = registered(m, "addend", addend[:32])
-        biased = total + addend
-        if self._activation_unit:
-            factor = registered(m, "factor", self._centred(self.value + self.scaling.bias))
-            biased = Mux(self.mode.combine == Combine.MULTIPLY, factor * other, biased)
-        biased = registered(m, "biased", biased[:32])
-
-        multiplier = delayed(m, "multiplier", self.scaling.multiplier, 2)
-        product = _product(m, "scaled", biased.as_signed(), multiplier)
-        return round_and_clamp(
-            m,
-            "result",
-            registered(m, "product", product),
-            shift=delayed(m, "shift", self.scaling.shift, 4),
-            zero=self.setup.zero,
-            low=self.setup.low,
-            high=self.setup.high,
-        )
-
-    def _look_up(self, m: Module, result: Value, other: Value) -> tuple[Value, Value]:
-        """The result through the table if that is on, and the other operand in step with it."""
-        mode, byte = self.lut_mode, self.lut_entry
-        m.d.comb += self.lut_index.eq(result)
-        with m.If(self.enable & mode.is_on):
-            entry = Cat(byte, byte[-1] & mode.lut_signed) - mode.lut_zero
-            entry = registered(m, "entry", self._centred(entry))
-            later = delayed(m, "other_at_entry", other, self.lut_cycles)
-        return (
-            named(m, "activated", Mux(mode.is_on, entry, result)),
-            named(m, "other_in_step", Mux(mode.is_on, later, other)),
-        )
+        biased = total + registered(m, "addend", addend[:32])
+        if not self._activation_unit:
+            return biased
+        factor = registered(m, "factor", self._centred(self.value + self.scaling.bias))
+        return Mux(self.mode.combine == Combine.MULTIPLY, factor * other, biased)
 
     def _add_scaled(self, m: Module, result: Value, other: Value) -> Value:
         setup = self.setup

@@ -167,6 +167,7 @@ def configs(draw: st.DrawFn, *, max_side: int = 8, max_bus_bits: int = 512, **fi
         "formats": draw(st.sampled_from([("int8",), ("int8", "int4")])),
         "accumulator_kib": draw(st.integers(1, 8)),
         "depthwise_taps": draw(st.sampled_from([None, None, 1, 4])),
+        "depthwise_outputs": draw(st.sampled_from([None, 2])),
     } | fixed
     least_kib = max(2, math.ceil(8 * max(keys["rows"], keys["cols"]) ** 2 / 1024))
     keys.setdefault("scratchpad_kib", least_kib * draw(st.sampled_from([1, 2, 3, 4, 8])))

@@ -127,7 +127,7 @@ def _depthwise(config: Config, n: int) -> Iterator[tuple[Command, int]]:
     channels, columns = depthwise_group(config, Element.INT8), 4
     for stride in (1, 2) if config.taps_per_cycle else ():
         height, width = ((count - 1) * stride + 3 for count in (n, columns))
-        steps = columns * channels // config.byte_lanes * -(-9 // config.taps_per_cycle)
+        steps = columns * channels // config.depthwise_lanes * -(-9 // config.taps_per_cycle)
         command = Depthwise(
             target=config.word_bytes,
             counts=(1, n, columns),

@@ -62,7 +62,8 @@ def channel_count(config: Config, last_index: Any) -> Value:
 def step_tag(config: Config) -> data.StructLayout:
     """What goes with a step's sums to the lanes."""
     flags = dict.fromkeys(("starts_window", "ends_window", "is_upper_half", "last"), 1)
-    return data.StructLayout({**flags, "target": _LOCAL, "width": range(config.byte_lanes + 1)})
+    width = range(config.depthwise_lanes + 1)
+    return data.StructLayout({**flags, "target": _LOCAL, "width": width})
 
 
 def beat_tag(config: Config) -> data.StructLayout:
@@ -148,7 +149,7 @@ class StepAddressGenerator(wiring.Component):
         return stage(m, "group", groups.points, group)
 
     def _run_phases(self, m: Module, command: Any, groups: Any) -> Any:
-        config, group, lanes = self._config, groups.payload, self._config.byte_lanes
+        config, group, lanes = self._config, groups.payload, self._config.depthwise_lanes
         tag = data.StructLayout({"kind": range(len(Beat)), "width": len(group.width), "is_last": 1})
         m.submodules.loops = loops = LoopNest(
             4, address=_LOCAL, position=POSITION_BITS, step=STEP[-1].bit_length(), tag=tag
@@ -210,7 +211,7 @@ class StepAddressGenerator(wiring.Component):
 
     def _describe(self, m: Module, points: Any) -> Any:
         config, point, group = self._config, points.payload, points.p.tag
-        lanes, channels = config.byte_lanes, most_channels(config)
+        lanes, channels = config.depthwise_lanes, most_channels(config)
         # The last tap's offset, and the number of the group's first pixel.
         reach, origin = Signal(PLACE, reset_less=True), Signal(POSITION_BITS)
         first = named(m, "first", (origin + point.position)[:POSITION_BITS])

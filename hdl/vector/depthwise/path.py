@@ -41,15 +41,15 @@ assert _SUMS == timing.DEPTHWISE_SUMS, f"golden/spec/timing.py must say {_SUMS}"
 def sums_port(config: Config) -> wiring.Signature:
     """With `has_table`, the scratchpad's data are the next constants of a group's channels."""
     shape = signed(PRODUCT.width + (config.taps_per_cycle - 1).bit_length())
-    step = {"values": data.ArrayLayout(shape, config.byte_lanes), "tag": step_tag(config)}
+    step = {"values": data.ArrayLayout(shape, config.depthwise_lanes), "tag": step_tag(config)}
     return wiring.Signature({"steps": Out(Valid(data.StructLayout(step))), "has_table": Out(1)})
 
 
 class DepthwisePath(wiring.Component):
-    """Reads each pixel of a group of channels once, and sums `taps_per_cycle` taps for each lane
-    in a step. A step waits until its window is in the line buffer, and a pixel until no step needs
-    the one that it replaces. After that nothing stalls. The ports are `reading_ports`, `sums`, and
-    `enable` while a command is under way.
+    """Reads each pixel of a group of channels once, and sums `taps_per_cycle` taps for each of its
+    `depthwise_lanes` in a step. A step waits until its window is in the line buffer, and a pixel
+    until no step needs the one that it replaces. After that nothing stalls. The ports are
+    `reading_ports`, `sums`, and `enable` while a command is under way.
     """
 
     commands: Any
@@ -79,7 +79,7 @@ class DepthwisePath(wiring.Component):
 
         has_pixel = delayed(m, "has_pixel", fires(pixels), READ_LATENCY, reset=True)
         operands = self._centre(m, command, has_pixel, kinds[READ_LATENCY])
-        lanes = config.byte_lanes
+        lanes = config.depthwise_lanes
         taps = [Tap(lanes, most_channels(config) // lanes) for _ in range(config.taps_per_cycle)]
         for number, tap in enumerate(taps):
             m.submodules[f"tap_{number}"] = tap

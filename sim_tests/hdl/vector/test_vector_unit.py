@@ -34,6 +34,7 @@ def vector_unit(config):
         (WIDE.replace(activation_unit=False), Vector),
         (NARROW.replace(depthwise_taps=1, lanes=1), Depthwise),
         (WIDE.replace(depthwise_taps=4, lanes=2), Depthwise),
+        (WIDE.replace(depthwise_taps=2, lanes=2, depthwise_outputs=2), Depthwise),
         (FLOATS, Float),
         (FLOATS.replace(float_lanes=1), ExtendedFloat),
     ],

@@ -22,6 +22,7 @@ _MEMORY_KEYS: Values = {"latency": 0, "stall": 0.0}
 _KEYS: Values = {
     **{field.name: field.default for field in dataclasses.fields(Config)},
     "depthwise_taps": 0,
+    "depthwise_outputs": 0,
     **_MEMORY_KEYS,
     "preset": "",
 }

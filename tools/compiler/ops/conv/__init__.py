@@ -71,7 +71,7 @@ class Conv(Gemm):
             images, outputs, height, width = part
             if is_depthwise:
                 steps = -(-self.depth(graph) // config.taps_per_cycle)
-                return images * height * width * -(-outputs // config.byte_lanes) * steps
+                return images * height * width * -(-outputs // config.depthwise_lanes) * steps
             return images * self._engine_cycles(engine, graph, height * width, outputs)
 
         return Partition(shape, cycles, {1: channels}, CHANNELS_LAST)
