@@ -22,8 +22,8 @@ _TIE_WEIGHT = 0.02
 _STREAMED_ENDS = 0.3
 # What a matmul loses if the layers beside it cannot work on some of its rows while it does others.
 _ALL_ROWS_WEIGHT = 0.03
-# What a cycle of a prologue adds even where the engine is slower, as the two wait for each other.
-PROLOGUE_WEIGHT = 0.15
+# Of a prologue and the engine, what a cycle of the quicker adds, as the two wait for each other.
+_PROLOGUE_WEIGHT = 0.15
 
 
 def peak_cycles(problem: Contraction) -> float:
@@ -98,10 +98,15 @@ class PlanCost:
         self.fetches = [sharers * bus(operand.work) for operand in (plan.input, plan.weights)]
         self.is_streamed, self.is_overlapped = problem.is_streamed, workspace.is_overlapped
         self.transposes = plan.input.vector_cycles, plan.weights.vector_cycles
-        self.prologue = plan.input.vector_cycles * (problem.prologue is not None)
         # For one output tile: its drain, its stores, and the loads that go with them.
         self.drain = _drain_cycles(problem, plan)
-        self.drain += 0 if problem.prologue is None else problem.prologue.cycles_to_resume
+        self.prologue = 0.0
+        if problem.prologue is not None:
+            # The lanes are often the slowest unit then, and tiles at the edges give them less.
+            inputs, outputs = (_mean_share(problem, plan.tile, x) for x in ("channels", "outputs"))
+            self.prologue, self.fetches[0] = inputs * self.transposes[0], inputs * self.fetches[0]
+            self.transposes = self.prologue, self.transposes[1]
+            self.drain = outputs * self.drain + problem.prologue.cycles_to_resume
         targets = ("output",) if problem.epilogue is None else problem.epilogue.targets
         self.stores = sharers * bus(*(plan.drain[name].work for name in targets))
         unread = (*targets, "total", "integers", "lut")
@@ -122,10 +127,11 @@ class PlanCost:
         both = sum(self.fetches) + self.beside / self.depth
         single = self.fetches[1 - fewer] + self.beside / self.depth
         engine = per_step * (steps - max(loads))
-        for count, bus in ((min(loads), both), (max(loads) - min(loads), single)):
-            engine += count * max(per_step, (bus + self.refill) / ahead)
-
-        engine += loads[0] * max(self.prologue - per_step, 0)
+        for count, bus, prologue in (
+            (min(loads), both, self.prologue),
+            (max(loads) - min(loads), single, self.prologue * (loads[0] > loads[1])),
+        ):
+            engine += count * max(per_step, prologue, (bus + self.refill) / ahead)
 
         units = [
             engine,
@@ -139,10 +145,16 @@ class PlanCost:
         if self.is_streamed:
             ends = _STREAMED_ENDS * (ends - self.fetches[1])
         overhead = _TIE_WEIGHT * sum(units) + (steps + tiles) * self.command
-        overhead += PROLOGUE_WEIGHT * loads[0] * self.prologue
+        overhead += _PROLOGUE_WEIGHT * min(loads[0] * self.prologue, self.matrix)
         if self.is_overlapped and not by_rows:
             overhead += _ALL_ROWS_WEIGHT * engine
         return self.groups * (max(units) + overhead) + ends
+
+
+def _mean_share(problem: Contraction, tile: Tile, depth: str) -> float:
+    """How much of the largest tile the mean one has, in its pixels and along the axis `depth`."""
+    sizes = ((getattr(problem.whole, x), getattr(tile, x)) for x in ("height", "width", depth))
+    return math.prod(size / (-(-size // part) * part) for size, part in sizes)
 
 
 def _drain_cycles(problem: Contraction, plan: ContractionPlan) -> float:

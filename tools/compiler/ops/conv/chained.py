@@ -1,7 +1,6 @@
 """A layer of the vector unit and the 1×1 convolution after it, as one layer."""
 
 from weftcore.compiler.backend.kernel.engine import Engine
-from weftcore.compiler.backend.lowering.contraction_costs import PROLOGUE_WEIGHT
 from weftcore.compiler.backend.lowering.contraction_search import plan, plan_if_any
 from weftcore.compiler.backend.lowering.prologue import BinaryPrologue, Prologue
 from weftcore.compiler.backend.lowering.workspace import Workspace
@@ -21,8 +20,8 @@ from weftcore.compiler.ops.elementwise.integers import Multiply
 from weftcore.compiler.ops.gemm.drain import GemmOutput
 from weftcore.golden.spec.config import Config
 
-# In tiles, a layer takes longer than its bound, by about as much as a plan adds to a prologue.
-_TILED = 1 + 2 * PROLOGUE_WEIGHT
+# In tiles, a layer takes about this much longer than its bound.
+_TILED = 1.2
 
 
 class Chained(Layer):
