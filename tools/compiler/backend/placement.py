@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,8 @@ class OnChipImage:
     padded: Local
     margin: Padding
     zero_point: int
+    # An equal image lay there until the layer before, as where a network repeats a block.
+    has_margin_already: bool = field(default=False, compare=False)
 
     @property
     def sides(self) -> list[tuple[int, int]]:

@@ -30,6 +30,7 @@ def allocate(config: Config, graph: Graph) -> tuple[dict[str, OnChipImage], list
     lowest = max(config.scratchpad_bytes // 2, least_scratchpad_bytes(config))
     for number, layer in enumerate(graph.layers):
         name = layer.output
+        before = [images[other] for other in alive]
         alive = {other: bounds for other, bounds in alive.items() if readers[other][-1] >= number}
         # Only convolutions plan their tiles around the images, so no other layer may run meanwhile.
         is_possible = name not in kept and all(convs[number : readers[name][-1] + 1])
@@ -39,7 +40,8 @@ def allocate(config: Config, graph: Graph) -> tuple[dict[str, OnChipImage], list
             for low, high in sorted(alive.values(), reverse=True):
                 end = end if high <= end - size else min(end, low)
             if end - size >= lowest:
-                images[name] = replace(image, padded=replace(image.padded, address=end - size))
+                image = replace(image, padded=replace(image.padded, address=end - size))
+                images[name] = replace(image, has_margin_already=image in before)
                 alive[name] = images[name].padded.bounds
         rooms.append(min((low for low, _ in alive.values()), default=config.scratchpad_bytes))
     return images, rooms
