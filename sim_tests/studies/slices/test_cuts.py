@@ -7,7 +7,7 @@ from support.configs import TINY
 from support.rig import LOAD, STORE
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.machine import Machine
-from weftcore.golden.spec.commands import Load, Queue, Scope, Setup, Store, encode
+from weftcore.golden.spec.commands import Load, LutSetup, Queue, Scope, Setup, Store, Vector, encode
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.sim.memory_model import MemoryModel
@@ -33,6 +33,12 @@ def test_slices_in_turn_do_what_the_whole_program_does(seed, data):
         sliced.reset()
         sliced.run(b"".join(map(encode, own.prologue + own.commands)))
     assert np.array_equal(sliced.memory, whole.memory)
+
+
+def test_a_table_is_copied_again_only_by_a_slice_that_uses_it():
+    commands = [LutSetup(), Load(), Vector(), Load(), Setup(), Vector()]
+    slices = cut(commands, [0, 1, 2, 3], LaunchArguments())
+    assert [own.prologue for own in slices] == [[], [], [LutSetup()], []]
 
 
 def test_only_the_waits_for_earlier_tokens_are_dropped():

@@ -10,12 +10,15 @@ import numpy as np
 from weftcore.golden.machine.scopes import Scopes
 from weftcore.golden.spec.commands import (
     Command,
+    Depthwise,
     Load,
+    LutSetup,
     Scales,
     Scope,
     Setup,
     Store,
     Transfer,
+    Vector,
 )
 from weftcore.golden.spec.launch import LaunchArguments
 
@@ -71,6 +74,7 @@ def cut(
         # Each Scope comes last, as it might skip a set-up command that was run.
         prologue = [replace(set_up[key], wait=0, signal=0, barrier=0) for key in sorted(set_up)]
         own, earlier = Slice(range(start, stop), prologue, [], []), tokens.copy()
+        first_on_lanes: dict[int, Command] = {}
         for command in commands[start:stop]:
             wait = command.wait
             for taker in command.takers:
@@ -83,10 +87,15 @@ def cut(
                     wait &= ~(1 << giver)
             own.commands.append(command if wait == command.wait else replace(command, wait=wait))
             resolved = scopes.resolve(command, arguments)
+            if isinstance(resolved, Setup | Vector | Depthwise):
+                first_on_lanes.setdefault(command.core, resolved)
             if isinstance(command, Scope) or isinstance(resolved, Setup | Scales):
                 kind = Setup if isinstance(command, Setup) else type(command)
                 set_up[kind is Scope, command.core, kind.opcode] = command
             elif isinstance(resolved, Store) or (isinstance(resolved, Load) and not resolved.fill):
                 own.transfers.append(resolved)
+        # No token guards the bytes of a look-up table that is not used again.
+        users = {core for core, first in first_on_lanes.items() if not isinstance(first, Setup)}
+        prologue[:] = [x for x in prologue if x.core in users or not isinstance(x, LutSetup)]
         slices.append(own)
     return slices
