@@ -17,9 +17,10 @@ from weftcore.compiler.network import compile_graph
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import Multiply
 from weftcore.compiler.optimisations import Optimisation, enabled
-from weftcore.golden.spec.commands import Depthwise, Matrix
+from weftcore.golden.spec.commands import Depthwise, Load, Matrix
 from weftcore.golden.spec.window import Window
 from weftcore.runtime.model_device import ModelDevice
+from weftcore.studies.benchmarks.vision import LARGER_CHIP
 from weftcore.studies.benchmarks.workloads import random
 from weftcore.testbench import given
 from weftcore.testbench.strategies import configs
@@ -65,8 +66,9 @@ def compiled(graph, *without, config=INT8):
     return compile_graph(graph, config, inputs, lambda _: next(addresses), enabled(without))
 
 
-def cycles(graph, *without):
-    return estimate_program(compiled(graph, *without).program, wc.MemoryModel().timing).cycles
+def cycles(graph, *without, config=INT8):
+    program = compiled(graph, *without, config=config).program
+    return estimate_program(program, wc.MemoryModel().timing).cycles
 
 
 @given(
@@ -148,6 +150,33 @@ def test_the_default_follows_the_array():
     assert INT8.replace(rows=8, cols=8).taps_per_cycle == 0
     with pytest.raises(wc.Error, match="depthwise_taps must be"):
         INT8.replace(depthwise_taps=33)
+
+
+def test_a_large_array_has_two_outputs_for_each_lane_that_a_word_holds():
+    changes = {}, {"depthwise_outputs": 1}, {"lanes": 32}, {"depthwise_taps": 0}, {"rows": 16}
+    assert [LARGER_CHIP.replace(**own).depthwise_lanes for own in changes] == [32, 16, 32, 0, 16]
+    with pytest.raises(wc.Error, match="depthwise_outputs must be"):
+        INT8.replace(depthwise_outputs=3)
+
+
+def test_two_outputs_for_each_lane_save_a_third_of_a_layer():
+    graph, _ = block((1, 64, 28, 28), Window.of(5, padding=2))
+    one, two = (cycles(graph, config=INT8.replace(depthwise_outputs=n)) for n in (1, 2))
+    assert two < 2 / 3 * one
+
+
+def test_repeated_blocks_share_the_margin_of_their_image_on_chip():
+    build = Builder()
+    y = build.input("x", (1, 16, 5, 5), np.int8, random((1, 16, 5, 5)))
+    for zero in (0, 0, 9):
+        y, weights = conv(build, y, 48, Window()), random((48, 1, 3, 3))
+        how = {"input_zero": zero, "requantization": wc.Requantization(2**-8)}
+        y = build.emit(Conv, [y, weights], window=Window.of(3, padding=1), groups=48, **how)
+        y = conv(build, y, 16, Window())
+    build.graph.outputs.append(y.name)
+    check_graph(Target(INT8, "golden"), build.graph, build.feeds)
+    commands = compiled(build.graph).program.commands
+    assert sum(isinstance(x, Load) and x.fill for x in commands) == 2 * 4
 
 
 @given(

@@ -39,4 +39,26 @@ def u_shaped(net):
     return [net.conv(net.Concat(grown, skip, doubled, axis=1), 2, 12, 3, 3)]
 
 
-BLOCKS = residual_silu, squeeze_excite, gates, split_and_join, u_shaped
+def depthwise(net, x, channels, multiplier, side, dilation=1, stride=1):
+    window = {"pads": [side // 2 * dilation] * 4, "dilations": [dilation] * 2}
+    shape = channels * multiplier, 1, side, side
+    return net.conv(x, *shape, group=channels, strides=[stride] * 2, **window)
+
+
+def shuffled(net):
+    """A unit of ShuffleNetV2."""
+    x = net.Relu(net.conv(net.input(1, 3, 6, 5), 14, 3, 1, 1))
+    left, right = (net.Slice(x, [n], [n + 7], [1]) for n in (0, 7))
+    y = net.Concat(left, net.Relu(net.conv(depthwise(net, right, 7, 1, 3), 7, 7, 1, 1)), axis=1)
+    y = net.Transpose(net.Reshape(y, [1, 2, 7, 6, 5]), perm=[0, 2, 1, 3, 4])
+    return [net.conv(net.Reshape(y, [1, 14, 6, 5]), 5, 14, 1, 1)]
+
+
+def separable(net):
+    """Odd channels, a large kernel, a dilation and a channel multiplier."""
+    x = net.HardSwish(net.conv(net.input("n", 3, 9, 8), 19, 3, 1, 1))
+    x = net.conv(net.HardSwish(depthwise(net, x, 19, 2, 5, stride=2)), 17, 38, 1, 1)
+    return [net.Add(x, net.conv(silu(net, depthwise(net, x, 17, 1, 3, 2)), 17, 17, 1, 1))]
+
+
+BLOCKS = residual_silu, squeeze_excite, gates, split_and_join, u_shaped, shuffled, separable

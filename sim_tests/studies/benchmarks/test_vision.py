@@ -3,9 +3,8 @@
 import pytest
 
 import weftcore as wc
-from support.onnx_oracle import layer_differences
-from weftcore.frontend.onnx.importer import import_model
-from weftcore.studies.benchmarks.vision import TARGETS, int8_network
+from support.onnx_oracle import assert_agrees
+from weftcore.studies.benchmarks.vision import LARGER_CHIP, LEAST_SPEED_UP, TARGETS, int8_network
 
 MACS = {
     "mobilenet_v2": 300_774_272,
@@ -15,28 +14,33 @@ MACS = {
 }
 
 
-@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "side",
+    [pytest.param(32, marks=pytest.mark.thorough), pytest.param(None, marks=pytest.mark.long)],
+    ids=["small", "whole"],
+)
 @pytest.mark.parametrize("name", TARGETS)
-def test_each_layer_is_in_integers_and_within_one_step_of_onnxruntime(name, tmp_path):
-    network = int8_network(tmp_path, name, side=32)
-    import_model(network.path, network.inputs, config=network.config)
-    assert max(layer_differences(network.path, network.inputs, spell_out=False).values()) <= 1
+def test_each_layer_is_within_one_step_of_onnxruntime_on_int8(name, side, tmp_path):
+    network = int8_network(tmp_path, name, side)
+    assert_agrees(network.path, network.inputs, spell_out=False)
+
+
+def estimate(network, config):
+    with wc.Device(config, "golden") as device:
+        return device.estimate(device.compile(network.path, network.inputs))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", TARGETS)
 def test_the_estimate_meets_the_target(name, tmp_path):
     network = int8_network(tmp_path, name)
-    with wc.Device(network.config, "golden") as device:
-        assert (
-            device.estimate(device.compile(network.path, network.inputs)).utilization
-            >= TARGETS[name]
-        )
+    found = estimate(network, network.config)
+    assert found.macs == MACS[name]
+    assert found.utilization >= TARGETS[name]
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", TARGETS)
-def test_each_has_the_macs_of_its_layer_sizes(name, tmp_path):
-    network = int8_network(tmp_path, name)
-    graph = import_model(network.path, network.inputs).graph
-    assert sum(layer.macs(graph) for layer in graph.layers) == MACS[name]
+def test_the_estimate_meets_the_target_of_the_larger_chip(tmp_path):
+    network = int8_network(tmp_path, "mobilenet_v2")
+    small, large = (estimate(network, config).cycles for config in (network.config, LARGER_CHIP))
+    assert small / large >= LEAST_SPEED_UP

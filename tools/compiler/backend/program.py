@@ -319,9 +319,7 @@ class Program:
             is_plain = not (other or bias or table or requantize or scaled or lut or multiply)
             target, source = checks.copy_of_doubles(self.config, target, source, is_plain)
         other = checks.vector(self.config, target, source, other, table)
-        if lut is not None:
-            checks.local(self.config, "lut", lut)
-        checks.arithmetic(target, other, requantize, scaled, lut)
+        checks.arithmetic(self.config, target, other, requantize, scaled, lut)
         if (bias := whole_number("bias", bias)) and table is not None:
             raise Error("bias would be ignored: with a table, give it to `Program.table`")
         combine = Combine.SCALED_ADD if scaled else Combine.ADD if other else Combine.NONE
@@ -364,12 +362,10 @@ class Program:
         The windows are strides over a patch of the image, with any stride and dilation.
         `zero_points` are as in `matrix`, and the other options as in `vector`.
         """
-        config, (zeros, *_) = self.config, [*checks.zero_points(zero_points), None]
+        config, zeros = self.config, next(iter(checks.zero_points(zero_points)), None)
         per_channel = {"the table": table, "the zero points": zeros}
         checks.depthwise(config, target, windows, weights, per_channel)
-        if lut is not None:
-            checks.local(config, "lut", lut)
-        checks.arithmetic(target, None, requantize, None, lut)
+        checks.arithmetic(config, target, None, requantize, None, lut)
         if lut is not None:
             checks.lut(config, lut, target, requantize.dtype if requantize else np.dtype(np.int32))
         setup = vectors.setup(0, requantize, None, table is not None, lut)

@@ -17,6 +17,8 @@ from weftcore.studies.benchmarks.vision_models import MODELS, Sketch
 from weftcore.studies.benchmarks.workloads import Network, cycles_of, random, run_network
 
 TARGETS = {"mobilenet_v2": 0.75, "efficientnet_b0": 0.55, "detector": 0.85, "unet": 0.90}
+# Four times the PEs of `int8`, with twice its lanes and twice its bus.
+LARGER_CHIP, LEAST_SPEED_UP = Config(rows=32, cols=32, bus_bits=256, lanes=16), 2.5
 
 
 def require_quantizer() -> None:
@@ -54,13 +56,9 @@ def in_int8(name: str) -> Iterator[Figure]:
 
 
 def on_a_larger_chip() -> Iterator[Figure]:
-    """Four times the PEs, with twice the lanes and twice the bus."""
     with tempfile.TemporaryDirectory() as folder:
         network = int8_network(Path(folder), "mobilenet_v2")
-        larger = network.config.replace(rows=32, cols=32, bus_bits=256, lanes=16)
-        small, large = (run_network(replace(network, config=x)) for x in (network.config, larger))
-    ratio = cycles_of(small.run) / cycles_of(large.run)
-    yield Figure(
-        "mobilenet_v2 on 32×32, against int8", ratio, "×", 2.5, details=accounts(large.run)
-    )
+        small, large = run_network(network), run_network(replace(network, config=LARGER_CHIP))
+    name, ratio = "mobilenet_v2 on 32×32, against int8", cycles_of(small.run) / cycles_of(large.run)
+    yield Figure(name, ratio, "×", LEAST_SPEED_UP, details=accounts(large.run))
     yield estimate_error(large.run, large.estimated_cycles)

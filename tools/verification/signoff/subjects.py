@@ -16,7 +16,7 @@ _BLOCKS = {
     "float": "float",
     "array": "^pe_|array",
     "matrix": "matrix(?!_queue)",
-    "vector": "vector(?!_queue)",
+    "vector": "vector(?!_queue)|depthwise",
     "lsu": "lsu",
     "memories": "scratchpad|accumulators|protected|ecc_monitor",
     "control": "",
@@ -36,7 +36,12 @@ class Subject:
 SUBJECTS = {
     "small": Subject(
         Config.preset("tiny").replace(
-            ecc=True, formats=("int8", "int4"), lanes=4, bus_bits=64, accumulator_kib=2
+            ecc=True,
+            formats=("int8", "int4"),
+            lanes=4,
+            bus_bits=64,
+            accumulator_kib=2,
+            depthwise_taps=4,
         ),
         ("array", "matrix", "vector", "lsu", "memories", "control"),
     ),

@@ -206,12 +206,15 @@ def depthwise(
 
 
 def arithmetic(
+    config: Config,
     target: Local,
     other: Local | None,
     requantize: Requantization | None,
     scaled: ScaledAdd | None,
     lut: Local | None,
 ) -> None:
+    if lut is not None:
+        local(config, "lut", lut)
     if not isinstance(requantize, Requantization | None):
         raise Error(f"requantize must be a Requantization, not {requantize!r}")
     if not isinstance(scaled, ScaledAdd | None):
