@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, ResetInserter
+from amaranth import Cat, Module, Mux, ResetInserter
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,7 +14,7 @@ from weftcore.hdl.common.axi import axi4
 from weftcore.hdl.common.guards import WINDOW
 from weftcore.hdl.common.pipeline import assign, fires
 from weftcore.hdl.common.replicated import Replicated
-from weftcore.hdl.control.counters import Counters
+from weftcore.hdl.control.counters import SCRATCHPAD_PORTS, Counters
 from weftcore.hdl.control.ecc_monitor import ecc_link
 from weftcore.hdl.control.scheduler import Scheduler, link
 from weftcore.hdl.control.scope import ARGUMENTS
@@ -129,6 +129,15 @@ def add_core(m: Module, config: Config, ports: Any) -> None:
         copied=lsu.copied,
         not_finite=vector.not_finite,
         strobes=Mux(fires(bus.w), bus.w.p.strb, 0),
+        matrix=matrix.work,
+        vector=vector.work,
+        scratchpad=_scratchpad_accesses(scratchpad),
+        # The vector unit asks for a row again while it waits for a bank.
+        accumulators=Cat(
+            accumulators.update.read,
+            accumulators.update.write,
+            vector.drain.rows.valid & fires(vector.reads.requests),
+        ),
     )
     if config.cores == 1:
         m.d.comb += [lsu.timeout.eq(ports.timeout), ports.has_timed_out.eq(lsu.has_timed_out)]
@@ -140,3 +149,11 @@ def add_core(m: Module, config: Config, ports: Any) -> None:
         m.d.comb += lsu.is_corrupt.eq(ports.ecc.has_failed)
         with m.If(ports.ecc.has_failed):
             m.d.comb += scheduler.link.alarm.eq(Fault.UNCORRECTABLE)
+
+
+def _scratchpad_accesses(scratchpad: Scratchpad) -> Any:
+    """A bit for each port. A request for no bytes reaches no bank."""
+    requests = [(port.requests, port.requests.payload) for port in scratchpad.reads]
+    requests += [(port, port.p.access) for port in scratchpad.writes]
+    assert len(requests) == SCRATCHPAD_PORTS
+    return Cat(fires(port) & (own.even.is_needed | own.odd.is_needed) for port, own in requests)

@@ -278,6 +278,11 @@ class Config:
         return _next_power_of_two(max(widths))
 
     @property
+    def beats_per_store_read(self) -> int:
+        """Where a word of the scratchpad holds two beats, a store reads both at once."""
+        return min(self.word_bytes // self.bus_bytes, 2)
+
+    @property
     def transposer_bytes(self) -> int:
         """An MMA unit has sparse matmuls transposed, at a rate beyond the bus's."""
         return self.bus_bytes if self.gpu is None else self.word_bytes

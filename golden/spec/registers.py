@@ -122,6 +122,9 @@ class Counter(IntEnum):
     present value.
 
     ACTIVE and the STALL counters add up to CYCLES: each cycle counts in exactly one.
+
+    The counters from SCRATCHPAD_ACCESSES on give the work that takes energy. The MACS counters
+    include the padding of tiles, and count two formats that mix under the wider one.
     """
 
     CYCLES = 0
@@ -142,7 +145,24 @@ class Counter(IntEnum):
     USEFUL_BYTES_WRITTEN = 15
     NOT_FINITE = 16
     STALL_BARRIER = 17
+    SCRATCHPAD_ACCESSES = 18
+    ACCUMULATOR_ACCESSES = 19
+    INTEGER_OPERATIONS = 20
+    FLOAT_OPERATIONS = 21
+    EXPANDED_WEIGHTS = 22
+    MACS_INT8 = 23
+    MACS_INT4 = 24
+    MACS_FP16 = 25
+    MACS_BF16 = 26
+    MACS_TF32 = 27
+    MACS_FP64 = 28
+    MACS_FP8 = 29
+    MACS_FP6 = 30
+    MACS_FP4 = 31
 
+
+WORK_COUNTERS = tuple(counter for counter in Counter if counter >= Counter.SCRATCHPAD_ACCESSES)
+MAC_COUNTERS = tuple(counter for counter in Counter if counter >= Counter.MACS_INT8)
 
 COUNTER_MEANINGS = {
     Counter.CYCLES: "from the first doorbell after a clear until the last command finished",
@@ -163,6 +183,13 @@ COUNTER_MEANINGS = {
     Counter.USEFUL_BYTES_WRITTEN: "bytes written with their strobe set",
     Counter.NOT_FINITE: "cycles in which the float lanes wrote an infinity or a NaN",
     Counter.STALL_BARRIER: "the core had no command to run, and another core had",
+    Counter.SCRATCHPAD_ACCESSES: "reads and writes of the scratchpad, each of up to a word",
+    Counter.ACCUMULATOR_ACCESSES: "rows of the accumulators that were read or written",
+    Counter.INTEGER_OPERATIONS: "elements that entered the integer lanes",
+    Counter.FLOAT_OPERATIONS: "elements that entered the float lanes",
+    Counter.EXPANDED_WEIGHTS: "packed weights that became floats",
+    **{x: f"MACs in {x.name.removeprefix('MACS_')}" for x in MAC_COUNTERS},
+    Counter.MACS_INT8: "MACs in INT8, with those of the depthwise unit",
 }
 
 

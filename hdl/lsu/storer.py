@@ -77,7 +77,7 @@ class Storer(wiring.Component):
         config = self._config
         splitter = BurstSplitter(config, can_fill=False, commands_lead=self._commands_lead)
         m.submodules.splitter = splitter
-        together = min(config.word_bytes // config.bus_bytes, 2)
+        together = config.beats_per_store_read
         m.submodules.realigner = realigner = Realigner(config, can_fill=False, together=together)
         announced, owed = fifo(m, "owed", burst_layout(config, False), _ADDRESSES_AHEAD)
         wiring.connect(m, wiring.flipped(self.commands), splitter.commands)

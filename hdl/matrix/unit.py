@@ -11,6 +11,7 @@ from weftcore.golden.spec.commands import OPCODE_BITS, Command, Matrix, Mma, Sca
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.commands import COMMANDS, OUTCOME, command_layout, view_as
 from weftcore.hdl.common.pipeline import assign, fires, level, named, registered
+from weftcore.hdl.common.work import MATRIX_WORK
 from weftcore.hdl.matrix.array_engine import ArrayEngine
 from weftcore.hdl.matrix.mma_engine import MmaEngine
 from weftcore.hdl.matrix.preload import AccumulatorPreload
@@ -42,6 +43,7 @@ class MatrixUnit(wiring.Component):
     is_active: Signal
     lost_bank: Signal
     is_preparing: Signal
+    work: Any
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -56,6 +58,7 @@ class MatrixUnit(wiring.Component):
                 "is_active": Out(1),
                 "lost_bank": Out(1),
                 "is_preparing": Out(1),
+                "work": Out(MATRIX_WORK),
             }
         )
 
@@ -95,8 +98,16 @@ class MatrixUnit(wiring.Component):
             with m.If(is_running):
                 wiring.connect(m, writer.accumulators, wiring.flipped(self.accumulators))
                 wiring.connect(m, writer.outcome, wiring.flipped(self.outcome))
+        vectors = sequencer.operands.activations
+        m.d.comb += assign(
+            self.work,
+            has_vector=vectors.valid,
+            on_mma=running == Mma.opcode,
+            input_type=vectors.p.input_type,
+        )
         if config.weight_formats:
             self._set_up(m, sequencer, running)
+            m.d.comb += self.work.expands.eq(sequencer.operands.expanded.valid)
         return m
 
     def _set_up(self, m: Module, sequencer: Sequencer, running: Any) -> None:

@@ -21,6 +21,7 @@ from weftcore.golden.spec.commands import (
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.commands import command_layout, fields_from, view_as
 from weftcore.hdl.common.pipeline import assign, delayed, fires, named, registered
+from weftcore.hdl.common.work import vector_work
 from weftcore.hdl.memories import access, accumulators
 from weftcore.hdl.memories.accumulators import SUM_BITS, drain_port
 from weftcore.hdl.memories.sram import Sram
@@ -43,6 +44,7 @@ class IntegerPath(wiring.Component):
     With an activation unit, `lut_writes` fill each lane's look-up table between commands.
     With a depthwise unit, the lanes take its `sums` while `runs_depthwise`. If those are more
     than the lanes, the others have a requantizer each.
+    `elements` is the number that enter the lanes in this cycle.
     """
 
     commands: Any
@@ -53,6 +55,7 @@ class IntegerPath(wiring.Component):
     lines: Any
     setup: Any
     enable: Signal
+    elements: Signal
     lut_mode: Any
     lut_writes: Any
     sums: Any
@@ -69,6 +72,7 @@ class IntegerPath(wiring.Component):
                 **({"lines": Out(lines_port(config))} if lanes_can_transpose(config) else {}),
                 "setup": In(command_layout(Setup)),
                 "enable": In(1),
+                "elements": Out(vector_work(config)["integers"].shape),
                 **(lut if config.activation_unit else {}),
                 **(depthwise if config.taps_per_cycle else {}),
             }
@@ -99,6 +103,7 @@ class IntegerPath(wiring.Component):
         is_step = registered(m, "is_step", has_data & (tag.kind == Beat.STEP), reset=True)
         if config.taps_per_cycle:
             command = self._take_depthwise_steps(m, command, step, is_step)
+        m.d.comb += self.elements.eq(Mux(is_step, step.width, 0))
 
         lanes = [Lane(activation_unit=config.activation_unit) for _ in range(config.byte_lanes)]
         for number, lane in enumerate(lanes):

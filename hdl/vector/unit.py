@@ -22,6 +22,7 @@ from weftcore.golden.spec.errors import Fault
 from weftcore.hdl.common.byte_lanes import low_mask
 from weftcore.hdl.common.commands import COMMANDS, OUTCOME, command_layout, view_as
 from weftcore.hdl.common.pipeline import assign, fires, named, registered
+from weftcore.hdl.common.work import vector_work
 from weftcore.hdl.memories.access import locate, read_port, write_port
 from weftcore.hdl.memories.accumulators import drain_port
 from weftcore.hdl.vector.block_buffers import BlockBuffers
@@ -48,6 +49,7 @@ class VectorUnit(wiring.Component):
     writes: Any
     drain: Any
     not_finite: Signal
+    work: Any
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -60,6 +62,7 @@ class VectorUnit(wiring.Component):
                 "writes": Out(write_port(config)),
                 "drain": Out(drain_port(config)),
                 "not_finite": Out(1),
+                "work": Out(vector_work(config)),
             }
         )
 
@@ -92,6 +95,7 @@ class VectorUnit(wiring.Component):
         uses_lanes = runs[Vector] | runs.get(Depthwise, 0)
         enable = registered(m, "enable", is_due & uses_lanes, reset=True)
         m.d.comb += assign(integer_path, setup=setup, enable=enable)
+        m.d.comb += self.work.integers.eq(integer_path.elements)
 
         is_handed_over = Signal()
         paths: dict[type[Command], Any] = {Vector: integer_path, Transpose: transposer}
@@ -180,6 +184,7 @@ class VectorUnit(wiring.Component):
         wiring.connect(m, path.sums, lanes.sums)
         enable = registered(m, "enable_depthwise", is_due & is_depthwise, reset=True)
         m.d.comb += [path.enable.eq(enable), lanes.runs_depthwise.eq(is_depthwise)]
+        m.d.comb += self.work.depthwise_step.eq(path.sums.steps.valid)
         return path
 
     def _add_float_path(self, m: Module, is_float: Any, is_last_write: Signal) -> FloatPath:
@@ -191,6 +196,7 @@ class VectorUnit(wiring.Component):
             path.drain.rows.ready.eq(rows.ready),
             path.drain.sums.eq(self.drain.sums),
             self.not_finite.eq(path.not_finite),
+            self.work.floats.eq(path.elements),
         ]
         with m.If(path.commands.valid):
             m.d.comb += [

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from weftcore.golden.spec.commands import COMMAND_BYTES, Command, Load, Store, Transfer
+from weftcore.golden.spec.timing import MOST_BEATS
 
 
 @dataclass
@@ -38,29 +39,39 @@ def bus_traffic(
         if position in skipped:
             continue
         if isinstance(command, Store):
-            traffic.written += _beats(command, bus_bytes) * bus_bytes
+            traffic.written += beats_of(command, bus_bytes) * bus_bytes
             traffic.useful_written += command.length * math.prod(command.counts)
         elif isinstance(command, Load) and not command.fill:
-            traffic.read += _beats(command, bus_bytes) * bus_bytes
+            traffic.read += beats_of(command, bus_bytes) * bus_bytes
             traffic.useful_read += command.length * math.prod(command.counts)
     return traffic
 
 
-def _beats(command: Transfer, bus_bytes: int) -> int:
-    strides = tuple(stride % bus_bytes for stride in command.memory_strides)
-    return _beats_of_runs(
-        command.memory % bus_bytes, command.length, command.counts, strides, bus_bytes
-    )
+def beats_of(command: Transfer, bus_bytes: int, together: int = 1) -> int:
+    """With `together`, so many beats of a burst count as one."""
+    span = bus_bytes * (MOST_BEATS if together > 1 else 1)
+    strides = tuple(stride % span for stride in command.memory_strides)
+    runs = command.memory % span, command.length, command.counts, strides
+    return _beats_of_runs(*runs, span, bus_bytes, together)
 
 
 @lru_cache(maxsize=4096)
 def _beats_of_runs(
-    first: int, length: int, counts: tuple[int, ...], strides: tuple[int, ...], bus_bytes: int
+    first: int,
+    length: int,
+    counts: tuple[int, ...],
+    strides: tuple[int, ...],
+    span: int,
+    bus_bytes: int,
+    together: int,
 ) -> int:
-    """A run's beats depend only on where in a beat it starts, so count the runs by that."""
-    offsets = np.arange(bus_bytes)
+    """A run's beats depend only on where in a `span` it starts, so count the runs by that."""
+    offsets = np.arange(span)
     runs = (offsets == first).astype(np.int64)
     for count, stride in zip(counts, strides, strict=True):
-        steps = np.bincount(np.arange(count) * stride % bus_bytes, minlength=bus_bytes)
-        runs = steps[(offsets[:, None] - offsets) % bus_bytes] @ runs
-    return int(runs @ -(-(offsets + length) // bus_bytes))
+        if count > 1:
+            steps = np.bincount(np.arange(count) * stride % span, minlength=span)
+            runs = np.append(np.convolve(runs, steps), 0).reshape(2, span).sum(axis=0)
+    beats = -(-(offsets % bus_bytes + length) // bus_bytes)
+    leading = np.minimum(beats, (span - 1 - offsets) // bus_bytes + 1)
+    return int(runs @ (-(-leading // together) - (leading - beats) // together))

@@ -10,8 +10,9 @@ from weftcore.golden.machine import Traffic
 from weftcore.golden.machine.scopes import Scopes
 from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Product, Queue, Store, Transfer
 from weftcore.golden.spec.launch import LaunchArguments
-from weftcore.golden.spec.registers import COUNTER_BITS
+from weftcore.golden.spec.registers import COUNTER_BITS, WORK_COUNTERS
 from weftcore.runtime.run import Run
+from weftcore.sim.work import WorkModel
 from weftcore.testbench import Mismatch
 
 _SOME = range(1, 1 << COUNTER_BITS)
@@ -32,6 +33,8 @@ def expected_counters(
         "bytes_written": sum(_bus_bytes(each, beat) for each in stores),
         "active": sum(math.prod(each.counts) for each in run if isinstance(each, Product)),
     }
+    work = list(map(WorkModel(program.config).work, filter(None, run)))
+    exact |= {x.name.lower(): sum(own.get(x, 0) for own in work) for x in WORK_COUNTERS}
     counts = {f"busy_{q.name.lower()}": any(c.queue == q for c in commands) for q in Queue}
     counts["not_finite"] = traffic.not_finite
     return {

@@ -167,7 +167,7 @@ class FloatAddressGenerator(wiring.Component):
             m.d.comb += assign(
                 step.result,
                 target=sweeps.target,
-                width=Mux(sweeps.is_sweeping, 0, group.width),
+                width=Mux(sweeps.takes_group, group.width, 0),
                 join=sweeps.join,
                 is_written=sweeps.has_result,
                 last=sweeps.is_last,

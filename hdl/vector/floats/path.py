@@ -35,7 +35,8 @@ class FloatPath(wiring.Component):
     The ports are `datapath_ports`, but a command is let go with its last beat. The next is fetched
     and decoded while the lanes drain, and its first beat follows `is_written`: the pulse with which
     the last result reaches the scratchpad. `is_busy` lasts from a first beat to that pulse.
-    `not_finite` pulses a cycle after results with an infinity or a NaN.
+    `not_finite` pulses a cycle after results with an infinity or a NaN. `elements` is the
+    number that enter the lanes in this cycle.
     """
 
     commands: Any
@@ -46,6 +47,7 @@ class FloatPath(wiring.Component):
     is_written: Signal
     is_busy: Signal
     not_finite: Signal
+    elements: Signal
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -56,6 +58,7 @@ class FloatPath(wiring.Component):
                 "is_written": In(1),
                 "is_busy": Out(1),
                 "not_finite": Out(1),
+                "elements": Out(range(config.fp32_lanes + 1)),
             }
         )
 
@@ -100,6 +103,7 @@ class FloatPath(wiring.Component):
                 sum=sums[number * SUM_BITS :][:SUM_BITS],
             )
         is_step, tag = has_data & tag.is_step, tag.result
+        m.d.comb += self.elements.eq(Mux(is_step, tag.width, 0))
         sections = zip(
             ("lane", *Sections._fields),
             (1, *sections_in_use(mode)),
