@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from weftcore.golden.spec.limits import Limits
     from weftcore.golden.spec.quantization import Requantization, ScaledAdd
     from weftcore.runtime.device import Device
+    from weftcore.sim.energy_table import EnergyTable
     from weftcore.sim.memory_model import MemoryModel
     from weftcore.studies.slices.device import SlicedDevice
 
@@ -25,6 +26,7 @@ __all__ = [
     "Datapath",
     "Device",
     "DeviceFault",
+    "EnergyTable",
     "Error",
     "Gpu",
     "Limits",
@@ -45,6 +47,7 @@ _HOMES = {
     "Datapath": "golden.spec.gpus",
     "Device": "runtime.device",
     "DeviceFault": "golden.spec.errors",
+    "EnergyTable": "sim.energy_table",
     "Error": "golden.spec.errors",
     "Gpu": "golden.spec.gpus",
     "Limits": "golden.spec.limits",

@@ -24,3 +24,13 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, figures, widths)]) for name, *figures in cells
     )
+
+
+def in_joules(joules: float) -> str:
+    """To three digits, with the prefix that suits them."""
+    rounded = float(f"{joules:.3g}")
+    for prefix, unit in (("", 1), ("m", 1e-3), ("µ", 1e-6), ("n", 1e-9), ("p", 1e-12)):
+        if rounded >= unit:
+            value = rounded / unit
+            return f"{value:,.{sum(round(value, 2) < x for x in (10, 100))}f} {prefix}J"
+    return "0 J"

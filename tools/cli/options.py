@@ -219,6 +219,9 @@ def add_device(parser: argparse.ArgumentParser, config: str | None = None) -> No
         help="the chance that a channel of the memory pauses in a cycle (default: 0)",
     )
     device.add_argument(
+        "--energy", metavar="FILE", help="a TOML table of picojoules, in place of the built-in one"
+    )
+    device.add_argument(
         "--host-pace",
         type=int,
         default=0,

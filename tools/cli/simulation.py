@@ -19,6 +19,7 @@ from weftcore.reports.terminal import print_layers, print_report
 from weftcore.runtime.estimate import EstimatedRun
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.runtime.summary import estimate_facts
+from weftcore.sim.energy_table import EnergyTable
 from weftcore.studies.data_set.runs import Record, Setup
 from weftcore.studies.slices.device import SlicedModelDevice
 from weftcore.text import printable
@@ -28,7 +29,8 @@ from weftcore.whole_files import write_whole
 def setup_of(arguments: argparse.Namespace, config: Config, backend: str) -> Setup:
     """The options of `add_device`, for a device in another process."""
     without = sorted(map(str, ALL - enabled(arguments.without)))
-    return Setup(config, backend, chosen_memory(arguments), arguments.host_pace, tuple(without))
+    memory, energy = chosen_memory(arguments), EnergyTable.resolve(arguments.energy)
+    return Setup(config, backend, memory, arguments.host_pace, tuple(without), energy)
 
 
 class Simulation:
@@ -37,10 +39,11 @@ class Simulation:
     def __init__(self, arguments: argparse.Namespace, input_files: Sequence[str | Path]) -> None:
         self.arguments = arguments
         outputs = {"-o": arguments.output} | by_flag(arguments, RUN_FILES)
-        check_outputs(outputs, [*input_files, arguments.config])
+        check_outputs(outputs, [*input_files, arguments.config, arguments.energy])
         check_pages(arguments)
         self.config = chosen_config(arguments)
         self.memory = chosen_memory(arguments)
+        self._energy = EnergyTable.resolve(arguments.energy)
         self._slices: int | None = getattr(arguments, "slices", None)
         if self._slices is not None and self._slices < 1:
             raise Error(f"--slices must be at least 1, not {self._slices}")
@@ -60,6 +63,7 @@ class Simulation:
             self.memory,
             host_pace=arguments.host_pace,
             without=arguments.without,
+            energy=self._energy,
         )
         return self._device
 

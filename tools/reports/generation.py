@@ -5,7 +5,8 @@ from statistics import fmean
 
 from weftcore.reports.document import Report
 from weftcore.runtime.display import fact_table, print_tables, ruled_table
-from weftcore.text import counted, printable_lines
+from weftcore.runtime.summary import energy_facts
+from weftcore.text import counted, in_joules, printable_lines
 
 # What a tokenizer gives for the first bytes of a character whose rest is in the next token.
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
@@ -34,7 +35,7 @@ class TextPrinter:
 def print_generation(report: Report) -> None:
     table = ruled_table()
     table.add_column("Run")
-    for heading in ("Cycles", "Bytes read", "Written", "Share of bus", "Utilization"):
+    for heading in ("Cycles", "Bytes read", "Written", "Share of bus", "Utilization", "Energy"):
         table.add_column(heading, justify="right", no_wrap=True)
     for label, runs in _rows(report):
         table.add_row(label, *_figures(runs))
@@ -59,6 +60,8 @@ def _figures(runs: list[Report]) -> Iterator[str]:
             yield "-"
         else:
             yield format(fmean(run[key] for run in runs), ",.0f" if key in counts else ".1%")
+    has_energy = runs[0]["energy_joules"] is not None
+    yield in_joules(fmean(run["energy_joules"] for run in runs)) if has_energy else "-"
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
@@ -66,6 +69,7 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "KV cache", f"{counted(report['context'], 'token')} in {precision}"
     needed = f"{runs[-1]['weight_and_cache_bytes']:,} bytes in the last run"
     yield "Share of bus", f"counts only weights and cache: {needed}"
+    yield from energy_facts(runs[-1], " in the last run")
     if report["backend"] == "estimate":
         yield "Estimate", "nothing was simulated"
     else:

@@ -5,7 +5,7 @@ from typing import Any
 
 from weftcore.golden.spec.errors import Error
 from weftcore.sim.requirements import missing
-from weftcore.text import printable
+from weftcore.text import in_joules, printable
 
 
 def require_page_libraries() -> None:
@@ -26,6 +26,7 @@ def render(template: str, **values: Any) -> bytes:
     environment.filters |= {
         "printable": printable,
         "number": "{:,.0f}".format,
+        "joules": in_joules,
         "percent": "{:.1%}".format,
     }
     page = environment.get_template(template)

@@ -27,6 +27,7 @@ from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import Limits
 from weftcore.runtime.backends import GoldenBackend, RtlBackend, check_waves, choose_backend
 from weftcore.runtime.buffer import Buffer
+from weftcore.runtime.energy import EnergyModel
 from weftcore.runtime.estimate import EstimatedRun, estimate_run
 from weftcore.runtime.executable import Executable
 from weftcore.runtime.joined_runs import joined_estimate
@@ -41,6 +42,7 @@ from weftcore.runtime.stream import Stream
 from weftcore.runtime.tensor import Tensor
 from weftcore.sim.analyser import Analyser, Launch
 from weftcore.sim.driver import Measurement
+from weftcore.sim.energy_table import EnergyTable
 from weftcore.sim.injection import Injection
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.ring import place_ring
@@ -60,7 +62,8 @@ class Device(MemoryCalls, Operators):
     missing. `ring_slots` is the size of the command ring, a power of two. `host_pace` is the
     cycles that the host takes to produce one command. `waves` names a .vcd or .fst file for the
     signals of all runs, which is complete after `close`. `limits` confines programs in memory and
-    in time. `without` names optimisations that the compiler is not to use.
+    in time. `without` names optimisations that the compiler is not to use. `energy` is an
+    `EnergyTable` or its TOML file, in place of the built-in one.
 
     Use a device from one thread at a time.
     """
@@ -76,6 +79,7 @@ class Device(MemoryCalls, Operators):
         limits: Limits = Limits(),
         waves: str | os.PathLike[str] | None = None,
         without: Iterable[str] = (),
+        energy: EnergyTable | str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(memory, MemoryModel):
             raise Error(f"memory must be a MemoryModel, not {memory!r}")
@@ -84,6 +88,7 @@ class Device(MemoryCalls, Operators):
         self.config = Config.resolve(config)
         self.backend = choose_backend(backend)
         self.memory, self._limits = memory, limits
+        self._energy = EnergyModel(EnergyTable.resolve(energy), self.config, memory)
         self._optimisations = optimisations.enabled(without)
         self._ring = place_ring(memory, limits.window, ring_slots, host_pace)
         waves_path = check_waves(waves, self.backend)
@@ -224,7 +229,7 @@ class Device(MemoryCalls, Operators):
         precision: str | None = None,
         **options: Any,
     ) -> EstimatedRun:
-        """The cycles, bytes and stalls of a model's run, without simulation.
+        """The cycles, bytes, stalls and energy of a model's run, without simulation.
 
         A model that is not compiled yet needs `inputs`, and takes the other arguments of `compile`.
         """
@@ -239,7 +244,7 @@ class Device(MemoryCalls, Operators):
                 f"estimate takes a model from compile, not {type(model).__name__}, "
                 "unless it is given the inputs too"
             )
-        return estimate_run(model.compiled, self.memory, self._ring)
+        return estimate_run(model.compiled, self.memory, self._ring, self._energy)
 
     def run(
         self,
@@ -471,6 +476,7 @@ class Device(MemoryCalls, Operators):
             backend=self.backend,
             host_pace=self._ring.pace,
             seconds=time.perf_counter() - start,
+            energy=self._energy,
         )
 
     def _simulate(self, program: Program, arguments: LaunchArguments) -> Measurement | Traffic:

@@ -11,6 +11,9 @@ from weftcore.compiler.backend.estimate.units import bank_conflicts
 from weftcore.golden.machine.scopes import skipped_commands
 from weftcore.golden.spec.commands import Product
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.launch import LaunchArguments
+from weftcore.golden.spec.registers import WORK_COUNTERS, Counter
+from weftcore.runtime.energy import EnergyModel, command_work, total_work
 from weftcore.runtime.run import (
     LayerRun,
     Limit,
@@ -24,14 +27,13 @@ from weftcore.sim.activity import USES, core_activities
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.ring import Ring
 from weftcore.sim.timeline import Schedule
-from weftcore.sim.traffic import bus_traffic
 
 
 @dataclass(frozen=True)
 class EstimatedRun(DisplayedRun):
     """What `Device.estimate` gives. The fields are those of `Device.last_run`.
 
-    Of the `core_counters` it has `active` and the stalls.
+    Of the `core_counters` it has `active`, the stalls, and the counts of work that take energy.
     """
 
     macs: int
@@ -43,6 +45,9 @@ class EstimatedRun(DisplayedRun):
     limit: Limit
     stalls: dict[str, int] = field(repr=False)
     core_counters: list[dict[str, int]] = field(repr=False)
+    energy_joules: float = field(repr=False)
+    energy: dict[str, float] = field(repr=False)
+    energy_source: str = field(repr=False)
     layers: list[LayerRun]
     schedule: Schedule = field(repr=False, compare=False)
 
@@ -53,7 +58,7 @@ class EstimatedRun(DisplayedRun):
 
 
 def estimate_run(
-    compiled: CompiledGraph, memory: MemoryModel, ring: Ring, count: int = 0
+    compiled: CompiledGraph, memory: MemoryModel, ring: Ring, energy: EnergyModel, count: int = 0
 ) -> EstimatedRun:
     """`count` is the dynamic count."""
     # Junk changes no cycle.
@@ -66,20 +71,26 @@ def estimate_run(
     )
     schedule = Schedule(program, layers, timeline.started, timeline.retired, skipped)
     cores = _core_counters(schedule, timeline)
-    traffic = bus_traffic(program.commands, program.config.bus_bytes, skipped)
+    done = command_work(program, LaunchArguments(count=count))
+    counts = total_work(done)
+    for core, counters in enumerate(cores):
+        pairs = zip(program.commands, done, strict=True)
+        own = total_work(work for command, work in pairs if command.core == core)
+        counters |= {counter.name.lower(): own.get(counter, 0) for counter in WORK_COUNTERS}
     totals = {
         "cycles": timeline.cycles,
-        "bytes_read": traffic.read,
-        "bytes_written": traffic.written,
+        "bytes_read": counts.get(Counter.BYTES_READ, 0),
+        "bytes_written": counts.get(Counter.BYTES_WRITTEN, 0),
     }
     work = [(layer.macs, layer.peak_macs) for layer in layers]
     host_cycles = (len(program) - 1) * ring.pace
     return EstimatedRun(
         **counted_figures(program.config, summed(cores) | totals, timeline.doorbells, host_cycles),
+        **energy.figures(counts),
         macs=sum(macs for macs, _ in work),
         utilization=utilization_of(work, timeline.cycles),
         core_counters=cores,
-        layers=layer_runs(layers, timeline, timeline.cycles),
+        layers=layer_runs(layers, timeline, timeline.cycles, energy.by_layer(counts, layers, done)),
         schedule=schedule,
     )
 

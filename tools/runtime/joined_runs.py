@@ -6,6 +6,7 @@ from typing import Any
 
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.spec.config import Config
+from weftcore.runtime.energy import PART_LABELS
 from weftcore.runtime.estimate import EstimatedRun
 from weftcore.runtime.run import Run, summed
 from weftcore.sim.timeline import Schedule
@@ -51,6 +52,9 @@ def _timed_fields(runs: Sequence[Run | EstimatedRun]) -> dict[str, Any]:
         "limit": longest.limit if longest else "host",
         "stalls": summed([run.stalls or {} for run in runs]),
         "core_counters": [summed(core) for core in cores],
+        "energy_joules": sum(run.energy_joules or 0.0 for run in runs),
+        "energy": {x: sum(run.energy[x] for run in runs if run.energy) for x in PART_LABELS},
+        "energy_source": longest.energy_source if longest else "the device ran nothing",
     }
 
 

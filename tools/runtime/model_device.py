@@ -63,7 +63,7 @@ class ModelDevice(Device):
     def estimate_at(self, model: CompiledModel, position: int | None) -> EstimatedRun:
         """As `estimate`, also for a decoder's step."""
         count = 0 if position is None else position + 1
-        return estimate_run(model.compiled, self.memory, self._ring, count)
+        return estimate_run(model.compiled, self.memory, self._ring, self._energy, count)
 
     def run_checked(
         self, model: CompiledModel | SplitModel, inputs: _Arrays

@@ -18,6 +18,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.registers import Counter
 from weftcore.runtime.comparison import Comparison
+from weftcore.runtime.energy import EnergyModel, command_work
 from weftcore.runtime.summary import DisplayedRun
 from weftcore.sim.driver import Measurement, SliceRun
 from weftcore.sim.timeline import Schedule, Timeline
@@ -38,6 +39,7 @@ class LayerRun:
     macs: int
     cycles: int | None
     utilization: float | None
+    energy_joules: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,9 @@ class Run(DisplayedRun):
     stalls: dict[str, int] | None = field(default=None, repr=False)
     counters: dict[str, int] | None = field(default=None, repr=False)
     core_counters: list[dict[str, int]] | None = field(default=None, repr=False)
+    energy_joules: float | None = field(default=None, repr=False)
+    energy: dict[str, float] | None = field(default=None, repr=False)
+    energy_source: str | None = field(default=None, repr=False)
     layers: list[LayerRun] = field(repr=False)
     host_work: list[str] = field(repr=False)
     host_nodes: list[HostNode] = field(default_factory=list[HostNode], repr=False)
@@ -93,6 +98,7 @@ def record_run(
     backend: str,
     host_pace: int,
     seconds: float,
+    energy: EnergyModel,
 ) -> Run:
     """With no `layers`, the MACs are those of the matrix commands that were not skipped."""
     work = [(layer.macs, layer.peak_macs) for layer in layers] or _matrix_work(program, arguments)
@@ -117,14 +123,17 @@ def record_run(
     if outcome.corrected_errors is not None:
         counters["corrected_errors"] = outcome.corrected_errors
     cycles, host_cycles = counters["cycles"], (len(program) - 1) * host_pace
+    counts = outcome.counters
+    joules = energy.by_layer(counts, layers, command_work(program, arguments)) if layers else []
     return Run(
+        **energy.figures(counts),
         **counted_figures(program.config, counters, outcome.doorbells, host_cycles),
         not_finite=counters["not_finite"] > 0,
         utilization=utilization_of(work, cycles),
         counters=counters,
         slices=list(outcome.slices),
         core_counters=[_by_name(own) for own in outcome.cores],
-        layers=layer_runs(layers, outcome.timeline, cycles),
+        layers=layer_runs(layers, outcome.timeline, cycles, joules),
         schedule=outcome.timeline.schedule(program, layers),
         **common,
     )
@@ -139,10 +148,13 @@ def _by_name(counters: dict[Counter, int]) -> dict[str, int]:
 
 
 def layer_runs(
-    layers: Sequence[CompiledLayer], timeline: Timeline | Estimate, total: int
+    layers: Sequence[CompiledLayer],
+    timeline: Timeline | Estimate,
+    total: int,
+    joules: Sequence[float],
 ) -> list[LayerRun]:
     shares = layer_cycles(layers, timeline, total)
-    return [_layer_run(layer, share) for layer, share in zip(layers, shares, strict=True)]
+    return [_layer_run(*own) for own in zip(layers, shares, joules, strict=True)]
 
 
 def layer_cycles(
@@ -167,11 +179,11 @@ def layer_cycles(
     return [end - start for start, end in itertools.pairwise(boundaries)]
 
 
-def _layer_run(layer: CompiledLayer, cycles: int | None) -> LayerRun:
+def _layer_run(layer: CompiledLayer, cycles: int | None, joules: float | None = None) -> LayerRun:
     work = [(layer.macs, layer.peak_macs)]
     utilization = None if cycles is None else utilization_of(work, cycles)
     return LayerRun(
-        layer.name, layer.operator, len(layer.commands), layer.macs, cycles, utilization
+        layer.name, layer.operator, len(layer.commands), layer.macs, cycles, utilization, joules
     )
 
 

@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from weftcore.runtime.display import Displayed, fact_table, ruled_table
-from weftcore.text import counted, printable
+from weftcore.runtime.energy import PART_LABELS
+from weftcore.text import counted, in_joules, printable
 
 Record = dict[str, Any]
 
@@ -55,7 +56,7 @@ def layer_table(report: Record, every_layer: bool = False) -> Table:
         rows = _by_operator(rows)
     table.add_column("Layers" if is_summed else "Layer", overflow="fold")
     table.add_column("Operator", overflow="fold", max_width=None if is_summed else 18)
-    for heading in ("MACs", "Cycles", "Utilization"):
+    for heading in ("MACs", "Cycles", "Utilization", "Energy"):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in rows:
         names = (Text(printable(row[key])) for key in ("name", "operator"))
@@ -75,15 +76,16 @@ def _by_operator(layers: list[Record]) -> list[Record]:
         if own[0]["cycles"] is not None:
             row["cycles"] = cycles = sum(layer["cycles"] for layer in own)
             row["utilization"] = sum(x["utilization"] * x["cycles"] for x in own) / (cycles or 1)
+            row["energy_joules"] = sum(layer["energy_joules"] for layer in own)
         rows.append(row)
     return sorted(rows, key=lambda row: (row["cycles"] or 0, row["macs"]), reverse=True)
 
 
-def _figures(row: dict[str, Any]) -> tuple[str, str, str]:
+def _figures(row: dict[str, Any]) -> tuple[str, ...]:
     if row["cycles"] is None:
-        return f"{row['macs']:,}", "-", "-"
+        return f"{row['macs']:,}", "-", "-", "-"
     utilization = f"{row['utilization']:.1%}" if row["macs"] else "-"
-    return f"{row['macs']:,}", f"{row['cycles']:,}", utilization
+    return f"{row['macs']:,}", f"{row['cycles']:,}", utilization, in_joules(row["energy_joules"])
 
 
 def run_facts(report: Record) -> Iterator[tuple[str, str]]:
@@ -109,13 +111,21 @@ def _counted_facts(report: Record) -> Iterator[tuple[str, str]]:
     if report["cycles"]:
         yield from _limit_facts(report)
     yield "Memory", f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
+    yield from energy_facts(report)
+
+
+def energy_facts(report: Record, which: str = "") -> Iterator[tuple[str, str]]:
+    if report["energy_joules"]:
+        parts = _shares(report["energy"], PART_LABELS)
+        yield "Energy", f"an estimate of {in_joules(report['energy_joules'])}{which}: {parts}"
+        yield "Energy table", report["energy_source"]
 
 
 def _limit_facts(report: Record) -> Iterator[tuple[str, str]]:
     cycles, cores = report["cycles"], report["core_counters"]
     yield "Limit", _LIMITS[report["limit"]]
     yield "Bus", f"busy in {report['bus_utilization']:.1%} of the cycles"
-    yield "Engine cycles", _shares(cycles_by_cause(report))
+    yield "Engine cycles", _shares(cycles_by_cause(report), CAUSE_LABELS)
     if len(cores) > 1:
         yield "Cores active", ", ".join(f"{core['active'] / cycles:.1%}" for core in cores)
 
@@ -134,12 +144,12 @@ def with_padding(uses: dict[str, float], part: Record) -> dict[str, float]:
     return {cause: uses.get(cause, 0.0) for cause in CAUSE_LABELS}
 
 
-def _shares(cycles: Mapping[str, float]) -> str:
+def _shares(amounts: Mapping[str, float], labels: Mapping[str, str]) -> str:
     """The largest remainders are rounded up, so that what is printed adds up to 100.0%."""
-    exact = {cause: 1000 * own / sum(cycles.values()) for cause, own in cycles.items()}
+    exact = {cause: 1000 * own / sum(amounts.values()) for cause, own in amounts.items()}
     tenths = {cause: int(share) for cause, share in exact.items()}
     by_remainder = sorted(exact, key=lambda cause: tenths[cause] - exact[cause])
     for cause in by_remainder[: 1000 - sum(tenths.values())]:
         tenths[cause] += 1
     causes = sorted(filter(tenths.get, tenths), key=lambda x: (x != "useful", -tenths[x]))
-    return ", ".join(f"{CAUSE_LABELS[cause]} {tenths[cause] / 1000:.1%}" for cause in causes)
+    return ", ".join(f"{labels[cause]} {tenths[cause] / 1000:.1%}" for cause in causes)

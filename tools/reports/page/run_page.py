@@ -11,6 +11,7 @@ from weftcore.reports.html import render
 from weftcore.reports.losses import CAUSES, Surroundings, advice, layer_losses, run_losses
 from weftcore.reports.page import plots
 from weftcore.reports.terminal import facts_of
+from weftcore.runtime.energy import PART_LABELS
 from weftcore.runtime.summary import CAUSE_LABELS
 from weftcore.sim.activity import core_activities
 from weftcore.sim.timeline import Schedule
@@ -47,6 +48,7 @@ def page_bytes(
         hardware=list(_hardware(config)),
         causes=CAUSES,
         labels=CAUSE_LABELS,
+        parts=PART_LABELS,
         traffic=traffic,
         total=total,
         errors=errors,

@@ -11,13 +11,14 @@ from weftcore.runtime.comparison import Comparison
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.runtime.run import Run, checked_record
 from weftcore.runtime.summary import Record
+from weftcore.sim.energy_table import EnergyTable
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.studies.data_set.stack import Arrays
 
 # A piece is worth a compilation, and is not much to lose.
 _PIECE_MACS, _MOST_PIECE_RUNS = 1 << 28, 64
 _SUMMED = ("macs", "cycles", "commands", "bytes_read", "bytes_written", "simulation_seconds")
-_TALLIES = ("stalls", "counters", "core_counters", "golden_check")
+_TALLIES = ("stalls", "counters", "core_counters", "golden_check", "energy", "energy_joules")
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,16 @@ class Setup:
     memory: MemoryModel
     host_pace: int
     without: tuple[str, ...]
+    energy: EnergyTable | None = None
 
     def open(self) -> ModelDevice:
         return ModelDevice(
-            self.config, self.backend, self.memory, host_pace=self.host_pace, without=self.without
+            self.config,
+            self.backend,
+            self.memory,
+            host_pace=self.host_pace,
+            without=self.without,
+            energy=self.energy,
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from weftcore.runtime.device import Device
 from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.sim.driver import Measurement
+from weftcore.sim.energy_table import EnergyTable
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.toolchain import usable_cores
 from weftcore.studies.cluster.workers import open_workers, workers_backend
@@ -51,13 +52,14 @@ class SlicedDevice(Device):
         host_pace: int = 0,
         limits: Limits = Limits(),
         without: Iterable[str] = (),
+        energy: EnergyTable | str | os.PathLike[str] | None = None,
     ) -> None:
         self.slices = whole_number("slices", slices, 1, _MOST)
         if scheduler is not None and (jobs is not None or not isinstance(scheduler, str)):
             raise Error("scheduler takes an address such as tcp://host:8786, and then no jobs")
         jobs = usable_cores() if jobs is None else whole_number("jobs", jobs, 1, _MOST)
         options = {"ring_slots": ring_slots, "host_pace": host_pace, "without": without}
-        super().__init__(config, "golden", memory, limits=limits, **options)
+        super().__init__(config, "golden", memory, limits=limits, energy=energy, **options)
         # Amaranth's simulator is used only if it is named.
         self.backend = workers_backend("compiled" if backend is None else backend, scheduler)
         if self.backend == "golden":
