@@ -15,6 +15,17 @@ def operand_shape(operand_bits: int, int4: bool) -> Any:
     return signed(operand_bits + (2 if int4 else 1))
 
 
+def multiply(m: Module, operand: Any, weight: Any, packed: Any) -> Any:
+    """The product, one cycle later. `packed` has no bits in an array without INT4."""
+    if not len(packed):
+        return registered(m, "product", operand * weight)
+    # The low halves share the wide multiplier; the high halves have a small one.
+    half = len(operand) // 2
+    low = [Mux(packed, x[:half].as_signed(), x[:-1].as_signed()) for x in (operand, weight)]
+    high = Mux(packed, operand[half:].as_signed() * weight[half:].as_signed(), 0)
+    return registered(m, "product", low[0] * low[1]) + registered(m, "high_product", high)
+
+
 class ProcessingElement(Replicated):
     """Adds operand × weight to the sum from the north, and passes all else to its neighbours.
 
@@ -67,7 +78,7 @@ class ProcessingElement(Replicated):
         south: Any = Signal(self._southward, reset_less=True, name="to_south")
 
         with m.If(self.enable):
-            product = self._multiply(m, self.west.operand, weight)
+            product = multiply(m, self.west.operand, weight, self.west.packed)
             m.d.sync += [
                 east.eq(self.west),
                 south.sum.eq(self.north.sum + product),
@@ -82,13 +93,3 @@ class ProcessingElement(Replicated):
 
         m.d.comb += [self.east.eq(east), self.south.eq(south), self.shadow.eq(shadow)]
         return m
-
-    def _multiply(self, m: Module, operand: Any, weight: Any) -> Any:
-        """The product, one cycle later."""
-        if not self._int4:
-            return registered(m, "product", operand * weight)
-        # The low halves share the wide multiplier; the high halves have a small one.
-        half, packed = len(operand) // 2, self.west.packed
-        low = [Mux(packed, x[:half].as_signed(), x[:-1].as_signed()) for x in (operand, weight)]
-        high = Mux(packed, operand[half:].as_signed() * weight[half:].as_signed(), 0)
-        return registered(m, "product", low[0] * low[1]) + registered(m, "high_product", high)
