@@ -1,6 +1,7 @@
 """The operations on up to three operands, and the clamp."""
 
 import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,7 @@ def clamp(x: ArrayLike, low: ArrayLike = -math.inf, high: ArrayLike = math.inf) 
 
 
 def _is(operand: Floats, constant: float) -> bool:
-    return operand.ndim == 0 and operand.tobytes() == np.float32(constant).tobytes()
+    return operand.ndim == 0 and operand.tobytes() == struct.pack("=f", constant)
 
 
 def _multiply_add(a: Floats, b: Floats, c: Floats) -> NDArray[np.float64]:

@@ -1,7 +1,8 @@
 """The sums of consecutive Mma commands, which numpy computes much sooner as one matmul."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Accumulators:
     mode: Mode
     region: Region
     width: int
-    words: NDArray[np.int32]
+    words: NDArray[np.int32] = field(compare=False)
 
     @property
     def sums(self) -> NDArray[Any]:
@@ -32,7 +33,7 @@ class Accumulators:
         sums = self.words.view(self.mode.accumulator.dtype)
         return (sums[..., ::2] if self.mode.accumulator == FP16 else sums)[..., : self.width]
 
-    @property
+    @cached_property
     def whole_terms(self) -> int:
         """A multiple of this many products ends on an instruction and on a block."""
         return math.lcm(self.mode.instruction_terms, self.gpu.block_length(self.mode.a))
@@ -41,9 +42,6 @@ class Accumulators:
         self.sums[...] = sums
         if self.mode.accumulator == FP16:
             self.words[...] &= 0xFFFF
-
-    def are(self, other: "Accumulators") -> bool:
-        return (self.region, self.width, self.mode) == (other.region, other.width, other.mode)
 
 
 class Chain:
@@ -56,7 +54,7 @@ class Chain:
 
     def extend(self, target: Accumulators, tiles: NDArray[Any], rows: NDArray[Any]) -> None:
         """`tiles` is [block, n, k] and `rows` [block or 1, m, k]. Both are the chain's from now."""
-        if self._target and not (target.are(self._target) and len(rows) == len(self._rows[0])):
+        if self._target and not (target == self._target and len(rows) == len(self._rows[0])):
             self.close()
         self._target = target
         self._tiles.append(tiles)

@@ -35,12 +35,15 @@ def compute_floats(command: Float, config: Config, storage: Storage) -> Callable
         claim_elements(storage, reads, target)
 
     constants = {name: _constant(getattr(command, name)) for name in sources if name not in reads}
-    data = {name: storage[region] for name, region in reads.items()}
-    return partial(_compute, command, constants, data, storage[target])
+    data = {name: _typed(command, name, region, storage) for name, region in reads.items()}
+    results = _typed(command, "target", target, storage)
+    return partial(_compute, command, constants, data, results)
 
 
-def _compute(command: Float, constants: _Arrays, data: _Arrays, target: NDArray[np.uint8]) -> bool:
-    operands = constants | {name: _values(command, name, view) for name, view in data.items()}
+def _compute(command: Float, constants: _Arrays, data: _Arrays, results: NDArray[Any]) -> bool:
+    operands = constants | {name: to_fp32(view) for name, view in data.items()}
+    if command.a_source == Source.ACCUMULATORS:
+        operands["a"] = operands["a"].reshape(*command.counts, -1)[..., : command.channels]
     # Most commands need few of the steps. The last rounding makes every NaN the same.
     x = operands["a"]
     if command.operation != Operation.MOVE:
@@ -53,8 +56,7 @@ def _compute(command: Float, constants: _Arrays, data: _Arrays, target: NDArray[
         order = Order(1 << command.log_ways, NEIGHBOURS if command.neighbours else 1)
         x = np.broadcast_to(x, (*command.counts, command.channels))
         x = reduce(command.reduction.name.lower(), x, order=order)
-    result = from_fp32(x, command.target_type.format)
-    target.view(result.dtype)[..., 0] = result
+    results[...] = result = from_fp32(x, command.target_type.format)
     with np.errstate(invalid="ignore"):
         return not np.isfinite(result).all()
 
@@ -72,10 +74,10 @@ def _sums(command: Float, config: Config) -> Region:
     return Region(Space.ACCUMULATORS, command.a, shape, (*command.a_strides, command.block_stride))
 
 
-def _values(command: Float, name: str, data: NDArray[Any]) -> NDArray[np.float32]:
-    if getattr(command, f"{name}_source") == Source.ACCUMULATORS:
-        data = data.reshape(*command.counts, -1)[..., : command.channels, None]
-    return to_fp32(data.view(getattr(command, f"{name}_type").format.dtype)[..., 0])
+def _typed(command: Float, name: str, region: Region, storage: Storage) -> NDArray[Any]:
+    """A view of [outer, inner, channel], or of the accumulators' [outer, inner, block, column]."""
+    data = storage[region][..., None] if region.space is Space.ACCUMULATORS else storage[region]
+    return data.view(getattr(command, f"{name}_type").format.dtype)[..., 0]
 
 
 @lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ Shifts become exact float arithmetic: a product is exact, scaling by a power of 
 converting to an integer drops the bits that the aligner drops.
 """
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ _ABSENT = -500
 _LOWEST_BLOCK, _HIGHEST_BLOCK, _LOWEST_SUM = -40, 100, -80
 # Products worked on together, which stay in the cache.
 _SLAB = 1 << 16
-_EXPONENT_FIELD = np.int64(0x7FF << 52)
+_EXPONENT_FIELD = np.array(0x7FF << 52, np.int64)
 
 
 class _Factors(NamedTuple):
@@ -76,15 +77,25 @@ def _add_normal_blocks(
     gpu: Gpu, mode: Mode, a: _Factors, b: _Factors, largest: np.ndarray, c: np.ndarray
 ) -> np.ndarray:
     """As `_add_blocks` and much sooner, for FP32 sums with no subnormal, overflow or NaN."""
-    unit, sum_type = 2.0 ** gpu.alignment_bits(mode.a), _sum_type(gpu, mode)
-    kept_bits = np.int64(-1 << FP64.fraction_bits - gpu.result_bits(mode.a, FP32))
+    unit, sum_type = np.array(2.0 ** gpu.alignment_bits(mode.a)), _sum_type(gpu, mode)
+    kept_bits = np.array(-1 << FP64.fraction_bits - gpu.result_bits(mode.a, FP32), np.int64)
     powers = _power_of_two(np.maximum(largest, _LOWEST_SUM, dtype=np.int64))
-    for products, power in zip(a.values * b.values, powers, strict=True):
+    # With few sums the time goes into numpy's calls, which are quickest on one axis and one type.
+    blocks = _flat(a.values * b.values, c.shape, 2)
+    shape, c = c.shape, c.reshape(-1)
+    for products, power in zip(blocks, _flat(powers, shape, 1), strict=True):
         scale = unit / np.maximum((c.view(np.int64) & _EXPONENT_FIELD).view(np.float64), power)
         products *= scale.astype(np.float32)
-        total = np.add.reduce(products.astype(sum_type), dtype=sum_type) + np.trunc(c * scale)
-        c = ((total / scale).view(np.int64) & kept_bits).view(np.float64)
-    return c
+        total = np.add.reduce(products.astype(sum_type), 0, sum_type).astype(np.float64)
+        total += np.trunc(c * scale)
+        total /= scale
+        c = (total.view(np.int64) & kept_bits).view(np.float64)
+    return c.reshape(shape)
+
+
+def _flat(values: np.ndarray, sums: tuple[int, ...], kept_axes: int) -> np.ndarray:
+    """With one last axis for all the sums."""
+    return values.reshape(*values.shape[:kept_axes], math.prod(sums))
 
 
 def _sum_type(gpu: Gpu, mode: Mode) -> type[np.integer]:

@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -53,11 +54,11 @@ class Format:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         return np.dtype(self.scalar_type)
 
-    @property
+    @cached_property
     def pattern_dtype(self) -> np.dtype:
         """The unsigned type that holds one bit pattern. INT4 takes the low half of a byte."""
         return np.dtype(f"u{self.dtype.itemsize}")
@@ -111,7 +112,7 @@ class Format:
             raise Error(f"{self} has no infinity")
         return self.exponent_mask
 
-    @property
+    @cached_property
     def nan(self) -> int:
         """The pattern of every NaN result."""
         if self.specials is Specials.NONE:
