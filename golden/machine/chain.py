@@ -1,6 +1,7 @@
 """The sums of consecutive Mma commands, which numpy computes much sooner as one matmul."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,8 @@ from weftcore.golden.spec.formats import FP16, Mode
 from weftcore.golden.spec.gpus import Gpu
 
 _MOST_WAITING_BYTES = 1 << 22
+# Gives a copy of an operand, as the scratchpad holds it now.
+Reader = Callable[[], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,9 @@ class Chain:
         self._tiles: list[NDArray[Any]] = []
         self._rows: list[NDArray[Any]] = []
 
-    def extend(self, target: Accumulators, tiles: NDArray[Any], rows: NDArray[Any]) -> None:
-        """`tiles` is [block, n, k] and `rows` [block or 1, m, k]. Both are the chain's from now."""
+    def extend(self, target: Accumulators, read_tiles: Reader, read_rows: Reader) -> None:
+        """The tiles are [block, n, k], and the rows [block or 1, m, k]."""
+        tiles, rows = read_tiles(), read_rows()
         if self._target and not (target == self._target and len(rows) == len(self._rows[0])):
             self.close()
         self._target = target

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.golden import mma
-from weftcore.golden.machine.chain import Accumulators
+from weftcore.golden.machine.chain import Accumulators, Reader
 from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.matrix import full_and_last, row_region
 from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
@@ -15,7 +15,7 @@ from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.mma.packing import unpack
 from weftcore.golden.spec.commands import Mma, Seed, sparse_line_bytes
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FP64, Format
+from weftcore.golden.spec.formats import FP64, UINT8, Format
 
 _Parts = list[NDArray[np.uint8]]
 
@@ -35,19 +35,16 @@ def multiply(command: Mma, core: Core, storage: Storage) -> list[Effect]:
         parts.append((block, width, rows, tiles))
     effects = claim(command, core, storage, [each for *_, a, b in parts for each in a + b])
 
-    def add(target: Accumulators, rows: _Parts, tiles: _Parts) -> None:
-        weights = joined(tiles, weight_bytes, mode.a)
-        b = rows_in(target, rows, dense_bytes << mode.sparse)
-        if mode.sparse:
-            core.chain.close()
-            target.write(_sparse_product(config, target, weights, b))
-        else:
-            a = values_in(weights, mode.a).reshape(*weights.shape[:2], -1)
-            core.chain.extend(target, a, b)
-
     for block, width, rows, tiles in parts:
-        views = [storage[region] for region in rows], [storage[region] for region in tiles]
-        effects.append(partial(add, accumulators(command, config, storage, block, width), *views))
+        target = accumulators(command, config, storage, block, width)
+        b = rows_in(target, [storage[region] for region in rows], dense_bytes << mode.sparse)
+        weights = [storage[region] for region in tiles]
+        if mode.sparse:
+            a = reader(weights, weight_bytes, UINT8, (len(block), width, -1, weight_bytes))
+            effects += [core.chain.close, partial(_add_sparse, config, target, a, b)]
+        else:
+            a = reader(weights, weight_bytes, mode.a, (len(block), width, -1))
+            effects.append(partial(core.chain.extend, target, a, b))
     return effects
 
 
@@ -68,10 +65,9 @@ def accumulators(
     return Accumulators(config.mma, command.mode, region, width, storage[region])
 
 
-def rows_in(target: Accumulators, parts: _Parts, step_bytes: int) -> NDArray[Any]:
+def rows_in(target: Accumulators, parts: _Parts, step_bytes: int) -> Reader:
     """[block or 1, m, k]"""
-    rows = joined(parts, step_bytes, target.mode.b)
-    return values_in(rows, target.mode.b).reshape(len(rows), target.words.shape[1], -1)
+    return reader(parts, step_bytes, target.mode.b, (len(parts[0]), target.words.shape[1], -1))
 
 
 def seed(command: Seed, config: Config, storage: Storage) -> Effect:
@@ -104,27 +100,30 @@ def _tiles(command: Mma, blocks: range, width: int, steps: range, length: int) -
     )
 
 
-def joined(parts: _Parts, length: int, format: Format) -> NDArray[np.uint8]:
-    """[..., k0, byte] in parts, as [..., byte]. A short last step is padded, but not in FP64."""
-    runs = []
-    for part in parts:
-        if missing := -part.shape[-1] % (8 if format.bits == 64 else length):
-            part = np.concatenate([part, np.zeros((*part.shape[:-1], missing), np.uint8)], axis=-1)
-        runs.append(part.reshape(*part.shape[:-2], -1))
-    return np.concatenate(runs, axis=-1)
+def reader(parts: _Parts, length: int, format: Format, shape: tuple[int, ...]) -> Reader:
+    """For [..., k0, byte] in parts. A short last step is padded to `length`, but not in FP64."""
+    missing = -parts[-1].shape[-1] % (8 if format == FP64 else length)
+    if len(parts) == 1 and not missing and not format.is_packed:
+        values = parts[0].view(format.dtype)
+        return lambda: values.copy().reshape(shape)
+
+    def read() -> NDArray[Any]:
+        runs = [part.reshape(*part.shape[:-2], -1) for part in parts]
+        padding = np.zeros((*runs[0].shape[:-1], missing), np.uint8)
+        return values_in(np.concatenate([*runs, padding], axis=-1), format).reshape(shape)
+
+    return read
 
 
 def values_in(data: NDArray[np.uint8], format: Format) -> NDArray[Any]:
     return (unpack(data, format.bits) if format.is_packed else data).view(format.dtype)
 
 
-def _sparse_product(
-    config: Config, target: Accumulators, weights: NDArray[np.uint8], rows: NDArray[Any]
-) -> NDArray[Any]:
-    """`weights` is [block, n, ...], and `rows` [block or 1, m, k]."""
+def _add_sparse(config: Config, target: Accumulators, tiles: Reader, read_rows: Reader) -> None:
+    """The tiles are [block, n, step, byte], and the rows [block or 1, m, k]."""
+    weights, rows = tiles(), read_rows()
     mode, dense_bytes, (blocks, width) = target.mode, config.mma_line_bytes, weights.shape[:2]
     # Nothing keeps two kept values of a group from having one place, so select the rows here.
-    weights = weights.reshape(blocks, width, -1, sparse_line_bytes(config, mode.a))
     kept = values_in(weights[..., :dense_bytes], mode.a)
     index = unpack(weights[..., dense_bytes:], 2)[..., : kept.shape[-1]].reshape(blocks, width, -1)
     selected_k = np.arange(index.shape[-1]) // 2 * 4 + index
@@ -133,4 +132,4 @@ def _sparse_product(
     kept = kept.reshape(blocks, width, -1, 1)
     sums = target.sums.swapaxes(1, 2)[..., None]
     results = mma.matmul(selected, kept, sums, gpu=target.gpu, saturate=mode.saturate)
-    return results[..., 0].swapaxes(1, 2)
+    target.write(results[..., 0].swapaxes(1, 2))

@@ -1,5 +1,6 @@
 """Mma on packed weights."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,9 @@ def multiply_packed(command: Mma, core: Core, storage: Storage) -> list[Effect]:
     rows, packed = [storage[each] for each in row_regions], [storage[each] for each in regions]
     target = accumulators(command, config, storage, range(blocks), config.cols)
 
-    def add() -> None:
-        tiles = _expanded(command, setup, config, *packed)
-        core.chain.extend(target, tiles, rows_in(target, rows, config.mma_line_bytes))
-
-    return [*clearing, add]
+    tiles = partial(_expanded, command, setup, config, *packed)
+    b = rows_in(target, rows, config.mma_line_bytes)
+    return [*clearing, partial(core.chain.extend, target, tiles, b)]
 
 
 def packed_regions(command: Mma, setup: Scales, config: Config) -> list[Region]:
