@@ -1,7 +1,9 @@
 """Compiles a graph into one program."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from weftcore.compiler.backend.compiled import CompiledGraph, CompiledLayer
 from weftcore.compiler.backend.kernel.transfers import split_padding
@@ -68,9 +70,9 @@ def compile_graph(
         placement.parts = in_place.joined_parts(graph, orders)
     if Optimisation.CHAINED in optimisations:
         chaining.chain(graph, config, Optimisation.DEPTHWISE in optimisations)
-    workspaces = [
-        Workspace(program, memory, optimisations, placement.temporary) for _ in range(config.cores)
-    ]
+    # Planners are in reference cycles with their caches, and must not hold on to device memory.
+    temporary = partial(Placement.temporary, weakref.proxy(placement))
+    workspaces = [Workspace(program, memory, optimisations, temporary) for _ in range(config.cores)]
     for workspace in workspaces[1:]:
         workspace.plans = workspaces[0].plans
     parts = _scratchpad_parts(workspaces[0], placement)
