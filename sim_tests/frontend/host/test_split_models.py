@@ -84,10 +84,11 @@ def test_the_integer_preset_keeps_all_that_it_can_run():
             return net.regrid(net.MatMul(x, weights), 0.05, i8(0))
 
         skip = dense(net.regrid(net.input(4, 6), 0.05, i8(0)))
-        x = net.regrid(net.Relu(net.Tanh(skip, name="tanh")), 0.01, i8(0))
-        return [net.Softmax(dense(net.regrid(net.Add(x, skip), 0.05, i8(0))), name="odds")]
+        x = net.regrid(net.Relu(net.Softmax(skip, name="shares")), 0.01, i8(0))
+        x = net.regrid(net.Tanh(net.regrid(net.Add(x, skip), 0.05, i8(0))), 0.01, i8(0))
+        return [net.Softmax(dense(x), name="odds")]
 
-    assert split_network(network, "int8", tolerance=0.05) == (["tanh", "odds"], 2)
+    assert split_network(network, "int8", tolerance=0.05) == (["shares", "odds"], 2)
 
 
 def test_side_by_side_nodes_share_the_runs_of_the_device():
