@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from weftcore.compiler.backend.program import Program
     from weftcore.golden.mma.sparse import Sparse24
     from weftcore.golden.spec.config import Config
+    from weftcore.golden.spec.dram import DramPart
     from weftcore.golden.spec.errors import DeviceFault, Error
     from weftcore.golden.spec.gpus import Datapath, Gpu
     from weftcore.golden.spec.limits import Limits
@@ -26,6 +27,7 @@ __all__ = [
     "Datapath",
     "Device",
     "DeviceFault",
+    "DramPart",
     "EnergyTable",
     "Error",
     "Gpu",
@@ -48,6 +50,7 @@ _HOMES = {
     "Device": "runtime.device",
     "DeviceFault": "golden.spec.errors",
     "EnergyTable": "sim.energy_table",
+    "DramPart": "golden.spec.dram",
     "Error": "golden.spec.errors",
     "Gpu": "golden.spec.gpus",
     "Limits": "golden.spec.limits",

@@ -20,6 +20,7 @@ from weftcore.golden.spec.commands import (
 )
 from weftcore.golden.spec.commands.floats import NEIGHBOURS
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
+from weftcore.golden.spec.dram import DramPart
 from weftcore.golden.spec.gpus import Gpu
 
 # Capacities. The longest burst is at most 1 KiB, and divides a 4 KiB page.
@@ -214,26 +215,102 @@ def tile_cycles(config: Config, command: Product) -> int:
 
 
 @dataclass(frozen=True)
+class DramTiming:
+    """A DRAM's mean times, in cycles of an accelerator at `clock_mhz`."""
+
+    part: DramPart
+    clock_mhz: float
+
+    @cached_property
+    def clock(self) -> float:
+        """One of the DRAM's clocks."""
+        return 2 * self.clock_mhz / self.part.data_rate
+
+    @cached_property
+    def working_clock(self) -> float:
+        """The same, with its share of the refreshes, which also close the rows."""
+        part = self.part
+        lost = part.rfc + part.rp + part.rcd + max(part.rtp - part.burst_clocks, 0)
+        return self.clock / (1 - lost / part.refi)
+
+    @cached_property
+    def access(self) -> float:
+        """From one read or write to the next, in a stream."""
+        part = self.part
+        clocks = max(part.burst_clocks, part.ccd_s, part.ccd_l / part.interleaved_groups)
+        return clocks * self.working_clock
+
+    @cached_property
+    def activate(self) -> float:
+        """From one to the next, in different banks."""
+        part = self.part
+        rrd = part.rrd_s if part.bank_groups > 1 else part.rrd_l
+        return max(rrd, part.faw / 4) * self.working_clock
+
+    @cached_property
+    def row_cycle(self) -> float:
+        """The same within one bank."""
+        return (self.part.ras + self.part.rp) * self.working_clock
+
+    @cached_property
+    def turnarounds(self) -> float:
+        """What the data bus idles from reading to writing, and back."""
+        return (self.part.turnaround + self.part.wtr_l + self.part.cl) * self.working_clock
+
+    @cached_property
+    def latency(self) -> float:
+        """Until the first data, if half of the requests find another row open."""
+        part = self.part
+        return (part.cl + (part.rp + part.rcd + part.rfc**2 / part.refi) / 2) * self.clock
+
+    def transfer(self, size: float, runs: float) -> float:
+        """Of so many bytes in so many `runs`, which each take at least one access."""
+        return max(size / self.part.burst_bytes, runs) * self.access
+
+
+@dataclass(frozen=True)
 class MemoryTiming:
-    """The `latency` and the `stall` of a `MemoryModel`. Times are means over its random pauses."""
+    """What a `MemoryModel` does to time. Times are means over its random pauses."""
 
     latency: int = 64
     stall: float = 0.0
+    dram: DramTiming | None = None
 
     @cached_property
-    def beat(self) -> float:
+    def handshake(self) -> float:
+        """From one to the next, on any channel."""
         return 1 / (1 - self.stall)
+
+    def beat(self, config: Config) -> float:
+        """From one to the next, in a stream."""
+        return max(self.handshake, self.dram.transfer(config.bus_bytes, 0) if self.dram else 0)
+
+    def slowest_beat(self, config: Config) -> float:
+        """If each needs another row of the same bank, and the data bus to turn."""
+        if (dram := self.dram) is None:
+            return self.handshake
+        part = dram.part
+        waits = part.cwl + part.wr + part.rtp + part.faw + part.rrd_l + part.ccd_l
+        opening = dram.row_cycle + dram.turnarounds + waits * dram.working_clock
+        return self.beat(config) + dram.access + opening
 
     @cached_property
     def response(self) -> float:
         """The latency, with the pause that a read's address or a write's response waits out."""
-        return max(self.latency, 1) + self.stall * self.beat
+        # A DRAM's burst leaves only once all of it has been read.
+        dram = self.dram.latency + MOST_BEATS if self.dram else 0
+        return max(self.latency, 1) + self.stall * self.handshake + dram
 
     @cached_property
     def refill(self) -> float:
         """From the end of a tile's last use until new data starts to fill its buffer."""
         return BUFFER_TURNAROUND + self.response
 
-    def transfer(self, beats: float, bursts: float) -> float:
+    def transfer(self, config: Config, beats: float, bursts: float) -> float:
         """Short bursts leave the bus idle, as only so many can wait for the memory at once."""
-        return max(beats * self.beat, bursts * self.response / BURSTS_IN_FLIGHT)
+        dram = self.dram.transfer(beats * config.bus_bytes, bursts) if self.dram else 0
+        return max(beats * self.handshake, bursts * self.response / BURSTS_IN_FLIGHT, dram)
+
+    def both_ways(self, reads: float, writes: float) -> float:
+        """Of transfers that overlap. AXI has a channel for each way, and a DRAM one data bus."""
+        return reads + writes if self.dram else max(reads, writes)

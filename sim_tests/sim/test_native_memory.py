@@ -10,6 +10,7 @@ import pytest
 
 from support.axi_traffic import BEHAVIOURS, PORT, WIRES, Traffic
 from weftcore import sim
+from weftcore.golden.spec.dram import DRAM_PARTS
 from weftcore.sim.compiled import memory_settings
 from weftcore.sim.memory_model import STALL_BITS, MemoryModel
 from weftcore.sim.memory_port import ManagerPins, MemoryPins, MemoryPort
@@ -74,11 +75,32 @@ class Twins(Agent):
 @pytest.mark.parametrize("options", BEHAVIOURS, ids=lambda options: "+".join(options) or "plain")
 @pytest.mark.parametrize("stall", [0.0, 0.3])
 def test_both_memories_keep_the_rules_and_agree_on_every_pin(library, options, stall):
-    bench = Bench(WIRES, stall=stall)
-    traffic, model = Traffic(bench), MemoryModel(3, stall, seed=2**64 - 2, size=4096, **options)
+    agree(library, MemoryModel(3, stall, seed=2**64 - 2, size=4096, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "mhz", "options"),
+    [
+        ("ddr3-1600", 400, {}),
+        ("ddr4-3200", 333.3, {"stall": 0.3, "reorder": True, "interleave": True}),
+        ("lpddr4-2400", 600, {"single_queue": True}),
+        ("hbm2", 50, {"hold_b": 9, "aw_waits_for_w": True}),
+    ],
+)
+def test_both_memories_agree_behind_a_dram(library, name, mhz, options):
+    """Its rows are short and its refreshes frequent, so that a few bursts meet all of them."""
+    part = DRAM_PARTS[name].replace(row_bytes=64, rfc=20, refi=600, queue_depth=8)
+    counts = agree(library, MemoryModel.dram(part, mhz, size=4096, **options)).python.dram.counts
+    assert min(counts.reads, counts.writes, counts.activates, counts.refreshes) > 0
+
+
+def agree(library, model):
+    bench = Bench(WIRES, stall=model.stall)
+    traffic = Traffic(bench)
     twins = Twins(bench, library, model, traffic.data)
     AxiChecker(bench, PORT)
     bench.run()
     library.memory_close(twins.native)
     traffic.check()
     assert np.array_equal(twins.native_contents, traffic.data)
+    return twins

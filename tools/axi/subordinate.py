@@ -17,17 +17,17 @@ Payload = dict[str, int]
 
 
 @dataclass
-class _Transaction:
+class Transaction:
     """`turn` numbers the addresses, reads and writes together. `beats` have their data already."""
 
     burst: Burst
     turn: int
-    due: int = 0
+    due: float = 0
     beats: deque[Payload] = field(default_factory=deque)
 
 
 # Each queue keeps its order. There is one for each ID where IDs may overtake each other.
-_Queues = defaultdict[int, deque[_Transaction]]
+_Queues = defaultdict[int, deque[Transaction]]
 
 
 class Subordinate:
@@ -62,9 +62,9 @@ class Subordinate:
         """Drop every burst that is under way."""
         self._reads: _Queues = defaultdict(deque)
         self._complete_writes: _Queues = defaultdict(deque)
-        self._open_writes: deque[_Transaction] = deque()
+        self._open_writes: deque[Transaction] = deque()
         self._write_beats: deque[Payload] = deque()
-        self._in_mid_burst: deque[_Transaction] | None = None
+        self._in_mid_burst: deque[Transaction] | None = None
         self._turns = self._held_until = 0
         # Whether WVALID was high in the last cycle, and WREADY low.
         self._has_refused_beat = False
@@ -86,6 +86,7 @@ class Subordinate:
     def _take_read(self, request: Payload, now: int) -> None:
         read = self._new_transaction(request)
         read.due = self._due(now)
+        self._access(read, now, is_write=False)
         if self._reads_early:
             read.beats.extend(map(self._read, read.burst.beats))
         is_by_id = self.behaviour.reorder or self.behaviour.interleave
@@ -125,12 +126,15 @@ class Subordinate:
     def _junk_payload(self, widths: Mapping[str, int]) -> Payload:
         return {name: self._junk.bits(width) for name, width in widths.items()}
 
+    def _access(self, transaction: Transaction, now: int, *, is_write: bool) -> None:
+        """A subclass whose storage takes time makes it due later."""
+
     def _store(self, address: int, byte: int) -> None:
         self.data[address] = byte
 
-    def _new_transaction(self, request: Payload) -> _Transaction:
+    def _new_transaction(self, request: Payload) -> Transaction:
         self._turns += 1
-        return _Transaction(Burst.requested(request, self._bus_bytes), self._turns)
+        return Transaction(Burst.requested(request, self._bus_bytes), self._turns)
 
     def _due(self, now: int) -> int:
         is_late = self.behaviour.reorder and self._choices.next() % LATE_ONE_IN == 0
@@ -145,9 +149,10 @@ class Subordinate:
                 if now + self.latency > self._held_until:
                     self._held_until = now + self.latency + self.behaviour.hold_b
                 write.due = max(write.due, self._held_until)
+            self._access(write, now, is_write=True)
             self._complete_writes[write.burst.id * self.behaviour.reorder].append(write)
 
-    def _choose(self, queues: _Queues, now: int, last_turn: int) -> deque[_Transaction] | None:
+    def _choose(self, queues: _Queues, now: int, last_turn: int) -> deque[Transaction] | None:
         """Any queue whose oldest is due."""
         waiting = (queues[key] for key in sorted(queues) if queues[key])
         due = [queue for queue in waiting if queue[0].due <= now and queue[0].turn <= last_turn]

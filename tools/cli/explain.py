@@ -15,7 +15,7 @@ from weftcore.cli.options import (
     RUN_FILES,
     add_config,
     add_files,
-    add_memory_size,
+    add_memory,
     by_flag,
     chosen_memory,
     refuse_options,
@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="compiled, python or golden (default: compiled; python for the array's page)",
     )
-    add_memory_size(device)
+    add_memory(device)
     add_files(parser, "files to write", _FILES)
 
 
@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.studies.explain.operators import Operator
     from weftcore.whole_files import write_whole
 
-    check_outputs(by_flag(arguments, _FILES), [arguments.config])
+    check_outputs(by_flag(arguments, _FILES), [arguments.config, arguments.memory])
     if arguments.html:
         require_page_libraries()
     config = Config.resolve(arguments.config)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from weftcore.cli.options import refuse_options
+from weftcore.cli.options import chosen_memory, refuse_options
 from weftcore.cli.output_files import write_json
 from weftcore.cli.simulation import Simulation
 from weftcore.cli.workers import backend_of
@@ -77,7 +77,14 @@ class DecoderJob:
         """A run's record with the share of the bus. The prompt has no `position`."""
         needed, cycles = weight_and_cache_bytes(model.compiled.graph, position), run["cycles"]
         share = cycles and needed / (cycles * self.settings.config.bus_bytes)
-        return run | {"position": position, "weight_and_cache_bytes": needed, "bus_share": share}
+        part, seconds = chosen_memory(self.arguments).part, run["seconds"]
+        return run | {
+            "position": position,
+            "weight_and_cache_bytes": needed,
+            "bus_share": share,
+            "dram_share": part and seconds and needed / (seconds * part.peak_bytes_per_second),
+            "tokens_per_second": seconds and (1 / seconds if position is not None else None),
+        }
 
     def finish(self, backend: str, ids: Iterable[int], **results: Any) -> None:
         report = make_report(

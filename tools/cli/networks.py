@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from typing import cast
+from typing import Any, cast
 
 from weftcore.cli.model_inputs import split_name
 from weftcore.cli.network_jobs import Job, example_job, model_job
@@ -93,6 +93,9 @@ def estimate(arguments: argparse.Namespace) -> int:
         title = arguments.model or _EXAMPLE
         subject = Subject(title, estimated.schedule, job.program_on, lambda: errors)
         results = job.stack_sizes | {"host_nodes": job.host_nodes}
+        results |= _rate(
+            min(job.stack.batch, job.stack.samples) if job.stack else 1, estimated.seconds
+        )
         return job.simulation.finish_estimate(estimated, subject, **results)
 
 
@@ -110,13 +113,17 @@ def _simulate(job: Job, title: str, scoring: Scoring | None, default: Config | N
         subject, record, outputs = _run_on_workers(job, job.imported, title, config)
     else:
         subject, record, outputs = _run_stack_here(job, title, config)
-    results = job.stack_sizes
+    results = job.stack_sizes | _rate(stack.samples if stack else 1, record["seconds"])
     if arguments.model is not None:
         results["outputs"] = describe_outputs(outputs)
     if scoring:
         results["accuracy"] = scoring.report(outputs)
     output = file_bytes(arguments.output, outputs, ".npz")
     return simulation.finish(record, subject, output, **results)
+
+
+def _rate(samples: int, seconds: float | None) -> dict[str, Any]:
+    return {"inferences_per_second": samples / seconds if seconds else None}
 
 
 def _check_workers(job: Job) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -176,13 +177,32 @@ def add_memory_size(parser: "argparse._ActionsContainer") -> None:
     )
 
 
+def add_memory(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--memory",
+        type=_memory_name,
+        metavar="NAME|FILE",
+        help="ddr3-1600, ddr4-3200, lpddr4-2400, hbm2 or a TOML file (default: ideal)",
+    )
+    parser.add_argument(
+        "--mhz",
+        type=option_type("a clock of 1 to 10000 MHz, such as 400", lambda x: 1 <= x <= 10_000),
+        metavar="N",
+        help="the accelerator's clock, for times in seconds (default: 400 with a DRAM)",
+    )
+    add_memory_size(parser)
+
+
 def chosen_memory(arguments: argparse.Namespace) -> "MemoryModel":
     """From those of the memory's options that the command has."""
     from weftcore.sim.memory_model import MemoryModel
 
     names = {"latency": "latency", "stall": "stall", "size": "memory_size"}
+    names |= {"part": "memory", "clock_mhz": "mhz"}
     given = {key: getattr(arguments, name, None) for key, name in names.items()}
-    return MemoryModel(**{key: value for key, value in given.items() if value is not None})
+    return MemoryModel().replace(
+        **{key: value for key, value in given.items() if value is not None}
+    )
 
 
 def add_decoder(parser: "argparse._ActionsContainer") -> None:
@@ -208,9 +228,12 @@ def add_device(parser: argparse.ArgumentParser, config: str | None = None) -> No
         metavar="NAME",
         help="compiled, python or golden (default: compiled, or python without Verilator)",
     )
-    add_memory_size(device)
+    add_memory(device)
     device.add_argument(
-        "--latency", type=int, metavar="CYCLES", help="the memory's latency (default: 64)"
+        "--latency",
+        type=int,
+        metavar="CYCLES",
+        help="the memory's latency (default: 64, or 16 on top of a DRAM's own)",
     )
     device.add_argument(
         "--stall",
@@ -246,6 +269,12 @@ def add_simulation(parser: argparse.ArgumentParser) -> None:
     )
     add_device(parser)
     add_files(parser, "more files to write", RUN_FILES)
+
+
+def _memory_name(text: str) -> str:
+    if re.fullmatch(r"[\d.,_ ]+([kmgt]i?)?b?", text.strip(), re.IGNORECASE):
+        raise argparse.ArgumentTypeError(f"{text!r} is a size, which --memory-size takes")
+    return text
 
 
 def _memory_size(text: str) -> int:

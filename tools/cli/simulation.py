@@ -39,7 +39,7 @@ class Simulation:
     def __init__(self, arguments: argparse.Namespace, input_files: Sequence[str | Path]) -> None:
         self.arguments = arguments
         outputs = {"-o": arguments.output} | by_flag(arguments, RUN_FILES)
-        check_outputs(outputs, [*input_files, arguments.config, arguments.energy])
+        check_outputs(outputs, [*input_files, arguments.config, arguments.memory, arguments.energy])
         check_pages(arguments)
         self.config = chosen_config(arguments)
         self.memory = chosen_memory(arguments)

@@ -49,7 +49,9 @@ def run_sweep(arguments: argparse.Namespace) -> int:
     plan = _plan_token if _is_decoder(arguments) else _plan_run
     sweep, read = plan(arguments, space, backend)
     saved = SavedWork(Path(folder, "points"), ".json")
-    check_outputs(files, [*read, arguments.config, arguments.energy], saved.folder)
+    check_outputs(
+        files, [*read, arguments.config, arguments.memory, arguments.energy], saved.folder
+    )
     saved.make_folder()
 
     count = counted(len(sweep.points), "point")

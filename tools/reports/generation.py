@@ -5,7 +5,7 @@ from statistics import fmean
 
 from weftcore.reports.document import Report
 from weftcore.runtime.display import fact_table, print_tables, ruled_table
-from weftcore.runtime.summary import energy_facts
+from weftcore.runtime.summary import duration, energy_facts, per_second, time_facts
 from weftcore.text import counted, in_joules, printable_lines
 
 # What a tokenizer gives for the first bytes of a character whose rest is in the next token.
@@ -69,6 +69,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "KV cache", f"{counted(report['context'], 'token')} in {precision}"
     needed = f"{runs[-1]['weight_and_cache_bytes']:,} bytes in the last run"
     yield "Share of bus", f"counts only weights and cache: {needed}"
+    if runs[-1]["seconds"]:
+        yield from _time_facts(report)
     yield from energy_facts(runs[-1], " in the last run")
     if report["backend"] == "estimate":
         yield "Estimate", "nothing was simulated"
@@ -80,6 +82,20 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         ("For the steps", [x for x in last if x not in first]),
     ):
         yield from (("" if number else label, line) for number, line in enumerate(lines))
+
+
+def _time_facts(report: Report) -> Iterator[tuple[str, str]]:
+    last = report["runs"][-1]
+    for number, (label, runs) in enumerate(_rows(report)):
+        seconds = fmean(run["seconds"] for run in runs)
+        tokens = len(report["prompt_ids"]) if runs[0]["position"] is None else 1
+        text = f"{label}: {duration(seconds)}, {per_second(tokens / seconds)} tokens a second"
+        yield "" if number else f"At {last['clock_mhz']:g} MHz", text
+    (label, text), *others = list(time_facts(last))[1:]
+    yield label, f"in the last run, {text}"
+    if last["dram_share"]:
+        yield "", f"weights and cache take {last['dram_share']:.1%} of its peak"
+    yield from others
 
 
 def _simulation_facts(report: Report) -> Iterator[tuple[str, str]]:

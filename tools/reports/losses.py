@@ -46,7 +46,7 @@ CAUSES = {
     "barrier": Cause("waits for other cores", "#8c6d4f", {"cores": 0.5, "bus_bits": 2}),
     "empty_ring": Cause("waits for commands", "#a9afb6", {"latency": 0.5}),
 }
-_LEAST_GAIN = 0.005
+_LEAST_GAIN, _LEAST_DRAM_LOSS = 0.005, 0.1
 
 Losses = dict[str, float]
 
@@ -85,6 +85,8 @@ def advice(cause: str, schedule: Schedule, surroundings: Surroundings) -> str:
     # No parameter of the chip makes up for these.
     if cause == "empty_ring" and surroundings.host_pace:
         return f"A host that is quicker than --host-pace {surroundings.host_pace} would help."
+    if cause in ("load", "store") and (faster := _faster_dram(schedule.program, memory)):
+        return faster
     if cause in ("load", "store") and memory.stall:
         return f"A memory that pauses less than --stall {memory.stall:g} would help."
 
@@ -103,6 +105,21 @@ def advice(cause: str, schedule: Schedule, surroundings: Surroundings) -> str:
         engine = "cores" if setting.startswith("cores") else "cells"
         change += f" on {cells:.0%} of the {engine}"
     return f"Setting {setting} would help most: {change}, by the cycle estimate."
+
+
+def _faster_dram(program: Program, memory: MemoryModel) -> str | None:
+    """Where the DRAM is slower than the bus, and the ideal memory would save a tenth."""
+    if memory.part is None or memory.timing.beat(program.config) <= memory.timing.handshake:
+        return None
+    ideal, before = (
+        estimate_program(program, own.timing).cycles for own in (memory.replace(part=None), memory)
+    )
+    if ideal > before * (1 - _LEAST_DRAM_LOSS):
+        return None
+    return (
+        f"A --memory that is faster than {memory.name} would help: up to "
+        f"{1 - ideal / before:.1%} fewer cycles, by the cycle estimate."
+    )
 
 
 def _trials(

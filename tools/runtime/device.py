@@ -474,6 +474,7 @@ class Device(MemoryCalls, Operators):
             outcome,
             arguments,
             backend=self.backend,
+            memory=self.memory,
             host_pace=self._ring.pace,
             seconds=time.perf_counter() - start,
             energy=self._energy,

@@ -14,6 +14,7 @@ from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.registers import WORK_COUNTERS, Counter
 from weftcore.runtime.energy import EnergyModel, command_work, total_work
+from weftcore.runtime.memory_figures import estimated_counts, memory_names
 from weftcore.runtime.run import (
     LayerRun,
     Limit,
@@ -50,6 +51,12 @@ class EstimatedRun(DisplayedRun):
     energy_source: str = field(repr=False)
     layers: list[LayerRun]
     schedule: Schedule = field(repr=False, compare=False)
+    clock_mhz: float | None = field(default=None, repr=False)
+    seconds: float | None = field(default=None, repr=False)
+    bytes_per_second: float | None = field(default=None, repr=False)
+    dram_part: str | None = field(default=None, repr=False)
+    dram_utilization: float | None = field(default=None, repr=False)
+    dram: dict[str, int] | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data for JSON."""
@@ -84,9 +91,12 @@ def estimate_run(
     }
     work = [(layer.macs, layer.peak_macs) for layer in layers]
     host_cycles = (len(program) - 1) * ring.pace
+    dram = estimated_counts(program.commands, skipped, program.config, memory, timeline.cycles)
+    counters = summed(cores) | totals
     return EstimatedRun(
-        **counted_figures(program.config, summed(cores) | totals, timeline.doorbells, host_cycles),
         **energy.figures(counts),
+        **counted_figures(program.config, counters, timeline.doorbells, host_cycles, memory, dram),
+        **memory_names(memory),
         macs=sum(macs for macs, _ in work),
         utilization=utilization_of(work, timeline.cycles),
         core_counters=cores,

@@ -55,6 +55,20 @@ def _timed_fields(runs: Sequence[Run | EstimatedRun]) -> dict[str, Any]:
         "energy_joules": sum(run.energy_joules or 0.0 for run in runs),
         "energy": {x: sum(run.energy[x] for run in runs if run.energy) for x in PART_LABELS},
         "energy_source": longest.energy_source if longest else "the device ran nothing",
+        **(_clocked_fields(longest, runs) if longest and longest.clock_mhz else {}),
+    }
+
+
+def _clocked_fields(
+    longest: Run | EstimatedRun, runs: Sequence[Run | EstimatedRun]
+) -> dict[str, Any]:
+    return {
+        "clock_mhz": longest.clock_mhz,
+        "seconds": sum(run.seconds or 0 for run in runs),
+        "bytes_per_second": _mean(runs, "bytes_per_second"),
+        "dram_part": longest.dram_part,
+        "dram_utilization": longest.dram and _mean(runs, "dram_utilization"),
+        "dram": longest.dram and summed([run.dram or {} for run in runs]),
     }
 
 

@@ -19,8 +19,11 @@ from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.registers import Counter
 from weftcore.runtime.comparison import Comparison
 from weftcore.runtime.energy import EnergyModel, command_work
+from weftcore.runtime.memory_figures import memory_figures, memory_names
 from weftcore.runtime.summary import DisplayedRun
+from weftcore.sim.dram_controller import DramCounts
 from weftcore.sim.driver import Measurement, SliceRun
+from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.timeline import Schedule, Timeline
 
 Limit = Literal["host", "bus", "engine", "barrier"]
@@ -63,6 +66,12 @@ class Run(DisplayedRun):
     energy_joules: float | None = field(default=None, repr=False)
     energy: dict[str, float] | None = field(default=None, repr=False)
     energy_source: str | None = field(default=None, repr=False)
+    clock_mhz: float | None = field(default=None, repr=False)
+    seconds: float | None = field(default=None, repr=False)
+    bytes_per_second: float | None = field(default=None, repr=False)
+    dram_part: str | None = field(default=None, repr=False)
+    dram_utilization: float | None = field(default=None, repr=False)
+    dram: dict[str, int] | None = field(default=None, repr=False)
     layers: list[LayerRun] = field(repr=False)
     host_work: list[str] = field(repr=False)
     host_nodes: list[HostNode] = field(default_factory=list[HostNode], repr=False)
@@ -96,6 +105,7 @@ def record_run(
     arguments: LaunchArguments,
     *,
     backend: str,
+    memory: MemoryModel,
     host_pace: int,
     seconds: float,
     energy: EnergyModel,
@@ -109,6 +119,7 @@ def record_run(
         "macs": sum(macs for macs, _ in work),
         "host_work": list(host_work),
         "simulation_seconds": seconds,
+        **memory_names(memory),
     }
     if isinstance(outcome, Traffic):
         return Run(
@@ -127,7 +138,9 @@ def record_run(
     joules = energy.by_layer(counts, layers, command_work(program, arguments)) if layers else []
     return Run(
         **energy.figures(counts),
-        **counted_figures(program.config, counters, outcome.doorbells, host_cycles),
+        **counted_figures(
+            program.config, counters, outcome.doorbells, host_cycles, memory, outcome.dram
+        ),
         not_finite=counters["not_finite"] > 0,
         utilization=utilization_of(work, cycles),
         counters=counters,
@@ -206,18 +219,23 @@ def _matrix_work(program: Program, arguments: LaunchArguments) -> list[tuple[int
 
 
 def counted_figures(
-    config: Config, counters: Mapping[str, int], doorbells: int, host_cycles: int
+    config: Config,
+    counters: Mapping[str, int],
+    doorbells: int,
+    host_cycles: int,
+    memory: MemoryModel,
+    dram: DramCounts | None,
 ) -> dict[str, Any]:
     """The fields of a run or an estimate that follow from the sums of its cores' counters."""
     stalls = {x.removeprefix("stall_"): counters[x] for x in counters if x.startswith("stall_")}
     cycles, busier = counters["cycles"], max(counters["bytes_read"], counters["bytes_written"])
     bus_utilization = busier / (cycles * config.bus_bytes) if cycles else 0.0
     is_paced = host_cycles > _BOUND_SHARE * cycles
-    limit = (
-        "host" if is_paced else _limit(config.cores * cycles, stalls, bus_utilization, doorbells)
-    )
+    timed = memory_figures(memory, counters, dram)
+    busiest = max(bus_utilization, timed.get("dram_utilization", 0))
+    limit = "host" if is_paced else _limit(config.cores * cycles, stalls, busiest, doorbells)
     copied = {name: counters[name] for name in ("cycles", "bytes_read", "bytes_written")}
-    return copied | {"bus_utilization": bus_utilization, "limit": limit, "stalls": stalls}
+    return copied | timed | {"bus_utilization": bus_utilization, "limit": limit, "stalls": stalls}
 
 
 def _limit(

@@ -111,6 +111,8 @@ def _counted_facts(report: Record) -> Iterator[tuple[str, str]]:
     if report["cycles"]:
         yield from _limit_facts(report)
     yield "Memory", f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
+    if report.get("seconds"):
+        yield from time_facts(report)
     yield from energy_facts(report)
 
 
@@ -119,6 +121,31 @@ def energy_facts(report: Record, which: str = "") -> Iterator[tuple[str, str]]:
         parts = _shares(report["energy"], PART_LABELS)
         yield "Energy", f"an estimate of {in_joules(report['energy_joules'])}{which}: {parts}"
         yield "Energy table", report["energy_source"]
+
+
+def time_facts(report: Record) -> Iterator[tuple[str, str]]:
+    """Of a run that has a clock."""
+    time = f"{duration(report['seconds'])} at {report['clock_mhz']:g} MHz"
+    rate = report.get("inferences_per_second")
+    yield "Time", f"{time}, {per_second(rate)} inferences a second" if rate else time
+    bandwidth = f"{report['bytes_per_second'] / 1e9:.3g} GB/s"
+    if (dram := report["dram"]) is None:
+        yield "Bandwidth", bandwidth
+        return
+    busy = f"{report['dram_part']} is busy for {report['dram_utilization']:.1%} of the time"
+    yield "Bandwidth", f"{bandwidth}; {busy}"
+    hits = f"{dram['row_hits'] / max(dram['accesses'], 1):.1%} of {dram['accesses']:,} accesses"
+    yield "Row hits", f"{hits}, with {counted(dram['activates'], 'activate')}"
+
+
+def duration(seconds: float) -> str:
+    units = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
+    size, unit = next((pair for pair in units if seconds >= pair[0]), units[-1])
+    return f"{seconds / size:,.2f} {unit}"
+
+
+def per_second(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def _limit_facts(report: Record) -> Iterator[tuple[str, str]]:

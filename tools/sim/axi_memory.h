@@ -6,7 +6,10 @@
 #include <cstdint>
 #include <cstring>
 #include <deque>
+#include <memory>
 #include <vector>
+
+#include "dram_controller.h"
 
 struct MemorySettings {
     uint8_t* contents;
@@ -14,6 +17,7 @@ struct MemorySettings {
     uint64_t latency, stall_threshold, seed;
     // The fields of `Behaviour`, in its order.
     uint64_t reorder, interleave, aw_waits_for_w, single_queue, junk, hold_b;
+    DramSettings dram;
 };
 
 struct SplitMix64 {
@@ -49,21 +53,25 @@ public:
         in_mid_burst = nullptr;
         open_writes.clear();
         write_beats.clear();
+        if (settings.dram.clock_khz) dram = std::make_unique<DramController>(settings.dram);
         reseed();
     }
 
     bool is_silent = false;
+    std::unique_ptr<DramController> dram;
 
     void reseed() {
         stalls.state = settings.seed;
         choices.state = settings.seed + 1;
         junk.state = settings.seed + 2;
+        if (dram) dram->restart(now);
     }
 
     // Take this clock's handshakes, and set the pins for the next clock.
     void step() {
         accept();
         now++;
+        if (dram) dram->run_until(now);
         const uint64_t draws = settings.stall_threshold ? stalls.next() : 0;
         pins.m_axi_arready = !pauses(draws, AR);
         pins.m_axi_awready = !pauses(draws, AW) && can_take_write_address();
@@ -101,7 +109,7 @@ private:
         if (pins.m_axi_arvalid && pins.m_axi_arready) {
             Burst read = new_burst(pins.m_axi_arid, pins.m_axi_araddr, pins.m_axi_arlen);
             read.due = due();
-            queue_of(reads, read).bursts.push_back(read);
+            enqueue(queue_of(reads, read), read, false);
         }
         if (pins.m_axi_awvalid && pins.m_axi_awready) {
             open_writes.push_back(new_burst(pins.m_axi_awid, pins.m_axi_awaddr, pins.m_axi_awlen));
@@ -143,10 +151,20 @@ private:
             write.due = std::max(write.due, held_until);
         }
         Queue& queue = queue_of(complete_writes, write);
-        queue.bursts.push_back(write);
+        enqueue(queue, write, true);
         for (unsigned index = 0; index < write.beats; index++, write_beats.pop_front()) {
             queue.beats.push_back(write_beats.front());
         }
+    }
+
+    // A deque's elements stay in their places, and the burst stays in it until it is due.
+    void enqueue(Queue& queue, const Burst& burst, bool is_write) {
+        queue.bursts.push_back(burst);
+        if (!dram) return;
+        uint64_t* due = &queue.bursts.back().due;
+        const auto answer = [due, delay = *due - now](int64_t cycle) { *due = cycle + delay; };
+        *due = UINT64_MAX;
+        dram->request(burst.address, burst.beats * BusBytes, is_write, answer);
     }
 
     bool can_take_write_address() const {

@@ -30,7 +30,9 @@ from weftcore.sim.native import Recipe
 from weftcore.sim.progress import Progress
 
 _HERE = Path(__file__).parent
-_NATIVE_SOURCES = (_HERE / "harness.cpp", _HERE / "axi_memory.h", _HERE / "waves.h")
+_NATIVE_SOURCES = tuple(
+    _HERE / name for name in ("harness.cpp", "axi_memory.h", "dram_controller.h", "waves.h")
+)
 _DESIGN_FOLDERS = (Path(hdl.__file__).parent, Path(spec.__file__).parent, _HERE.parent / "verilog")
 _HARNESS_WRITERS = (_HERE / "harness_verilog.py", _HERE / "analyser.py")
 # Verilator would leave commands and rows of sums out of the waveform.

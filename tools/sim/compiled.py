@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint8, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_uint8, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -11,27 +11,33 @@ from numpy.typing import NDArray
 
 from weftcore.axi.behaviour import OPTIONS
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.dram import NUMBERS
 from weftcore.golden.spec.errors import ToolError
 from weftcore.hdl.lsu.arbiter import shared_id_bits
 from weftcore.sim.analyser import Analyser, sample_type
 from weftcore.sim.build import simulator_library
+from weftcore.sim.dram_controller import DramCommand, DramCounts, Kind
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.simulator import RESET_CYCLES, RegisterPins, Simulator, TraceEvent
 
 _SETTINGS = ("latency", "stall_threshold", "seed", *OPTIONS)
+_PART_SETTINGS = ("burst_bytes", "burst_clocks", "interleaved_groups", *NUMBERS)
 
 
 class _MemorySettings(ctypes.Structure):
     _fields_ = [
         ("contents", c_void_p),
         *((name, c_uint64) for name in ("size", "id_bits", *_SETTINGS)),
+        *((name, c_int64) for name in ("clock_khz", *_PART_SETTINGS)),
     ]
 
 
 def memory_settings(
     memory: MemoryModel, contents: NDArray[np.uint8], id_bits: int
 ) -> ctypes.Structure:
-    values = (getattr(memory, name) for name in _SETTINGS)
+    values = [getattr(memory, name) for name in _SETTINGS]
+    if memory.part is not None:
+        values += [memory.clock_khz, *(getattr(memory.part, name) for name in _PART_SETTINGS)]
     return _MemorySettings(contents.ctypes.data, contents.size, id_bits, *values)
 
 
@@ -43,6 +49,9 @@ _FUNCTIONS = {
     "harness_flush_waves": (None, [c_void_p]),
     "harness_reset": (None, [c_void_p, c_uint64]),
     "harness_reseed": (None, [c_void_p]),
+    "harness_dram_counts": (None, [c_void_p, c_void_p]),
+    "harness_record_dram": (None, [c_void_p]),
+    "harness_dram_commands": (c_void_p, [c_void_p, POINTER(c_uint64)]),
     "harness_silence": (None, [c_void_p, c_bool]),
     "harness_run": (c_bool, [c_void_p, POINTER(RegisterPins), c_uint64, POINTER(c_uint64)]),
     "harness_sram": (POINTER(c_uint8), [c_void_p, c_char_p, POINTER(c_uint64)]),
@@ -99,6 +108,23 @@ class CompiledSimulator(Simulator):
 
     def reseed(self) -> None:
         self._library.harness_reseed(self._harness)
+
+    def dram_counts(self) -> DramCounts:
+        counts = (c_int64 * len(DramCounts._fields))()
+        self._library.harness_dram_counts(self._harness, counts)
+        return DramCounts(*counts)
+
+    def record_dram(self) -> None:
+        self._library.harness_record_dram(self._harness)
+
+    def dram_commands(self) -> list[DramCommand]:
+        count, width = c_uint64(), len(DramCommand._fields)
+        start = self._library.harness_dram_commands(self._harness, count)
+        rows = np.frombuffer(ctypes.string_at(start, 8 * width * count.value), np.int64)
+        return [
+            DramCommand(clock, Kind(kind), bank, row)
+            for clock, kind, bank, row in rows.reshape(-1, width).tolist()
+        ]
 
     def silence_memory(self, is_silent: bool) -> None:
         self._library.harness_silence(self._harness, is_silent)

@@ -24,6 +24,7 @@ from weftcore.golden.spec.registers import (
 )
 from weftcore.hdl.control.ecc_monitor import wipe_cycles
 from weftcore.sim.analyser import Launch
+from weftcore.sim.dram_controller import DramCounts
 from weftcore.sim.injection import NO_INJECTION, Injection
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.on_chip import OnChip, write_on_chip
@@ -57,6 +58,7 @@ class Measurement:
     doorbells: int
     corrected_errors: int | None = None
     slices: Sequence[SliceRun] = ()
+    dram: DramCounts | None = None
 
     @property
     def counters(self) -> dict[Counter, int]:
@@ -120,6 +122,7 @@ class Driver:
             timeline = Timeline(words)
             with Progress(f"simulating {self._config}") as progress:
                 doorbells = self._feed(words, timeline, progress)
+            dram = simulator.dram_counts() if self._memory.part else None
             if (code := simulator.read(Register.FAULT)) not in list(Fault):
                 raise Malfunction(f"the device stopped with the unknown fault {code}")
             if code:
@@ -131,7 +134,7 @@ class Driver:
             timeline.record(simulator.take_trace())
             corrected = simulator.read(Register.ECC_CORRECTED) if self._config.ecc else None
             self._needs_power_on = False
-            return Measurement(counters, timeline, doorbells, corrected)
+            return Measurement(counters, timeline, doorbells, corrected, dram=dram)
         finally:
             simulator.flush_waves()
 
@@ -180,7 +183,9 @@ class Driver:
         simulator = self._simulator
         patience = most_cycles([], self._config, self._memory) + wipe_cycles(self._config)
         beats = _MOST_OPEN_BEATS * self._config.cores
-        deadline = simulator.cycles + patience + 4 * beats / (1 - self._memory.stall)
+        deadline = (
+            simulator.cycles + patience + 4 * beats * self._memory.timing.slowest_beat(self._config)
+        )
         simulator.write(Register.CONTROL, Control.RESET)
         while simulator.read(Register.STATUS) & Status.RESETTING:
             if simulator.cycles > deadline:

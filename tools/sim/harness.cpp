@@ -110,6 +110,18 @@ EXPORT void harness_reset(Harness* harness, uint64_t cycles) {
 
 EXPORT void harness_reseed(Harness* harness) { harness->memory.reseed(); }
 
+// These three need a DRAM.
+EXPORT void harness_dram_counts(Harness* harness, DramCounts* counts) {
+    *counts = harness->memory.dram->counts();
+}
+
+EXPORT void harness_record_dram(Harness* harness) { harness->memory.dram->records_commands = true; }
+
+EXPORT const DramCommand* harness_dram_commands(Harness* harness, uint64_t* count) {
+    *count = harness->memory.dram->commands.size();
+    return harness->memory.dram->commands.data();
+}
+
 EXPORT void harness_silence(Harness* harness, bool is_silent) {
     harness->memory.is_silent = is_silent;
 }

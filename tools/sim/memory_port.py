@@ -1,5 +1,6 @@
 """The memory's pins in the `python` backend. axi_memory.h matches them cycle for cycle."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.axi.split_mix import SplitMix64
-from weftcore.axi.subordinate import Payload, Subordinate
+from weftcore.axi.subordinate import Payload, Subordinate, Transaction
+from weftcore.sim.dram_controller import DramController
 from weftcore.sim.memory_model import STALL_BITS, MemoryModel
 
 
@@ -48,7 +50,8 @@ class MemoryPort(Subordinate):
     def __init__(
         self, model: MemoryModel, contents: NDArray[np.uint8], bus_bytes: int, id_bits: int
     ) -> None:
-        self._threshold = model.stall_threshold
+        self._model, self._threshold = model, model.stall_threshold
+        self.dram: DramController | None = None
         self._widths = {
             "r": {"id": id_bits, "data": 8 * bus_bytes, "resp": 2, "last": 1},
             "b": {"id": id_bits, "resp": 2},
@@ -62,16 +65,22 @@ class MemoryPort(Subordinate):
         super().reset()
         self.pins = MemoryPins()
         self._now = 0
+        if self._model.part is not None:
+            self.dram = DramController(self._model.part, self._model.clock_khz)
         self.reseed()
 
     def reseed(self) -> None:
         super().reseed()
         self._stalls = SplitMix64(self._seed)
+        if self.dram is not None:
+            self.dram.restart(self._now)
 
     def step(self, manager: ManagerPins) -> None:
         """Take this clock's handshakes, and set `pins` for the next clock."""
         self._accept(manager)
         self._now += 1
+        if self.dram is not None:
+            self.dram.run_until(self._now)
         pins, (pause_ar, pause_r, pause_aw, pause_w, pause_b) = self.pins, self._pauses()
         pins.arready = not pause_ar
         pins.awready = not pause_aw and self._can_take_write_address()
@@ -96,6 +105,18 @@ class MemoryPort(Subordinate):
             pins.rvalid = 0
         if manager.bready:
             pins.bvalid = 0
+
+    def _access(self, transaction: Transaction, now: int, *, is_write: bool) -> None:
+        """The latency counts from when the DRAM has moved the whole burst."""
+        if self.dram is None:
+            return
+        delay, burst = transaction.due - now, transaction.burst
+
+        def answer(cycle: int) -> None:
+            transaction.due = cycle + delay
+
+        transaction.due = math.inf
+        self.dram.request(burst.address, len(burst.beats) * self._bus_bytes, is_write, answer)
 
     def _pauses(self) -> list[bool]:
         bits = self._stalls.next() if self._threshold else 0

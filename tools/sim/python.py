@@ -16,6 +16,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.hdl import Accelerator
 from weftcore.hdl.lsu.arbiter import shared_id_bits
 from weftcore.sim.analyser import Analyser, Channel, channels, sample_type
+from weftcore.sim.dram_controller import DramCommand, DramController, DramCounts
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.memory_port import ManagerPins, MemoryPins, MemoryPort
 from weftcore.sim.simulator import (
@@ -216,6 +217,20 @@ class PythonSimulator(Simulator):
 
     def reseed(self) -> None:
         self._memory.reseed()
+
+    def dram_counts(self) -> DramCounts:
+        return self._dram.counts
+
+    def record_dram(self) -> None:
+        self._dram.commands = []
+
+    def dram_commands(self) -> list[DramCommand]:
+        return list(self._dram.commands or ())
+
+    @property
+    def _dram(self) -> DramController:
+        assert self._memory.dram is not None
+        return self._memory.dram
 
     def silence_memory(self, is_silent: bool) -> None:
         self._memory.is_silent = is_silent

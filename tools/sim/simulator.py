@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from weftcore.golden.spec.errors import Malfunction, ToolError
 from weftcore.hdl.common.axi import Response
 from weftcore.sim.analyser import Analyser, Launch
+from weftcore.sim.dram_controller import DramCommand, DramCounts
 
 RESET_CYCLES = 4
 _MOST_ACCESS_CYCLES = 64
@@ -67,7 +68,19 @@ class Simulator(ABC):
 
     @abstractmethod
     def reseed(self) -> None:
-        """Start the memory's random pauses again from the seed."""
+        """Start the memory's random pauses again from the seed, and its DRAM from a refresh."""
+
+    @abstractmethod
+    def dram_counts(self) -> DramCounts:
+        """Since `reseed`. The memory must have a DRAM, as for the next two."""
+
+    @abstractmethod
+    def record_dram(self) -> None:
+        """Keep the DRAM's commands, until the next `reset`."""
+
+    @abstractmethod
+    def dram_commands(self) -> list[DramCommand]:
+        """Those that were kept since `reseed`."""
 
     @abstractmethod
     def silence_memory(self, is_silent: bool) -> None:

@@ -21,11 +21,6 @@ class BusTraffic:
     useful_written: int = 0
 
     @property
-    def busier(self) -> int:
-        """Reads and writes have a channel each."""
-        return max(self.read, self.written)
-
-    @property
     def efficiency(self) -> float:
         return (self.useful_read + self.useful_written) / max(self.read + self.written, 1)
 

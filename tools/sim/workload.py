@@ -28,7 +28,7 @@ from weftcore.golden.spec.commands import (
 )
 from weftcore.golden.spec.commands.floats import reduces
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.timing import reduction_steps, tile_cycles
+from weftcore.golden.spec.timing import BURSTS_IN_FLIGHT, MOST_BEATS, reduction_steps, tile_cycles
 from weftcore.sim.memory_model import MemoryModel
 
 
@@ -45,11 +45,11 @@ def decode_all(words: bytes) -> list[Command]:
 
 def least_cycles(commands: Iterable[Command], config: Config, memory: MemoryModel) -> int:
     """About the cycles that the busiest queue needs if it never waits. The bus is shared."""
-    cycles = defaultdict[object, float](float)
+    cycles, beat = defaultdict[object, float](float), memory.timing.beat(config)
     for command in commands:
         steps, cycles_per_step = _steps(command, config)
         if isinstance(command, Transfer):
-            cycles[command.queue] += steps * cycles_per_step * memory.timing.beat
+            cycles[command.queue] += steps * cycles_per_step * beat
         else:
             cycles[command.core, command.queue] += steps * cycles_per_step
     return round(max(cycles.values(), default=0))
@@ -61,7 +61,7 @@ def rough_times(
     """When each command starts and finishes at this dynamic count, if only its queue, its tokens
     and barriers hold it up. It follows no bursts, so it is far sooner than the estimate.
     """
-    skipped, beat = skipped_commands(commands, count), memory.timing.beat
+    skipped, beat = skipped_commands(commands, count), memory.timing.beat(config)
     free, tokens = defaultdict[object, float](float), defaultdict[object, deque[float]](deque)
     started, retired, barrier = list[float](), list[float](), 0.0
     for position, command in enumerate(commands):
@@ -83,8 +83,12 @@ def rough_times(
 
 def most_cycles(commands: Iterable[Command], config: Config, memory: MemoryModel) -> int:
     """Far more cycles than a working device needs to fetch these and run them one by one."""
-    round_trip = (memory.latency + memory.most_delay + 32) * memory.timing.beat
+    beat = memory.timing.slowest_beat(config)
+    round_trip = (memory.latency + memory.most_delay) * memory.timing.handshake + 32 * beat
     cycles = 1000 + 16 * round_trip
+    if memory.part is not None:
+        # A command's fetch waits behind all the bursts that are open.
+        cycles += 2 * config.cores * BURSTS_IN_FLIGHT * MOST_BEATS * beat
     # In a single queue, each write may wait out a read's latency, and each read a write's data.
     overlap = 1 if memory.single_queue else 4
     for command in commands:

@@ -110,7 +110,7 @@ def _pieces(size: int, step: int, count: int) -> list[range]:
 def _bus_cycles(
     workspace: Workspace, placement: Placement, partition: Partition, shard: Shard
 ) -> float:
-    """Of the busier direction, if each part crosses the bus once."""
+    """If each part crosses the bus once."""
     types = placement.graph.types
     known = [placement.views[p.tensor] for p in shard.reads.values() if p.tensor in placement.views]
     alike = (view.order for view in known if view.shape == partition.shape)
@@ -129,4 +129,4 @@ def _bus_cycles(
         cycles(part, View.dense(0, types[name].shape, types[name].dtype, order))
         for name, part in shard.writes.items()
     )
-    return max(reads, writes)
+    return workspace.memory.both_ways(reads, writes)

@@ -133,7 +133,7 @@ def _lanes(axes: Axes, columns: Any, busy: Any) -> None:
 
 
 def roofline(
-    points: Sequence[RooflinePoint], whole: RooflinePoint, peaks: Sequence[int], bus_bytes: int
+    points: Sequence[RooflinePoint], whole: RooflinePoint, peaks: Sequence[int], bus_bytes: float
 ) -> Figure:
     figure = Figure(figsize=(_WIDTH / 2, 3.7))
     axes = figure.add_subplot(xscale="log", yscale="log")

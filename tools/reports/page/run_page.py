@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.timing import MemoryTiming
 from weftcore.reports.document import Report
 from weftcore.reports.errors import LayerErrors
 from weftcore.reports.html import render
@@ -12,7 +13,7 @@ from weftcore.reports.losses import CAUSES, Surroundings, advice, layer_losses, 
 from weftcore.reports.page import plots
 from weftcore.reports.terminal import facts_of
 from weftcore.runtime.energy import PART_LABELS
-from weftcore.runtime.summary import CAUSE_LABELS
+from weftcore.runtime.summary import CAUSE_LABELS, duration
 from weftcore.sim.activity import core_activities
 from weftcore.sim.timeline import Schedule
 from weftcore.sim.traffic import BusTraffic, bus_traffic
@@ -45,6 +46,7 @@ def page_bytes(
         config=config,
         memory=surroundings.memory,
         facts=[] if is_estimate else list(facts_of(report)),
+        times=list(_times(run)) if run["seconds"] else [],
         hardware=list(_hardware(config)),
         causes=CAUSES,
         labels=CAUSE_LABELS,
@@ -54,8 +56,16 @@ def page_bytes(
         errors=errors,
         error_plot=has_plot and plots.image(plots.errors, finite, len(traffic)),
         timing=_timing(run, schedule, surroundings) if run["cycles"] else None,
-        roofline=run["cycles"] and _roofline(run, schedule, traffic, total),
+        roofline=run["cycles"]
+        and _roofline(run, schedule, traffic, total, surroundings.memory.timing),
     )
+
+
+def _times(run: Report) -> Iterator[tuple[str, str]]:
+    yield f"Time at {run['clock_mhz']:g} MHz", duration(run["seconds"])
+    yield "Bandwidth", f"{run['bytes_per_second'] / 1e9:.3g} GB/s"
+    if dram := run["dram"]:
+        yield "Row hits", f"{dram['row_hits'] / dram['accesses']:.1%}"
 
 
 def _hardware(config: Config) -> Iterator[tuple[str, str]]:
@@ -95,12 +105,19 @@ def _timing(run: Report, schedule: Schedule, surroundings: Surroundings) -> dict
 
 
 def _roofline(
-    run: Report, schedule: Schedule, traffic: list[BusTraffic], total: BusTraffic
+    run: Report,
+    schedule: Schedule,
+    traffic: list[BusTraffic],
+    total: BusTraffic,
+    memory: MemoryTiming,
 ) -> str | None:
     def point(number: int, part: Report, moved: BusTraffic) -> plots.RooflinePoint:
         macs, cycles = part["macs"], part["cycles"]
         return plots.RooflinePoint(
-            number, macs / moved.busier, macs / cycles, cycles / run["cycles"]
+            number,
+            macs / memory.both_ways(moved.read, moved.written),
+            macs / cycles,
+            cycles / run["cycles"],
         )
 
     points = [
@@ -111,5 +128,6 @@ def _roofline(
     if not points:
         return None
     peaks = sorted({layer.peak_macs for layer in schedule.layers if layer.macs})
-    bus_bytes = schedule.program.config.bus_bytes
+    config = schedule.program.config
+    bus_bytes = config.bus_bytes / (memory.beat(config) if memory.dram else 1)
     return plots.image(plots.roofline, points, point(0, run, total), peaks, bus_bytes)

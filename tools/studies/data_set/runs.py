@@ -19,6 +19,7 @@ from weftcore.studies.data_set.stack import Arrays
 _PIECE_MACS, _MOST_PIECE_RUNS = 1 << 28, 64
 _SUMMED = ("macs", "cycles", "commands", "bytes_read", "bytes_written", "simulation_seconds")
 _TALLIES = ("stalls", "counters", "core_counters", "golden_check", "energy", "energy_joules")
+_TALLIES += ("seconds", "dram")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def summed(records: Sequence[Record]) -> Record:
     total = dict(records[0])
     for key in total.keys() & {*_SUMMED, *_TALLIES}:
         total[key] = _sum([record[key] for record in records])
-    for key in ("utilization", "bus_utilization"):
+    for key in ("utilization", "bus_utilization", "dram_utilization", "bytes_per_second"):
         if total.get(key) is not None and total["cycles"]:
             total[key] = sum(record[key] * record["cycles"] for record in records) / total["cycles"]
     if differing := [record["differing_run"] for record in records if "differing_run" in record]:

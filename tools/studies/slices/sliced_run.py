@@ -15,6 +15,7 @@ from weftcore.golden.machine import Machine, Traffic
 from weftcore.golden.spec.commands import Store, encode
 from weftcore.golden.spec.errors import DeviceFault
 from weftcore.golden.spec.registers import Counter
+from weftcore.sim.dram_controller import DramCounts
 from weftcore.sim.driver import Measurement, SliceRun
 from weftcore.sim.progress import Progress
 from weftcore.sim.timeline import Timeline
@@ -177,4 +178,7 @@ def _joined(program: Program, slices: list[Slice], results: list[SliceResult]) -
     ]
     corrected = sum(part.corrected_errors or 0 for part in parts) if program.config.ecc else None
     # More than one doorbell says that the ring was too small or the host too slow, and not a cut.
-    return Measurement(cores, timeline, max(part.doorbells for part in parts), corrected)
+    doorbells = max(part.doorbells for part in parts)
+    counts = [part.dram for part in parts if part.dram]
+    dram = DramCounts(*map(sum, zip(*counts, strict=True))) if counts else None
+    return Measurement(cores, timeline, doorbells, corrected, dram=dram)

@@ -59,6 +59,7 @@ class _Accelerator:
         config, self._commands = program.config, program.commands
         self._skipped = skipped_commands(self._commands, count)
         self._beats = COMMAND_BYTES // config.bus_bytes
+        self._dram_cycles = memory.dram.transfer(COMMAND_BYTES, 1) if memory.dram else 0
         self._prefetched = timing.PREFETCHED_COMMANDS * config.cores
         self._loop = loop = EventLoop()
         self._rung, self._fetched, self._dispatched = (Events(loop) for _ in range(3))
@@ -66,7 +67,9 @@ class _Accelerator:
         self._reads = bus[Queue.LOAD]
         self._queues = {
             (core, queue): _CommandQueue(
-                TransferUnit(config, queue, bus[queue]) if queue in bus else ComputeUnit(config),
+                TransferUnit(config, queue, bus[queue], memory.dram)
+                if queue in bus
+                else ComputeUnit(config),
                 Events(loop),
             )
             for core in range(config.cores)
@@ -109,7 +112,7 @@ class _Accelerator:
             has_room = yield from self._dispatched.time_of(position - self._prefetched)
             asked = max(asked + timing.COMMAND_REQUEST, rung, has_room)
             yield asked
-            reads.occupy(asked + reads.lead, reads.burst_cycles(self._beats))
+            reads.occupy(asked + reads.lead, reads.burst_cycles(self._beats), self._dram_cycles)
             self._fetched.add(reads.free)
 
     def _dispatch(self) -> Process[None]:

@@ -2,8 +2,10 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from weftcore.compiler.backend.estimate.dram import DataBus, dram_work
 from weftcore.compiler.backend.estimate.events import Process
 from weftcore.compiler.backend.estimate.units import Completion
 from weftcore.compiler.backend.lowering.costs import run_work
@@ -26,13 +28,14 @@ _GROUP_BURSTS = 8
 @dataclass
 class Channel:
     """It serves requests in order. Their first beat comes `lead` cycles after the request at the
-    earliest, and they are done `tail` cycles after their last.
+    earliest, and they are done `tail` cycles after their last. `dram` books a DRAM's data bus.
     """
 
     lead: float
     tail: float
     stall: float = 0
     free: float = 0
+    dram: Callable[[float, float], float] | None = None
 
     def burst_cycles(self, beats: float) -> float:
         """On average, over the memory's random pauses."""
@@ -42,19 +45,23 @@ class Channel:
         """The standard deviation of the time of a burst and its address."""
         return math.sqrt((beats + 1) * self.stall) / (1 - self.stall)
 
-    def occupy(self, earliest: float, cycles: float) -> float:
-        """Returns when the first beat starts."""
+    def occupy(self, earliest: float, cycles: float, dram_cycles: float = 0) -> float:
+        """Returns when the first beat starts, if the others follow it with no gap."""
         begin = max(self.free, earliest)
+        if self.dram is not None:
+            begin = max(begin, self.dram(earliest, dram_cycles) - cycles)
         self.free = begin + cycles
         return begin
 
 
 def channels(config: Config, memory: timing.MemoryTiming) -> dict[Queue, Channel]:
     response, stall = memory.response + timing.ARBITER * (config.cores > 1), memory.stall
+    dram = memory.dram and DataBus(memory.dram)
+    read, write = (dram.read, dram.write) if dram else (None, None)
     return {
-        Queue.LOAD: Channel(lead=timing.BUS_REQUEST + response, tail=0, stall=stall),
+        Queue.LOAD: Channel(lead=timing.BUS_REQUEST + response, tail=0, stall=stall, dram=read),
         Queue.STORE: Channel(
-            lead=timing.BUS_REQUEST, tail=timing.WRITE_RESPONSE + response, stall=stall
+            lead=timing.BUS_REQUEST, tail=timing.WRITE_RESPONSE + response, stall=stall, dram=write
         ),
     }
 
@@ -62,8 +69,10 @@ def channels(config: Config, memory: timing.MemoryTiming) -> dict[Queue, Channel
 class TransferUnit:
     """A core's loader or storer. It asks for one burst after another while few enough are open."""
 
-    def __init__(self, config: Config, queue: Queue, channel: Channel) -> None:
-        self._config, self._channel = config, channel
+    def __init__(
+        self, config: Config, queue: Queue, channel: Channel, dram: timing.DramTiming | None
+    ) -> None:
+        self._config, self._channel, self._dram = config, channel, dram
         # When each of the latest bursts makes room for another.
         self._room = deque([0.0] * _OPEN_BURSTS[queue], maxlen=_OPEN_BURSTS[queue])
         self._free = 0.0
@@ -74,6 +83,8 @@ class TransferUnit:
         channel = Channel(timing.BUS_REQUEST, 0) if is_fill else self._channel
         bursts, beats = bursts_of(self._config, command, is_fill)
         burst_cycles = channel.burst_cycles(beats)
+        dram = None if is_fill else self._dram
+        dram_cycles = dram_work(self._config, dram, command).cycles / bursts if dram else 0
         most_ahead = channel.lead + channel.burst_cycles(self._beats_ahead(command, beats))
         lead, tail, address_cycles = channel.lead, channel.tail, 1 / (1 - channel.stall)
 
@@ -82,7 +93,12 @@ class TransferUnit:
             count = min(bursts - done, _GROUP_BURSTS)
             asked = max(asked, room[0])
             yield asked
-            free = channel.occupy(max(asked + lead, free), count * burst_cycles)
+            if dram:
+                # The controller takes a burst while the unit's earlier ones are still under way.
+                begin = channel.occupy(asked + lead, count * burst_cycles, count * dram_cycles)
+                free = max(free, begin)
+            else:
+                free = channel.occupy(max(asked + lead, free), count * burst_cycles)
             for _ in range(count):
                 asked = max(asked, room[0])
                 free = max(free, asked + lead) + burst_cycles

@@ -94,6 +94,7 @@ class PlanCost:
         self.groups, self.matrix, self.tiles, self.depth = problem.y.shape[0], matrix, tiles, depth
         self.command = command_cycles(problem.engine.config)
         self.refill, sharers, bus = workspace.memory.refill, workspace.sharers, workspace.bus_cycles
+        self.both_ways = workspace.memory.both_ways
         # For one tile of the input, and one of the weights.
         self.fetches = [sharers * bus(operand.work) for operand in (plan.input, plan.weights)]
         self.is_streamed, self.is_overlapped = problem.is_streamed, workspace.is_overlapped
@@ -133,11 +134,12 @@ class PlanCost:
         ):
             engine += count * max(per_step, prologue, (bus + self.refill) / ahead)
 
+        reads = sum(map(operator.mul, loads, self.fetches)) + tiles * self.beside
         units = [
             engine,
             # Each half of the accumulators fills and drains in turn.
             (self.matrix + tiles * (self.drain + self.refill)) / min(tiles, 2),
-            sum(map(operator.mul, loads, self.fetches)) + tiles * self.beside,
+            reads,
             sum(map(operator.mul, loads, self.transposes)) + tiles * self.drain,
             tiles * self.stores,
         ]
@@ -148,7 +150,8 @@ class PlanCost:
         overhead += _PROLOGUE_WEIGHT * min(loads[0] * self.prologue, self.matrix)
         if self.is_overlapped and not by_rows:
             overhead += _ALL_ROWS_WEIGHT * engine
-        return self.groups * (max(units) + overhead) + ends
+        slowest = max(*units, self.both_ways(reads, tiles * self.stores))
+        return self.groups * (slowest + overhead) + ends
 
 
 def _mean_share(problem: Contraction, tile: Tile, depth: str) -> float:

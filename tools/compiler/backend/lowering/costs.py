@@ -22,7 +22,8 @@ class DmaWork(NamedTuple):
     commands: float = 0
 
     def cycles(self, config: Config, memory: timing.MemoryTiming) -> float:
-        return memory.transfer(self.beats, self.bursts) + self.commands * command_cycles(config)
+        data = memory.transfer(config, self.beats, self.bursts)
+        return data + self.commands * command_cycles(config)
 
     def with_fills(self, count: int) -> "DmaWork":
         return self._replace(commands=self.commands + count)

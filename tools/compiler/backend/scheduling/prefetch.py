@@ -92,7 +92,7 @@ class _Prefetcher:
                 return False
             load, rest = _split(load, (until - begin) / cycles)
         pending.commands.popleft()
-        bus.occupy(begin, timeline.bus_cycles(load) + timeline.command_beats)
+        bus.occupy(begin, timeline.bus_cycles(load) + timeline.fetch_cycles)
         group = pending.entry.group._replace(commands=(load,))
         self._moved[place].append((pending.place, pending.entry._replace(group=group)))
         self._earliest, self._finished[pending.place] = place, bus.free

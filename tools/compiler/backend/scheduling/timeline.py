@@ -1,6 +1,7 @@
 """Roughly when calls would run, in an order that is still being chosen."""
 
 from collections import deque
+from dataclasses import replace
 from functools import cache
 
 from weftcore.compiler.backend.call_log import Entry
@@ -19,6 +20,11 @@ class Timeline:
     def __init__(self, config: Config, memory: timing.MemoryTiming) -> None:
         self.config, self.dispatched = config, 0.0
         self.command_beats = COMMAND_BYTES // config.bus_bytes
+        # Of a DRAM, its pace in a stream is close enough.
+        self._beat = memory.beat(config) if memory.dram else 1
+        if memory.dram:
+            memory = replace(memory, latency=round(memory.response), dram=None)
+        self.fetch_cycles = self.command_beats * self._beat
         self._channels = channels(config, memory)
         self.reads = self._channels[Queue.LOAD]
         self._units = [ComputeUnit(config) for _ in Queue]
@@ -37,7 +43,7 @@ class Timeline:
         queue, beats = entry.group.queue, self.command_beats
         queued, others = self._queued[queue], entry.sets_up + entry.enters_scope
         self.dispatched += others * (beats + 1)
-        self.reads.free += (others + len(entry.group.commands)) * beats
+        self.reads.free += (others + len(entry.group.commands)) * self.fetch_cycles
         for command in entry.group.commands:
             start = self.start(queue, ready)
             self.dispatched = max(self.dispatched, queued[0]) + beats + 1
@@ -55,4 +61,4 @@ class Timeline:
 
     def _bus_cycles(self, command: Transfer) -> float:
         bursts, beats = bursts_of(self.config, command, is_fill=False)
-        return bursts * self.reads.burst_cycles(beats)
+        return bursts * max(self.reads.burst_cycles(beats), beats * self._beat)

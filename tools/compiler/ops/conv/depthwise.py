@@ -194,7 +194,11 @@ class _Search:
         loads, stores = (workspace.sharers * cycles for cycles in (loads, stores))
         # A buffer that is free takes a while to fill again.
         units = vector, loads, stores, (vector + loads + workspace.memory.refill) / 2
-        each = max(units) + _TIE_WEIGHT * sum(units) + command_cycles(self.config)
+        each = (
+            max(*units, workspace.memory.both_ways(loads, stores))
+            + _TIE_WEIGHT * sum(units)
+            + command_cycles(self.config)
+        )
         return tiles * each + loads + stores
 
     def unit_cycles(self, plan: ContractionPlan) -> float:

@@ -88,7 +88,8 @@ def _plans(
         tiles = math.prod(tile_counts(y.shape, (1, *tile)))
         lanes = tile[0] * tile[1] * math.prod(taps) * -(-tile[2] // config.byte_lanes)
         vector = lanes + VECTOR_COMMAND_CYCLES + patches.dma.vector_cycles + output.vector_cycles
-        bus = max(map(workspace.bus_cycles, (patches.work, output.work))) + workspace.memory.refill
+        memory, ways = workspace.memory, map(workspace.bus_cycles, (patches.work, output.work))
+        bus = memory.both_ways(*ways) + memory.refill
         yield _PoolPlan(
             tiles * max(vector, bus) + min(vector, bus), tile, taps, patches, output, needs
         )

@@ -211,7 +211,7 @@ class _FormulaPlan:
             workspace.bus_cycles(*(r.work for r in side)) for side in (self.inputs, self.targets)
         )
         vector = self.code.cycles + sum(r.vector_cycles for r in (*self.inputs, *self.targets))
-        bus, refill = max(reads, writes), workspace.memory.refill
+        bus, refill = workspace.memory.both_ways(reads, writes), workspace.memory.refill
         return tiles * max(vector, bus, (vector + bus + refill) / 2) + reads + writes
 
 
