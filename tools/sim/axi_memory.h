@@ -39,6 +39,7 @@ template <class Model, unsigned BusBytes>
 class AxiMemory {
 public:
     AxiMemory(Model& pins, const MemorySettings& settings) : pins(pins), settings(settings) {
+        if (settings.dram.clock_khz) dram = std::make_unique<DramController>(settings.dram);
         reset();
     }
 
@@ -53,7 +54,7 @@ public:
         in_mid_burst = nullptr;
         open_writes.clear();
         write_beats.clear();
-        if (settings.dram.clock_khz) dram = std::make_unique<DramController>(settings.dram);
+        if (dram) dram->drop_requests();
         reseed();
     }
 

@@ -37,6 +37,14 @@ public:
     bool records_commands = false;
     std::vector<DramCommand> commands;
 
+    void drop_requests() {
+        for (const Kind way : {READ, WRITE}) {
+            arrivals[way].clear();
+            queued[way] = 0;
+        }
+        queues.assign(part.banks, {});
+    }
+
     void restart(int64_t cycle) {
         origin = cycle;
         clock = waited = row_hits = 0;

@@ -91,12 +91,15 @@ class DramController:
     def __init__(self, part: DramPart, clock_khz: int) -> None:
         self.commands: list[DramCommand] | None = None
         self._part, self._cycle_khz, self._dram_khz = part, clock_khz, part.data_rate * 500
+        self._turns = itertools.count()
+        self.drop_requests()
+        self.restart(0)
+
+    def drop_requests(self) -> None:
         # Each of these has the reads first, and then the writes.
         self._arrivals = deque[_Access](), deque[_Access]()
-        self._queues = [(list[_Access](), list[_Access]()) for _ in range(part.banks)]
+        self._queues = [(list[_Access](), list[_Access]()) for _ in range(self._part.banks)]
         self._queued = [0, 0]
-        self._turns = itertools.count()
-        self.restart(0)
 
     def restart(self, cycle: int) -> None:
         """As just after a refresh, in this cycle of the accelerator."""

@@ -50,8 +50,8 @@ class MemoryPort(Subordinate):
     def __init__(
         self, model: MemoryModel, contents: NDArray[np.uint8], bus_bytes: int, id_bits: int
     ) -> None:
-        self._model, self._threshold = model, model.stall_threshold
-        self.dram: DramController | None = None
+        self._threshold = model.stall_threshold
+        self.dram = model.part and DramController(model.part, model.clock_khz)
         self._widths = {
             "r": {"id": id_bits, "data": 8 * bus_bytes, "resp": 2, "last": 1},
             "b": {"id": id_bits, "resp": 2},
@@ -65,8 +65,8 @@ class MemoryPort(Subordinate):
         super().reset()
         self.pins = MemoryPins()
         self._now = 0
-        if self._model.part is not None:
-            self.dram = DramController(self._model.part, self._model.clock_khz)
+        if self.dram is not None:
+            self.dram.drop_requests()
         self.reseed()
 
     def reseed(self) -> None:

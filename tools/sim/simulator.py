@@ -76,7 +76,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def record_dram(self) -> None:
-        """Keep the DRAM's commands, until the next `reset`."""
+        """Keep the DRAM's commands from now on."""
 
     @abstractmethod
     def dram_commands(self) -> list[DramCommand]:

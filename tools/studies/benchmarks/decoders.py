@@ -20,7 +20,9 @@ from weftcore.runtime.generation import step_inputs
 from weftcore.runtime.model import CompiledModel
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.runtime.run import Run
+from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.requirements import require
+from weftcore.studies.benchmarks.dram import MOST_ESTIMATE_ERROR
 from weftcore.studies.benchmarks.figure import Figure, accounts
 from weftcore.studies.benchmarks.networks import estimate_error
 from weftcore.studies.benchmarks.operators import utilization
@@ -58,6 +60,19 @@ def token_int4() -> Iterator[Figure]:
     yield from _token_figures("INT4", step, 0.94)
     ratio = step.run.bytes_read / step.needed_bytes
     yield Figure("  all bytes read, over those", ratio, "×", 1.05, is_limit=True)
+
+
+def token_on_ddr3() -> Iterator[Figure]:
+    """At this clock the bus is twice as fast as the DRAM."""
+    memory = MemoryModel.dram("ddr3-1600", clock_mhz=400)
+    run, estimated_cycles, needed = _step("int4", _TOKENS, memory=memory)
+    assert memory.part is not None
+    assert run.seconds is not None
+    share = needed / (run.seconds * memory.part.peak_bytes_per_second)
+    label = f"SmolLM2 in INT4 at {_TOKENS}, at 400 MHz: weights and cache, of DDR3-1600's peak"
+    details = accounts(run) | {"weight_and_cache_bytes": needed}
+    yield Figure(label, share, target=0.92, details=details)
+    yield estimate_error(run, estimated_cycles, MOST_ESTIMATE_ERROR)
 
 
 def token_bf16() -> Iterator[Figure]:
@@ -154,9 +169,11 @@ def _prompt(match_gpu: bool = False) -> Run:
 
 
 @cache
-def _step(weights: str | None, position: int, match_gpu: bool = False) -> _Step:
+def _step(
+    weights: str | None, position: int, match_gpu: bool = False, memory: MemoryModel | None = None
+) -> _Step:
     """No prompt is simulated: no command's time depends on the values in the cache."""
-    with ModelDevice(_PRESET, "compiled") as device:
+    with ModelDevice(_PRESET, "compiled", memory or MemoryModel()) as device:
         step, inputs = _placed_step(device, weights, position, match_gpu)
         return _Step(
             _checked_run(device, step, inputs),

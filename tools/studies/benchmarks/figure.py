@@ -38,13 +38,14 @@ class Figure:
     def _spell(self, value: float) -> str:
         if self.unit == "%":
             return f"{value:.1%}"
-        return f"{value:,.2f}×" if self.unit == "×" else f"{value:,.0f} {self.unit}"
+        return f"{value:,.2f}×" if self.unit == "×" else f"{value:,.0f} {self.unit}".rstrip()
 
 
 def accounts(run: Run) -> dict[str, Any]:
     """Every cycle of a run by its use: the engine took a row, or idled for one cause."""
     assert run.counters is not None
     keys = ("cycles", "macs", "utilization", "bytes_read", "bytes_written", "stalls")
+    keys += ("dram_part", "clock_mhz", "dram_utilization", "dram") if run.dram else ()
     return {"config": str(run.config), "active": run.counters["active"]} | {
         key: getattr(run, key) for key in keys
     }

@@ -9,6 +9,7 @@ import numpy as np
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.run import Run
+from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.requirements import require
 from weftcore.studies.benchmarks.figure import Figure, accounts
 from weftcore.studies.benchmarks.operators import utilization
@@ -42,7 +43,7 @@ def resnet50(folder: Path) -> Iterator[Figure]:
 
 
 def latency(folder: Path) -> Iterator[Figure]:
-    slow = run_network(resnet(folder, "resnet18"), latency=256).run
+    slow = run_network(resnet(folder, "resnet18"), MemoryModel(latency=256)).run
     more = cycles_of(slow) / cycles_of(resnet_run(folder, "resnet18").run) - 1
     label = "ResNet-18, latency 256 for 64: more cycles"
     yield Figure(label, more, target=0.02, is_limit=True, details=accounts(slow))
@@ -70,10 +71,10 @@ def minilm() -> Iterator[Figure]:
     yield from _figures(name, run_network(minilm_network()), 0.85)
 
 
-def estimate_error(run: Run, estimated_cycles: int) -> Figure:
+def estimate_error(run: Run, estimated_cycles: int, most: float = 0.03) -> Figure:
     error = abs(estimated_cycles / cycles_of(run) - 1)
     details = {"estimated_cycles": estimated_cycles}
-    return Figure("  the estimate's error", error, target=0.03, is_limit=True, details=details)
+    return Figure("  the estimate's error", error, target=most, is_limit=True, details=details)
 
 
 def _figures(name: str, result: NetworkRun, target: float) -> Iterator[Figure]:

@@ -71,8 +71,8 @@ def run_memcpy(config: Config | str, size: int, source_offset: int, target_offse
         return checked(device, compare({"copy": found}, {"copy": data[source_offset:]}))
 
 
-def run_network(network: Network, *, latency: int = 64) -> NetworkRun:
-    with ModelDevice(network.config, "compiled", MemoryModel(latency=latency)) as device:
+def run_network(network: Network, memory: MemoryModel | None = None) -> NetworkRun:
+    with ModelDevice(network.config, "compiled", memory or MemoryModel()) as device:
         start = time.process_time()
         model = device.compile(network.path, network.inputs, network.precision)
         estimate = device.estimate(model)
