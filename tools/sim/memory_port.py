@@ -56,7 +56,7 @@ class MemoryPort(Subordinate):
             "r": {"id": id_bits, "data": 8 * bus_bytes, "resp": 2, "last": 1},
             "b": {"id": id_bits, "resp": 2},
         }
-        self.is_silent = False
+        self.is_silent, self._now = False, 0
         super().__init__(
             contents, bus_bytes, model, latency=model.latency, seed=model.seed, reads_early=False
         )
