@@ -27,6 +27,7 @@ from weftcore.compiler.passes import (
     on_chip,
     optimise,
     overlapping,
+    pooling,
     sharding,
     streaming,
     weights,
@@ -70,6 +71,8 @@ def compile_graph(
         placement.parts = in_place.joined_parts(graph, orders)
     if Optimisation.CHAINED in optimisations:
         chaining.chain(graph, config, Optimisation.DEPTHWISE in optimisations)
+    if Optimisation.FUSED_POOL in optimisations:
+        pooling.join(graph, config, Optimisation.DEPTHWISE in optimisations)
     # Planners are in reference cycles with their caches, and must not hold on to device memory.
     temporary = partial(Placement.temporary, weakref.proxy(placement))
     workspaces = [Workspace(program, memory, optimisations, temporary) for _ in range(config.cores)]

@@ -17,6 +17,7 @@ class Optimisation(StrEnum):
     DEPTHWISE = "depthwise"
     FUSED_ADD = "fused-add"
     FUSED_TRANSPOSE = "fused-transpose"
+    FUSED_POOL = "fused-pool"
     IN_PLACE = "in-place"
     CHAINED = "chained"
     ON_CHIP = "on-chip"

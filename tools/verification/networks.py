@@ -66,6 +66,30 @@ def depthwise_networks(
     return graph, network.build.feeds
 
 
+@st.composite
+def pooled_networks(
+    draw: st.DrawFn, max_side: int, *, activation_unit: bool = True
+) -> tuple[Graph, Arrays]:
+    """A convolution and its pooling, on one image that may take several tiles or on many small
+    ones. Either result may be read by further layers.
+    """
+    sides = (2, 2 * max_side) if draw(st.booleans()) else (max_side, 5)
+    shape = [draw(st.integers(1, most)) for most in (sides[0], max_side, sides[1], sides[1])]
+    network = _Network(draw, max_side, draw(operands(BYTES, shape)))
+    graph, (x,) = network.build.graph, network.tensors
+    if draw(st.booleans()):
+        x = network.pointwise(x)
+    steps = [network.conv, network.conv, network.residual, *[network.activated] * activation_unit]
+    y = steps[draw(st.integers(0, len(steps) - 1))](x)
+    usual = [(2, 2, 0), (3, 2, 1), (3, 2, 0), (3, 1, 1), (5, 1, 2)]
+    fitting = [Window.of(*own) for own in usual if own[0] <= min(y.shape[2:]) + 2 * own[2]]
+    z = network.pool(y, draw(st.sampled_from(fitting) | constants.windows(y.shape[2:])))
+    graph.outputs.append((network.residual(z) if draw(st.booleans()) else z).name)
+    if draw(st.integers(0, 3)) == 3:
+        graph.outputs.append((network.pool(y) if draw(st.booleans()) else y).name)
+    return graph, network.build.feeds
+
+
 class _Network:
     """Each step adds layers after the tensor `x`, and returns their result."""
 
@@ -110,8 +134,8 @@ class _Network:
         keys = self._layer(Permute, [x], axes=(0, 1, 3, 2))
         return self._gemm(MatMul, x, keys, *keys.shape[2:])
 
-    def pool(self, x: Tensor) -> Tensor:
-        window = self._draw(constants.windows(list(x.shape[2:]), 3))
+    def pool(self, x: Tensor, window: Window | None = None) -> Tensor:
+        window = window or self._draw(constants.windows(list(x.shape[2:]), 3))
         if self._draw(st.booleans()):
             return self._layer(MaxPool, [x], window=window)
         counted = self._draw(st.sampled_from([NO_PADDING, window.padding]))

@@ -25,7 +25,7 @@ from weftcore.verification.extents import check_far_addresses, check_long_loops
 from weftcore.verification.faults import check_dispatch, check_faults
 from weftcore.verification.float_calls import FLOAT_OPERATORS, float_calls
 from weftcore.verification.float_networks import float_networks
-from weftcore.verification.networks import depthwise_networks, networks
+from weftcore.verification.networks import depthwise_networks, networks, pooled_networks
 from weftcore.verification.packed import check_expansion, check_packed_ranges
 from weftcore.verification.packed_networks import packed_networks, streamed_networks
 from weftcore.verification.product_calls import PRODUCTS, product_calls
@@ -92,6 +92,8 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
     if has_bytes:
         graphs = networks(min(side, 8), activation_unit=config.activation_unit)
         found["int.network"] = Property(graphs, _check_network, count)
+        graphs = pooled_networks(min(side, 12), activation_unit=config.activation_unit)
+        found["int.pooled"] = Property(graphs, _check_network, count)
     if config.has_array and config.taps_per_cycle:
         graphs = depthwise_networks(min(side, 20), activation_unit=config.activation_unit)
         found["int.depthwise"] = Property(graphs, _check_network, count)

@@ -20,7 +20,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """The loop nest that gave these `commands`. It runs once for each group and image.
+    """The loop nest that gave these `commands`. It runs once for each group.
 
     `buffers` has the number and the size of each kind of buffer in the scratchpad.
     """
@@ -30,6 +30,7 @@ class Tiling:
     images: int
     whole: Tile
     tile: Tile
+    tile_images: int
     weights_stay: bool
     buffers: dict[str, tuple[int, int]]
     commands: Sequence[int]

@@ -72,6 +72,12 @@ class Shard:
             name += " (another part)"
         return name
 
+    def make(self, layer: Layer) -> Layer:
+        """The shard of an earlier member, which makes what a later one has just asked to read."""
+        box = self.reads.pop(layer.output).box
+        self._made |= {own.output: self.part(own.output, box) for own in layer.members}
+        return layer.shard(self, box)
+
     def take_patch(
         self, image: str, window: Window, box: Box, channels: range
     ) -> tuple[str, Window]:

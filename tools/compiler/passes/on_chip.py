@@ -10,6 +10,7 @@ from weftcore.compiler.backend.placement import CHANNELS_LAST, OnChipImage
 from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.conv.chained import Chained
+from weftcore.compiler.ops.conv.pooled import Pooled
 from weftcore.compiler.ops.elementwise.integers import Add, Lut
 from weftcore.golden.spec.config import Config, least_scratchpad_bytes
 from weftcore.golden.spec.window import NO_PADDING
@@ -65,6 +66,8 @@ def _image(config: Config, graph: Graph, name: str, users: list[Conv]) -> OnChip
 
 def _plain_conv(config: Config, graph: Graph, layer: Layer) -> Conv | None:
     """An 8-bit convolution on the array, with at most a table and a residual add fused into it."""
+    if isinstance(layer, Pooled):
+        return _plain_conv(config, graph, layer.conv)
     if isinstance(layer, Chained):
         second = _plain_conv(config, graph, layer.second)
         is_product = not isinstance(layer.first.members[0], Conv)

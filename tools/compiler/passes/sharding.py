@@ -12,8 +12,9 @@ from weftcore.compiler.backend.lowering.costs import dma_work
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Order, Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Layer
+from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ir.shard import Partition, Shard, TensorPart
+from weftcore.golden.spec.config import Config
 
 # What a cycle of the bus adds even where the engines take longer: after a barrier, nothing hides
 # the first loads.
@@ -35,6 +36,14 @@ def lower_on_cores(workspaces: Sequence[Workspace], placement: Placement, layer:
     for core, shard in enumerate(shards):
         with program.core(core):
             shard.layer.lower(workspaces[core], _ShardPlacement(placement, shard, constants))
+
+
+def least_cycles(config: Config, graph: Graph, layer: Layer) -> float:
+    """Of the largest shard of a layer that can be cut, in its best cut, if the bus keeps up."""
+    partition = layer.partition(config, graph)
+    assert partition is not None
+    largest = (tuple(len(pieces[0]) for pieces in cut) for cut in _cuts(partition, config.cores))
+    return min(map(partition.cycles, largest))
 
 
 class _ShardPlacement(Placement):
@@ -73,22 +82,25 @@ def _best_shards(workspace: Workspace, placement: Placement, layer: Layer) -> li
     partition = layer.partition(config, graph)
     if partition is None or math.prod(partition.shape) < 2:
         return []
-    axes = [(size, partition.steps.get(axis, 1)) for axis, size in enumerate(partition.shape)]
 
-    def cut(counts: Sequence[int]) -> list[list[range]]:
-        return [_pieces(*axis, count) for axis, count in zip(axes, counts, strict=True)]
-
-    def cycles(counts: Sequence[int]) -> float:
-        boxes = [tuple(pieces[place] for pieces in cut(counts)) for place in (0, -1)]
+    def cycles(cut: list[list[range]]) -> float:
+        boxes = [tuple(pieces[place] for pieces in cut) for place in (0, -1)]
         first, last = (Shard(graph, layer, box) for box in boxes)
         # A shard whose windows lie wholly in the padding would have no image.
         if any(0 in part.shape for shard in (first, last) for part in shard.reads.values()):
             return math.inf
-        bus = math.prod(counts) * _bus_cycles(workspace, placement, partition, first)
+        bus = math.prod(map(len, cut)) * _bus_cycles(workspace, placement, partition, first)
         return max(partition.cycles(tuple(map(len, boxes[0]))), bus) + _BUS_WEIGHT * bus
 
-    best = min(_grids([-(-size // step) for size, step in axes], config.cores), key=cycles)
-    return [Shard(graph, layer, box) for box in itertools.product(*cut(best))]
+    best = min(_cuts(partition, config.cores), key=cycles)
+    return [Shard(graph, layer, box) for box in itertools.product(*best)]
+
+
+def _cuts(partition: Partition, cores: int) -> Iterator[list[list[range]]]:
+    """The pieces of each axis, for each grid."""
+    axes = [(size, partition.steps.get(axis, 1)) for axis, size in enumerate(partition.shape)]
+    for counts in _grids([-(-size // step) for size, step in axes], cores):
+        yield [_pieces(*axis, count) for axis, count in zip(axes, counts, strict=True)]
 
 
 def _grids(most: Sequence[int], cores: int) -> Iterator[tuple[int, ...]]:

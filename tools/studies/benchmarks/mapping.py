@@ -32,8 +32,9 @@ def optimisations() -> Iterator[Figure]:
 
     full = run([])
     yield Figure("Every optimisation", cycles_of(full), "cycles", details=accounts(full))
-    # The network has no join.
-    for name in [*(own for own in Optimisation if own != Optimisation.IN_PLACE), "all"]:
+    # The network has no join and no pooling.
+    unused = Optimisation.IN_PLACE, Optimisation.FUSED_POOL
+    for name in [*(own for own in Optimisation if own not in unused), "all"]:
         # Only the array packs groups.
         names = [name, *[Optimisation.DEPTHWISE] * (name == Optimisation.PACKED_GROUPS)]
         less = run(names)

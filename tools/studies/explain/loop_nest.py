@@ -17,13 +17,13 @@ def nest_lines(tiling: Tiling, axes: Sequence[str]) -> list[str]:
     height, width, outputs, down, across, channels = zip(
         axes, tiling.whole, tiling.tile, strict=True
     )
-    pixels = [("image", tiling.images, 1), height, width]
+    pixels = [("image", tiling.images, tiling.tile_images), height, width]
     outer = [outputs, *pixels] if tiling.weights_stay else [*pixels, outputs]
     outer, inner = (
         [_loop(*axis) for axis in own if axis[1] > 1]
         for own in ([("group", tiling.groups, 1), *outer], [channels, down, across])
     )
-    rows, terms = tiling.tile.height * tiling.tile.width, math.prod(tiling.tile[3:])
+    rows, terms = tiling.tile_images * math.prod(tiling.tile[:2]), math.prod(tiling.tile[3:])
     columns = tiling.tile.outputs
     step = [
         (f"load weights [{terms} x {columns}]", "unless a buffer holds them"),

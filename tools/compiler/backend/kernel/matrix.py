@@ -1,5 +1,6 @@
 """The commands of the matrix queue."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -51,7 +52,7 @@ def matmuls(
     zero_points: tuple[int, int | View],
 ) -> Iterator[Product]:
     outer, along = reduction_loops(engine, rows, weights)
-    m1, m0 = row_loops(rows, len(sums.shape) - 1)
+    *lines, m1, m0 = _row_loops(rows, len(sums.shape) - 1)
     if engine.on_mma:
         template = _on_mma(engine, rows, weights, along, zero_points)
     else:
@@ -67,21 +68,24 @@ def matmuls(
         line = engine.weight_elements(engine.vector_elements)
         k0 = Loop(k0.trips, (engine.vector_bytes, line * along.strides[1]))
 
-    # A command holds the zero points of one block of columns.
+    # A command holds the zero points of one block of columns. It has two loops over rows, and its
+    # blocks follow each other in the accumulators.
     columns, zeros = weights.shape[-1], zero_points[1]
-    step = engine.columns if isinstance(zeros, View) else columns
-    for column in range(0, columns, step):
+    step = engine.columns if isinstance(zeros, View) or lines else columns
+    starts = enumerate(_addresses(rows.address, lines))
+    for column, (line, address) in itertools.product(range(0, columns, step), starts):
         count = min(step, columns - column)
         blocks = -(-count // engine.columns)
         block_stride = engine.columns * weights.strides[-1] * (blocks > 1)
-        start = rows.address, weights.address + column * weights.strides[-1]
+        start = address, weights.address + column * weights.strides[-1]
+        row = sums.row + column // engine.columns * sums.block_rows + line * m1.trips * m0.trips
         own: dict[str, Any] = {"zeros": zeros.address + column} if isinstance(zeros, View) else {}
         for number, nest in enumerate(nests(outer, 2, start)):
             yield replace(
                 template,
                 input=nest.offsets[0],
                 weights=nest.offsets[1],
-                accumulator=sums.row + column // engine.columns * sums.block_rows,
+                accumulator=row,
                 counts=(blocks, *nest.counts, k0.trips, m1.trips, m0.trips),
                 input_strides=(0, *nest.strides[0], k0.strides[0], *m1.strides, *m0.strides),
                 weight_strides=(block_stride, *nest.strides[1], k0.strides[1]),
@@ -107,10 +111,18 @@ def seed(config: Config, sums: AccumulatorView, source: View) -> Seed:
 
 
 def row_loops(view: View, axes: int) -> list[Loop]:
-    loops = merged(loops_over([view], range(axes)), MOST_COUNT)
-    if len(loops) > 2:
+    if len(loops := _row_loops(view, axes)) > 2:
         raise Error(f"the rows take {len(loops)} loops, and a command has two for them")
-    return at_least(2, loops, 1)
+    return loops
+
+
+def _row_loops(view: View, axes: int) -> list[Loop]:
+    return at_least(2, merged(loops_over([view], range(axes)), MOST_COUNT), 1)
+
+
+def _addresses(start: int, loops: list[Loop]) -> Iterator[int]:
+    offsets = ([trip * loop.strides[0] for trip in range(loop.trips)] for loop in loops)
+    return (start + sum(point) for point in itertools.product(*offsets))
 
 
 def _on_mma(engine: Engine, rows: View, weights: View, along: Loop, zero_points: Any) -> Product:

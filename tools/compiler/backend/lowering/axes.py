@@ -22,6 +22,11 @@ def at(*ranges: range) -> tuple[slice, ...]:
     return tuple(slice(part.start, part.stop) for part in ranges)
 
 
+def image_tiles(images: int, tile: int) -> list[int | slice]:
+    """The index of each tile of a batch. Tiles of one image have no axis for it."""
+    return [*(at(*cut(images, tile)) if tile > 1 else range(images))]
+
+
 def equal_runs(values: Iterable[_Value]) -> Iterator[tuple[slice, _Value]]:
     """Each run of equal neighbours: where it lies, and their value."""
     stop = 0

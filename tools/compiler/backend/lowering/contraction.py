@@ -8,6 +8,7 @@ from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.kernel.packed import PackedLayout
 from weftcore.compiler.backend.lowering.epilogue import Epilogue
 from weftcore.compiler.backend.lowering.patches import Patch, Reach, Terms
+from weftcore.compiler.backend.lowering.pooling import PooledResult, Pooling
 from weftcore.compiler.backend.lowering.prologue import Prologue
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.compiler.backend.view import View
@@ -33,6 +34,7 @@ class Contraction:
     - "preload" (as y), from which the accumulators start, or "other" (as y), which the drain adds
     - "table" [g, o], that of `Program.vector`, and "zeros" [g, o], in place of `weight_zero`
     - the further operands and results (as y) of an `epilogue`, whose first result is y
+    - "pooled" [g, b, h, w, o], the `pooling` of y. A y on chip then has only a shape.
     """
 
     engine: Engine
@@ -50,10 +52,28 @@ class Contraction:
     is_streamed: bool = False
     lut: View | None = None
     prologue: Prologue | None = None
+    pooling: Pooling | None = None
 
     @property
     def y(self) -> View:
         return self.drained["output"]
+
+    @property
+    def pooled(self) -> PooledResult | None:
+        return self.pooling and PooledResult(self.pooling, self.y, self.drained["pooled"])
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The keys of `drained` that are written."""
+        if self.epilogue is not None:
+            return self.epilogue.targets
+        return ("output",) if self.pooling is None else ("output", "pooled")
+
+    @property
+    def can_span_images(self) -> bool:
+        """Whether a tile may hold several images. These take the rows of one image only."""
+        beside = self.prologue, self.epilogue, self.layout, self.promote_every
+        return not (any(beside) or self.is_flat or "preload" in self.drained)
 
     @property
     def outline(self) -> Hashable:
@@ -62,7 +82,7 @@ class Contraction:
         layouts = [(name, replace(view, address=0)) for name, view in views.items()]
         epilogue = self.epilogue and self.epilogue.outline
         weights = self.layout, self.is_streamed
-        drain = self.promote_every, epilogue, self.lut is None
+        drain = self.promote_every, epilogue, self.lut is None, self.pooling and self.pooling.window
         prologue = self.prologue and self.prologue.outline
         return self.engine, self.window, prologue, drain, weights, *layouts
 

@@ -14,7 +14,7 @@ from weftcore.compiler.backend.lowering.patches import Columns, Patches
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.timing import engine_timing, transposed_block
+from weftcore.golden.spec.timing import LUT_SETUP_COMMAND, engine_timing, transposed_block
 
 # What a cycle of the bus, or of a unit that is not the slowest, adds: ties go to less traffic.
 _TIE_WEIGHT = 0.02
@@ -39,24 +39,28 @@ class MatrixCycles:
         self._planner, self._whole = planner, planner.problem.whole
         self._pixels, self._steps = cache(self._pixel_cycles), cache(self._engine_tiles)
 
-    def __call__(self, kind: type[Patches], tile: Tile) -> int:
+    def __call__(self, kind: type[Patches], tile: Tile, images: int) -> int:
         problem, columns = self._planner.problem, self._planner.engine.columns
         parts = _parts(self._whole.outputs, tile.outputs)
         blocks = sum(count * -(-outputs // columns) for outputs, count in parts)
         in_turn = -(-tile.outputs // columns) if problem.layout else 1
-        pixels = self._pixels(tile.height, tile.width, in_turn)
+        pixels = self._pixels(images, tile.height, tile.width, in_turn)
         # The columns of a single row of windows continue each other.
         height = min(tile.height, 2) if kind is Columns else 1
         steps = self._steps(kind, height, tile.width, *tile[3:])
-        return problem.y.shape[1] * pixels * blocks * steps
+        return pixels * blocks * steps
 
-    def _pixel_cycles(self, height: int, width: int, in_turn: int) -> int:
-        """For all pixels of an image to pass one of the engine's tiles."""
-        timing = self._planner.engine.timing
+    def _pixel_cycles(self, images: int, height: int, width: int, in_turn: int) -> int:
+        """For all pixels of all images to pass one of the engine's tiles."""
+        timing, batch = self._planner.engine.timing, self._planner.problem.y.shape[1]
+        if images > 1:
+            lines = _lines(height, width)
+            vectors = height * width // lines
+            return lines * sum(n * timing.tile(own * vectors) for own, n in _parts(batch, images))
         if self._planner.problem.layout:
             timing = engine_timing(self._planner.config, on_mma=True, packed=True)
         parts = map(_parts, self._whole[:2], (height, width))
-        return sum(
+        return batch * sum(
             rows * columns * timing.tile(down * across, in_turn)
             for (down, rows), (across, columns) in itertools.product(*parts)
         )
@@ -93,6 +97,9 @@ class PlanCost:
     ) -> None:
         self.groups, self.matrix, self.tiles, self.depth = problem.y.shape[0], matrix, tiles, depth
         self.command = command_cycles(problem.engine.config)
+        # The matrix commands of a step.
+        blocks = -(-plan.tile.outputs // problem.engine.columns)
+        self.matmuls = _lines(*plan.tile[:2]) * blocks if plan.images > 1 else 1
         self.refill, sharers, bus = workspace.memory.refill, workspace.sharers, workspace.bus_cycles
         self.both_ways = workspace.memory.both_ways
         # For one tile of the input, and one of the weights.
@@ -108,7 +115,10 @@ class PlanCost:
             self.prologue, self.fetches[0] = inputs * self.transposes[0], inputs * self.fetches[0]
             self.transposes = self.prologue, self.transposes[1]
             self.drain = outputs * self.drain + problem.prologue.cycles_to_resume
-        targets = ("output",) if problem.epilogue is None else problem.epilogue.targets
+        if plan.band is not None:
+            # The pooling sets the lanes up in its own way, and so the next drain reloads its table.
+            self.drain += plan.band.cycles + LUT_SETUP_COMMAND * (problem.lut is not None)
+        targets = problem.targets
         self.stores = sharers * bus(*(plan.drain[name].work for name in targets))
         unread = (*targets, "total", "integers", "lut")
         read = (dma for name, dma in plan.drain.items() if name not in unread)
@@ -146,7 +156,7 @@ class PlanCost:
         ends = both + self.transposes[0] + self.drain + self.stores
         if self.is_streamed:
             ends = _STREAMED_ENDS * (ends - self.fetches[1])
-        overhead = _TIE_WEIGHT * sum(units) + (steps + tiles) * self.command
+        overhead = _TIE_WEIGHT * sum(units) + (steps * self.matmuls + tiles) * self.command
         overhead += _PROLOGUE_WEIGHT * min(loads[0] * self.prologue, self.matrix)
         if self.is_overlapped and not by_rows:
             overhead += _ALL_ROWS_WEIGHT * engine
@@ -180,12 +190,17 @@ def _drain_cycles(problem: Contraction, plan: ContractionPlan) -> float:
 
 def _group_cycles(config: Config, output: DmaPlan, lanes: int) -> float:
     """The drain of one group of channels. Short runs of pixels wait for the transposer."""
-    height, width, _ = output.tile.shape
-    if output.order[-1] == 2:
-        return height * width
-    run = height * width if output.order == (2, 0, 1) else output.tile.shape[output.order[-1]]
+    *pixels, _ = output.tile.shape
+    if not output.is_turned:
+        return math.prod(pixels)
+    run = math.prod(pixels) if output.order == (2, 0, 1) else pixels[output.order[-1]]
     blocks = _parts(run, config.transposer_bytes)
-    return height * width // run * sum(n * transposed_block(lines, lanes) for lines, n in blocks)
+    return math.prod(pixels) // run * sum(n * transposed_block(lines, lanes) for lines, n in blocks)
+
+
+def _lines(height: int, width: int) -> int:
+    """A matrix command has two loops over pixels, so it takes only one row of several images."""
+    return height if width > 1 else 1
 
 
 def _parts(size: int, part: int) -> list[tuple[int, int]]:

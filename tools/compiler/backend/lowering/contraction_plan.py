@@ -8,10 +8,17 @@ from weftcore.compiler.backend.kernel.matrix import reduction_loops
 from weftcore.compiler.backend.kernel.operands import is_run
 from weftcore.compiler.backend.kernel.vectors import can_transpose
 from weftcore.compiler.backend.lowering.contraction import PER_CHANNEL, Contraction, channel_group
-from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape, without_repeats
+from weftcore.compiler.backend.lowering.dma import (
+    DmaPlan,
+    first_images,
+    needs_of,
+    with_shape,
+    without_repeats,
+)
 from weftcore.compiler.backend.lowering.flat_windows import Gathered
 from weftcore.compiler.backend.lowering.lanes.code import LaneCode
 from weftcore.compiler.backend.lowering.patches import Patches, Terms
+from weftcore.compiler.backend.lowering.pooling import BandPlan
 from weftcore.compiler.backend.lowering.prologue import Produced
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace
 from weftcore.compiler.backend.tiling import Tile
@@ -25,6 +32,7 @@ class ContractionPlan:
     """The sum is always the innermost loop. With `weights_stay`, the loop over output channels is
     the outermost, and otherwise that over pixels. A tile is loaded only if no buffer holds it.
     The drain's operands in `kept` have a buffer for each of so many tiles of output channels.
+    A tile may be so many whole `images`.
     """
 
     tile: Tile
@@ -36,6 +44,8 @@ class ContractionPlan:
     slots: tuple[int, int] = (2, 2)
     kept: tuple[tuple[str, int], ...] = ()
     cycles: float = 0
+    images: int = 1
+    band: BandPlan | None = None
 
     @property
     def needs(self) -> dict[str, Need]:
@@ -44,6 +54,8 @@ class ContractionPlan:
             needs[name] = Need(needs[name].size, slots)
         if "lut" in needs:
             needs["lut"] = Need(needs["lut"].size, slots=1)
+        if self.band is not None:
+            needs["output"] = self.band.need
         if self.code is not None:
             needs["scratch"] = Need(self.code.scratch_bytes, slots=1)
         if self.weights.is_streamed:
@@ -64,15 +76,21 @@ class Planner:
         self.input, self.weights = cache(self._input), cache(self._weights)
         self.drain, self.code = cache(self._drain), cache(self._code)
         self.engine_tiles = cache(self._engine_tiles)
+        self.band = cache(self._band)
 
-    def plan(self, kind: type[Patches], tile: Tile) -> ContractionPlan:
+    def plan(self, kind: type[Patches], tile: Tile, images: int = 1) -> ContractionPlan:
         """With two buffers for each operand."""
-        patches = self.input(kind, *tile[:2], *tile[3:])
+        patches = self.input(kind, *tile[:2], *tile[3:], images=images)
         weights = self.weights(patches.order, *tile[2:])
-        return ContractionPlan(tile, patches, weights, self.drain(*tile[:3]), self.code(*tile[:3]))
+        shape = (images, *tile[:3]) if images > 1 else tile[:3]
+        drain, code, band = self.drain(*shape), self.code(*shape), self.band(*shape)
+        return ContractionPlan(tile, patches, weights, drain, code, images=images, band=band)
 
-    def _input(self, kind: type[Patches], height: int, width: int, *depth: int) -> Patches:
-        window, image, terms = self.problem.window, self.problem.x[0, 0], Terms(*map(range, depth))
+    def _input(
+        self, kind: type[Patches], height: int, width: int, *depth: int, images: int = 1
+    ) -> Patches:
+        window, terms = self.problem.window, Terms(*map(range, depth))
+        image = first_images(self.problem.x[0], images)
         largest = self.problem.patch(image, range(height), range(width), terms)
         if (prologue := self.problem.prologue) is not None:
             plan = prologue.plan(self.workspace, (height, width, depth[2]))
@@ -97,11 +115,11 @@ class Planner:
         """The DMA plans of all that has the extent of an output tile."""
         problem, tiles = self.problem, dict[str, View]()
         for name, view in problem.drained.items():
-            tiles[name] = (
-                with_shape(view[0], shape[2:])
-                if name in PER_CHANNEL
-                else with_shape(view[0, 0], shape)
-            )
+            if name in PER_CHANNEL:
+                tiles[name] = with_shape(view[0], shape[-1:])
+                continue
+            own = band.pooled if name == "pooled" and (band := self.band(*shape)) else shape
+            tiles[name] = with_shape(first_images(view[0], math.prod(shape[:-3])), own)
             if name in ("other", "preload"):
                 tiles[name] = without_repeats(tiles[name], keeps_last=True)
         if (epilogue := problem.epilogue) is not None:
@@ -123,8 +141,13 @@ class Planner:
     def _drain_transposes(self, output: DmaPlan) -> bool:
         """The integer lanes then write a tile as memory has it, and it needs no staging."""
         is_on_lanes = not self.engine.mode.a.is_float and self.problem.epilogue is None
+        is_on_lanes = is_on_lanes and self.problem.pooling is None
         may_fuse = Optimisation.FUSED_TRANSPOSE in self.optimisations and is_on_lanes
         return may_fuse and output.is_staged and can_transpose(self.config, output.tile)
+
+    def _band(self, *shape: int) -> BandPlan | None:
+        pooled = self.problem.pooled
+        return pooled and pooled.plan(self.config, shape)
 
     def _code(self, *shape: int) -> LaneCode | None:
         epilogue = self.problem.epilogue

@@ -36,7 +36,7 @@ def plan(workspace: Workspace, problem: Contraction, *, packs_weights: bool) -> 
 def plan_if_any(
     workspace: Workspace, problem: Contraction, *, packs_weights: bool
 ) -> ContractionPlan | None:
-    """None if there is no room for the buffers of the problem's prologue."""
+    """None if there is no room for the buffers of the problem's prologue or pooling."""
     key = problem.outline, packs_weights, workspace.room, workspace.sharers
     if key not in workspace.plans:
         workspace.plans[key] = _best_plan(workspace, problem, packs_weights)
@@ -67,7 +67,7 @@ def _keeping_constants(
     blocks = -(-problem.y.shape[-1] // chosen.tile.outputs)
     if chosen.weights_stay or not 2 < blocks <= _MOST_SLOTS:
         return chosen
-    names = ["zeros"] + ["table"] * (chosen.drain["output"].order[-1] != 2)
+    names = ["zeros"] + ["table"] * chosen.drain["output"].is_turned
     kept = replace(chosen, kept=tuple((name, blocks) for name in names if name in chosen.drain))
     return kept if footprint(workspace.config, kept.needs) <= workspace.room else chosen
 
@@ -94,10 +94,12 @@ class _Search:
             min(half * columns, MOST_COUNT) if Optimisation.REUSE in self.optimisations else columns
         )
         for outputs in tile_sizes(self.whole.outputs, columns, most=widest):
-            for height, width in self._pixel_tiles(half // -(-outputs // columns)):
-                for kind, channels in steps:
-                    tile = Tile(height, width, outputs, taps_down, taps_across, channels)
-                    yield from self._plans_for(kind, tile)
+            most = half // -(-outputs // columns)
+            shapes = [(1, *shape) for shape in self._pixel_tiles(most)]
+            shapes += [(images, *self.whole[:2]) for images in self._image_tiles(most)]
+            for (images, height, width), (kind, channels) in itertools.product(shapes, steps):
+                tile = Tile(height, width, outputs, taps_down, taps_across, channels)
+                yield from self._plans_for(kind, tile, images)
 
     def _steps(self, taps_down: int) -> Sequence[tuple[type[Patches], int]]:
         """The ways to put the input on chip, each with the channels of a step."""
@@ -127,6 +129,8 @@ class _Search:
 
     def _pixel_tiles(self, most: int) -> list[tuple[int, int]]:
         """A few shapes near the most that the accumulators hold, then ever smaller ones."""
+        if (pooled := self.problem.pooled) is not None:
+            return pooled.pixel_tiles(most)
         shapes = []
         while most:
             widths = tile_sizes(self.whole.width, most=most)
@@ -135,17 +139,24 @@ class _Search:
             most = min(most // 2, math.prod(shapes[-1]) - 1) if len(shapes) < 9 else most // 4
         return list(dict.fromkeys([*shapes, (1, 1)]))
 
-    def _plans_for(self, kind: type[Patches], tile: Tile) -> Iterator[ContractionPlan]:
+    def _image_tiles(self, most: int) -> list[int]:
+        """How many small images could share a tile, and so its weights and its commands."""
+        if not (self.problem.can_span_images and Optimisation.REUSE in self.optimisations):
+            return []
+        most //= self.whole.height * self.whole.width
+        return [n for n in tile_sizes(self.problem.y.shape[1], most=most)[::2] if n > 1]
+
+    def _plans_for(self, kind: type[Patches], tile: Tile, images: int) -> Iterator[ContractionPlan]:
         """Those with this tile that fit, and are quicker than all before them."""
         problem, (down, across, blocks, *steps) = self.problem, tile_counts(self.whole, tile)
-        patches, depth = problem.y.shape[1] * down * across, math.prod(steps)
+        patches, depth = -(-problem.y.shape[1] // images) * down * across, math.prod(steps)
         tiles = patches * blocks
         if least_cycles(problem, self.peak_cycles, tiles, depth) > self.best_cycles:
             return
-        matrix = self.matrix_cycles(kind, tile)
+        matrix = self.matrix_cycles(kind, tile, images)
         if least_cycles(problem, matrix, tiles, depth) > self.best_cycles:
             return
-        base = self.planner.plan(kind, tile)
+        base = self.planner.plan(kind, tile, images)
         needs = base.needs
         room = self.room - footprint(self.config, needs)
         if room < 0:

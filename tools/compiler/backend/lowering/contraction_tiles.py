@@ -10,12 +10,13 @@ import numpy as np
 
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local
 from weftcore.compiler.backend.kernel.packed import PackedWeights
-from weftcore.compiler.backend.lowering.axes import at, cut, tile_counts
+from weftcore.compiler.backend.lowering.axes import at, cut, image_tiles, tile_counts
 from weftcore.compiler.backend.lowering.contraction import PER_CHANNEL, Contraction
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan
 from weftcore.compiler.backend.lowering.dma import without_repeats
 from weftcore.compiler.backend.lowering.epilogue import Epilogue
 from weftcore.compiler.backend.lowering.patches import Terms
+from weftcore.compiler.backend.lowering.pooling import Bands
 from weftcore.compiler.backend.lowering.prologue import Produced
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace
 from weftcore.compiler.backend.tiling import Tiling
@@ -24,7 +25,7 @@ from weftcore.compiler.optimisations import Optimisation
 
 class OutputTile(NamedTuple):
     group: int
-    image: int
+    image: int | slice
     rows: range
     columns: range
     outputs: range
@@ -33,6 +34,12 @@ class OutputTile(NamedTuple):
     def place(self) -> tuple[Any, ...]:
         """Its index in y."""
         return self.group, self.image, *at(self.rows, self.columns, self.outputs)
+
+    def as_summed(self, view: Local) -> Local:
+        """With its pixels in the accumulators' order. There a row of all images lies together,
+        since that is what one matrix command can take.
+        """
+        return view.transpose(1, 0, *range(2, view.ndim)) if isinstance(self.image, slice) else view
 
 
 def contract(workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
@@ -46,6 +53,7 @@ def contract(workspace: Workspace, problem: Contraction, plan: ContractionPlan) 
         images=images,
         whole=problem.whole,
         tile=plan.tile,
+        tile_images=plan.images,
         weights_stay=plan.weights_stay,
         buffers={name: (need.slots, need.size) for name, need in needs.items()},
         commands=range(start, len(workspace.program)),
@@ -56,7 +64,7 @@ def contract(workspace: Workspace, problem: Contraction, plan: ContractionPlan) 
 def _output_tiles(problem: Contraction, plan: ContractionPlan) -> Iterator[OutputTile]:
     groups, images, *sizes = problem.y.shape
     rows, columns, blocks = map(cut, sizes, plan.tile[:3])
-    patches = list(itertools.product(range(images), rows, columns))
+    patches = list(itertools.product(image_tiles(images, plan.images), rows, columns))
     for group in range(groups):
         if plan.weights_stay:
             yield from (OutputTile(group, *patch, block) for block in blocks for patch in patches)
@@ -79,6 +87,9 @@ class Nest:
     def __init__(self, workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
         self.workspace, self.problem, self.plan = workspace, problem, plan
         self._total: Local | None = None
+        self._bands: Bands | None = None
+        if (pooled := problem.pooled) and plan.band:
+            self._bands = Bands(workspace, pooled, plan.band, plan.drain["pooled"])
 
     def divide(self) -> dict[str, Need]:
         """Divide the scratchpad. Gives what the pools have."""
@@ -98,8 +109,8 @@ class Nest:
         pending[0]()
 
     def tiles(self) -> Iterator[OutputTile]:
-        groups, images, *sizes = self.problem.y.shape
-        count = groups * images * math.prod(tile_counts(sizes, self.plan.tile[:3]))
+        tile = 1, self.plan.images, *self.plan.tile[:3]
+        count = math.prod(tile_counts(self.problem.y.shape, tile))
         return self.workspace.within_limit(_output_tiles(self.problem, self.plan), count)
 
     def _chain(
@@ -116,7 +127,7 @@ class Nest:
             # Weights first: they never wait for the layer before.
             weights = self._weights(tile, step)
             zero = self.fetch("zeros", tile) or problem.weight_zero
-            taps = self.windows(tile, step)
+            taps = tile.as_summed(self.windows(tile, step))
             # Promoted chains start from zero, and the drain adds them to the preload.
             preload = None if number or problem.promote_every else self.fetch("preload", tile)
             for drain in pending if number == min(ahead, len(steps) - 1) else ():
@@ -141,6 +152,7 @@ class Nest:
         problem, patches = self.problem, self.plan.input
         patch = problem.patch(problem.x[tile.group, tile.image], tile.rows, tile.columns, step)
         if isinstance(patches, Produced) and problem.prologue is not None:
+            assert isinstance(tile.image, int)
             return patches.produce(self.workspace, problem.prologue, tile.image, patch)
         return patches.fetch(self.workspace, patch, problem.input_zero)
 
@@ -167,6 +179,8 @@ class Nest:
         for name, result in results.items():
             target = self.problem.drained[name][tile.place]
             self.plan.drain[name].send(self.workspace, target, result)
+        if self._bands is not None:
+            self._bands.pool(results["output"], (tile.group, tile.image), *tile[2:])
 
     def fetch(self, name: str, tile: OutputTile, *, keeps_last: bool = True) -> Local | None:
         """A tile's part of an operand, without its repeats, if the problem has that operand."""
@@ -189,16 +203,19 @@ class Nest:
         program, problem = self.workspace.program, self.problem
         table, other = self.fetch("table", tile), self.fetch("other", tile)
         result = self.room_for(tile, name)
+        target, other = tile.as_summed(result), other and tile.as_summed(other)
         if x.dtype in (np.float32, np.float16):
-            program.floats(result, x, c=other or -0.0)
+            program.floats(target, x, c=other or -0.0)
         else:
             arithmetic = {"requantize": problem.requantize, "scaled": problem.scaled}
-            program.vector(result, x, other, table=table, lut=self.lut(), **arithmetic)
+            program.vector(target, x, other, table=table, lut=self.lut(), **arithmetic)
         return result
 
     def room_for(self, tile: OutputTile, name: str) -> Local:
         """A buffer of this pool, unless the result stays on chip."""
         result = self.problem.y[tile.place]
+        if self._bands is not None:
+            return self._bands.reserve(result.shape)
         if isinstance(result, Local):
             return result
         return self.plan.drain[name].reserve(self.workspace, result.shape)

@@ -45,6 +45,11 @@ class DmaPlan:
     def is_on_chip(self) -> bool:
         return isinstance(self.tile, Local)
 
+    @property
+    def is_turned(self) -> bool:
+        """Whether a tile on chip has another axis than its last innermost."""
+        return self.order[-1] != self.tile.ndim - 1
+
     @cached_property
     def is_staged(self) -> bool:
         can_stage = self.may_stage and self.tile.dtype.itemsize <= 4 and not self.is_on_chip
@@ -126,6 +131,11 @@ def needs_of(*dmas: DmaPlan) -> dict[str, Need]:
 def with_shape(view: View, shape: Sequence[int]) -> View:
     """A view with these strides and another shape, to judge a tile by. It is never accessed."""
     return with_fields(view, shape=tuple(shape))
+
+
+def first_images(view: View, images: int) -> View:
+    """Of [image, …], to judge a tile by. A tile of one image has no axis for it."""
+    return view[:images] if images > 1 else view[0]
 
 
 def without_repeats(view: View, *, keeps_last: bool = False) -> View:

@@ -58,7 +58,10 @@ def clip(places: range, size: int) -> tuple[slice, tuple[int, int]]:
 
 
 class Patch(NamedTuple):
-    """What some outputs and taps of a window read of some channels of an image [h, w, channel]."""
+    """What some outputs and taps of a window read of some channels of an image [h, w, channel].
+
+    A first axis may hold several images. It is then also the first of all views of the patch.
+    """
 
     window: Window
     image: View
@@ -69,13 +72,25 @@ class Patch(NamedTuple):
     def source(self) -> View:
         return self.image[(..., *at(self.channels))]
 
+    @property
+    def images(self) -> tuple[int, ...]:
+        return self.image.shape[:-3]
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.image.shape[-3:-1]
+
+    def behind_images(self, *order: int) -> tuple[int, ...]:
+        """An order of one image's axes, as one of all axes."""
+        return *range(len(self.images)), *(axis + len(self.images) for axis in order)
+
     def positions(self, axis: int) -> _Positions:
         # Skipping positions along a run would leave the bus with single elements.
-        return positions(self.window, axis, self.reaches[axis], not is_run(self.image, axis))
+        return positions(self.window, axis, self.reaches[axis], not is_run(self.image, axis - 3))
 
     def clipped(self, axis: int, reach: Reach) -> tuple[slice, tuple[int, int]]:
         """`clip` for exactly the positions that another reach reads."""
-        return clip(positions(self.window, axis, reach, True).positions, self.image.shape[axis])
+        return clip(positions(self.window, axis, reach, True).positions, self.size[axis])
 
 
 @dataclass(frozen=True)
@@ -96,13 +111,13 @@ class Patches:
 
     @cached_property
     def dma(self) -> DmaPlan:
-        return DmaPlan(self.config, self.pool, self._tile, (0, 1, 2))
+        return DmaPlan(self.config, self.pool, self._tile, self.largest.behind_images(0, 1, 2))
 
     @property
     def _tile(self) -> View:
         down, across = (self.largest.positions(axis).positions for axis in (0, 1))
-        pixels = self.largest.source[:: down.step, :: across.step]
-        return with_shape(pixels, (len(down), len(across), pixels.shape[2]))
+        pixels = self.largest.source[..., :: down.step, :: across.step, :]
+        return with_shape(pixels, (*self.largest.images, len(down), len(across), pixels.shape[-1]))
 
     @property
     def needs(self) -> dict[str, Need]:
@@ -128,20 +143,20 @@ class Patches:
     def fetch(self, workspace: Workspace, patch: Patch, value: int) -> Local:
         """`value` fills the padding."""
         (rows, above), (columns, beside) = (
-            clip(patch.positions(axis).positions, patch.image.shape[axis]) for axis in (0, 1)
+            clip(patch.positions(axis).positions, patch.size[axis]) for axis in (0, 1)
         )
-        local = self.dma.fetch(
-            workspace, patch.source[rows, columns], (above, beside, (0, 0)), value
-        )
+        padding = *[(0, 0)] * len(patch.images), above, beside, (0, 0)
+        local = self.dma.fetch(workspace, patch.source[..., rows, columns, :], padding, value)
         return self._taps(local, patch)
 
     def _taps(self, local: Local, patch: Patch) -> Local:
         outputs, taps = (map(len, ranges) for ranges in zip(*patch.reaches, strict=True))
-        shape = (*outputs, *taps, local.shape[-1])
-        return with_fields(local, shape=shape, strides=self._tap_strides(local, patch))
+        shape = (*patch.images, *outputs, *taps, local.shape[-1])
+        strides = *local.strides[: len(patch.images)], *self._tap_strides(local, patch)
+        return with_fields(local, shape=shape, strides=strides)
 
     def _tap_strides(self, local: Local, patch: Patch) -> tuple[int, ...]:
-        (down, across), (row, column, channel) = map(patch.positions, (0, 1)), local.strides
+        (down, across), (row, column, channel) = map(patch.positions, (0, 1)), local.strides[-3:]
         per_output = down.per_output * row, across.per_output * column
         return *per_output, down.per_tap * row, across.per_tap * column, channel
 
@@ -158,7 +173,8 @@ class Columns(Patches):
 
     @cached_property
     def dma(self) -> DmaPlan:
-        return DmaPlan(self.config, self.pool, self._tile, self.order, staging=(0, 2, 1))
+        order, staging = (self.largest.behind_images(*own) for own in (self.order, (0, 2, 1)))
+        return DmaPlan(self.config, self.pool, self._tile, order, staging=staging)
 
 
 @dataclass(frozen=True)
@@ -171,12 +187,12 @@ class Strips(Patches):
 
     @property
     def order(self) -> tuple[int, ...]:
-        is_planar = self.largest.image.shape[1] > 1 and is_run(self.largest.image, 1)
+        is_planar = self.largest.size[1] > 1 and is_run(self.largest.image, -2)
         return (0, 2, 1) if is_planar else (0, 1, 2)
 
     @cached_property
     def dma(self) -> DmaPlan:
-        order = 0, *(axis + 1 for axis in self.order)
+        order = self.largest.behind_images(0, *(axis + 1 for axis in self.order))
         return DmaPlan(self.config, "input", _strips(self.largest), order, may_stage=False)
 
     @cached_property
@@ -186,7 +202,7 @@ class Strips(Patches):
     def fetch(self, workspace: Workspace, patch: Patch, value: int) -> Local:
         (address, is_there), whole = workspace.take("input", patch), _strips(patch)
         local, (outputs, taps) = self.dma.place(address, whole.shape), patch.reaches[1]
-        rows, above = clip(patch.positions(0).positions, patch.image.shape[0])
+        rows, above = clip(patch.positions(0).positions, patch.size[0])
 
         def columns_of(place: int) -> tuple[slice, tuple[int, int]]:
             return patch.clipped(1, Reach(outputs[place : place + 1], taps))
@@ -194,22 +210,23 @@ class Strips(Patches):
         # Output columns that hang over the edges by the same taps are one load.
         overhangs = (columns_of(place)[1] for place in range(len(outputs)))
         for places, beside in () if is_there else equal_runs(overhangs):
-            target, first = local[places], patch.source[rows, columns_of(places.start)[0]]
-            source = replace(whole, address=first.address, shape=(target.shape[0], *first.shape))
-            padding = (0, 0), above, beside, (0, 0)
+            target = local[..., places, :, :, :]
+            first = patch.source[..., rows, columns_of(places.start)[0], :]
+            shape = *target.shape[:-3], *first.shape[-3:]
+            source = replace(whole, address=first.address, shape=shape)
+            padding = *[(0, 0)] * (target.ndim - 3), above, beside, (0, 0)
             workspace.program.load(target, source, padding=padding, value=value)
         return self._taps(local, patch)
 
     def _tap_strides(self, local: Local, patch: Patch) -> tuple[int, ...]:
-        down, (column, row, tap, channel) = patch.positions(0), local.strides
+        down, (column, row, tap, channel) = patch.positions(0), local.strides[-4:]
         return down.per_output * row, column, down.per_tap * row, tap, channel
 
 
 def _strips(patch: Patch) -> View:
     """[output w, input h, tap w, channel] from the image's corner, as if it had no edges."""
     image, window, down = patch.source, patch.window, patch.positions(0).positions
-    (outputs, taps), (row, column, channel) = patch.reaches[1], image.strides
+    (outputs, taps), (*images, row, column, channel) = patch.reaches[1], image.strides
     strides = window.stride[1] * column, down.step * row, window.dilation[1] * column, channel
-    return replace(
-        image, shape=(len(outputs), len(down), len(taps), image.shape[2]), strides=strides
-    )
+    shape = *patch.images, len(outputs), len(down), len(taps), image.shape[-1]
+    return replace(image, shape=shape, strides=(*images, *strides))

@@ -60,7 +60,7 @@ class Chained(Layer):
         return self.first.macs(graph) + self.second.macs(graph)
 
     def lower(self, workspace: Workspace, placement: Placement) -> None:
-        conv, drain = _with_drain(workspace.config, placement, self.second)
+        conv, drain = with_drain(workspace.config, placement, self.second)
         kernels = placement.graph.constants[conv.inputs[1]].transpose(0, 2, 3, 1)[None]
         weights = View.dense(0, kernels.shape, kernels.dtype)
         with placement.in_passing(self.first.output) as x:
@@ -79,7 +79,7 @@ class Chained(Layer):
             lower_conv(workspace, placement, conv, drain)
 
 
-def _with_drain(config: Config, placement: Placement, layer: Layer) -> tuple[Conv, GemmOutput]:
+def with_drain(config: Config, placement: Placement, layer: Layer) -> tuple[Conv, GemmOutput]:
     conv, fused = layer.members[0], layer if isinstance(layer, Fused) else None
     assert isinstance(conv, Conv)
     return conv, GemmOutput.of(config, placement, conv, fused, CHANNELS_LAST)
@@ -88,7 +88,7 @@ def _with_drain(config: Config, placement: Placement, layer: Layer) -> tuple[Con
 def _prologue(config: Config, placement: Placement, layer: Layer) -> Prologue:
     if not isinstance(layer, Multiply):
         return DepthwisePrologue(
-            depthwise_problem(placement, *_with_drain(config, placement, layer))
+            depthwise_problem(placement, *with_drain(config, placement, layer))
         )
     shape = placement.graph.shape(layer.output)
     a, b = (placement.view(x).broadcast_to(shape).transpose(*CHANNELS_LAST) for x in layer.inputs)

@@ -1,6 +1,7 @@
 """A convolution as contractions."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,13 +17,13 @@ from weftcore.compiler.backend.lowering.contraction import (
     needs_flat_windows,
 )
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan
-from weftcore.compiler.backend.lowering.contraction_search import plan
+from weftcore.compiler.backend.lowering.contraction_search import plan, plan_if_any
 from weftcore.compiler.backend.lowering.contraction_tiles import contract
 from weftcore.compiler.backend.lowering.prologue import Prologue
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Array
+from weftcore.compiler.ir import Array, Graph
 from weftcore.compiler.ops.conv.depthwise import convolve_channels, plan_depthwise
 from weftcore.compiler.ops.conv.packed_pixels import packed_problem, pixel_counts, shifted_weights
 from weftcore.compiler.ops.gemm.drain import GemmOutput, channel_constants
@@ -62,17 +63,36 @@ def lower_conv(
             convolve_channels(workspace, problem, best)
             return
 
-    def of_groups(chosen: range, joined: int, weights: View) -> Contraction:
-        return grouped_problem(drain, x, window, weights, _Groups(groups, chosen, joined))
-
     if layer.inputs[1] not in graph.constants:
         weights = _split(placement.view(layer.inputs[1]), 0, groups).transpose(0, 1, 3, 4, 2)
         if is_flat:
             weights = _flattened(workspace, weights, channel_group(engine))
-        problem = of_groups(range(groups), 1, weights)
+        problem = grouped_problem(drain, x, window, weights, _Groups(groups, range(groups), 1))
         contract(workspace, problem, plan(workspace, problem, packs_weights=False))
         return
 
+    for problem, packed in _with_constant_weights(workspace, graph, layer, drain, x, window):
+        if (count := _quickest_packing(workspace, graph, layer, problem)[0]) > 1:
+            problem, packed = _with_packed_pixels(placement, layer, problem, packed, count)
+        best = plan(workspace, problem, packs_weights=True)
+        contract_constant(workspace, placement, problem, packed, best)
+
+
+def planned_cycles(
+    workspace: Workspace, placement: Placement, layer: "Conv", drain: GemmOutput
+) -> float:
+    """On the matrix engine, with constant weights. Infinite if no tile fits."""
+    graph, image = placement.graph, _image(placement, layer, drain.engine)
+    problems = _with_constant_weights(workspace, graph, layer, drain, *image)
+    return sum(_quickest_packing(workspace, graph, layer, problem)[1] for problem, _ in problems)
+
+
+def _with_constant_weights(
+    workspace: Workspace, graph: Graph, layer: "Conv", drain: GemmOutput, x: View, window: Window
+) -> Iterator[tuple[Contraction, Array]]:
+    """The layer's contractions, each with its weights, which are not yet in memory."""
+    groups, engine = layer.groups, drain.engine
+    is_flat = needs_flat_windows(engine, window, x.shape[1] // groups)
     constant = _packed(engine, graph.constants[layer.inputs[1]], groups, is_flat)
     _, outputs, _, _, channels = constant.shape
     together = max(1, min(engine.vector_elements // channels, engine.columns // outputs, groups))
@@ -84,11 +104,11 @@ def lower_conv(
     for chosen, joined in (range(groups - rest), together), (range(groups - rest, groups), rest):
         if chosen:
             packed = join_groups(constant[chosen], zeros[chosen], joined)
-            problem = of_groups(chosen, joined, View.dense(0, packed.shape, packed.dtype))
-            if Optimisation.PACKED_PIXELS in workspace.optimisations:
-                problem, packed = _with_packed_pixels(workspace, placement, layer, problem, packed)
-            best = plan(workspace, problem, packs_weights=True)
-            contract_constant(workspace, placement, problem, packed, best)
+            weights, own = (
+                View.dense(0, packed.shape, packed.dtype),
+                _Groups(groups, chosen, joined),
+            )
+            yield grouped_problem(drain, x, window, weights, own), packed
 
 
 class _Groups(NamedTuple):
@@ -144,27 +164,28 @@ def depthwise_problem(placement: Placement, layer: "Conv", drain: GemmOutput) ->
     return grouped_problem(drain, x, window, weights[None].transpose(0, 1, 3, 4, 2))
 
 
-def _with_packed_pixels(
-    workspace: Workspace,
-    placement: Placement,
-    layer: "Conv",
-    problem: Contraction,
-    weights: Array,
-) -> tuple[Contraction, Array]:
-    """The quickest of the ways to fill the columns that a narrow layer leaves empty."""
-    graph = placement.graph
-    channels = graph.types[layer.output].shape[1]
-    choices = {1: problem}
-    if problem.y.shape[-1] == channels:
+def _quickest_packing(
+    workspace: Workspace, graph: Graph, layer: "Conv", problem: Contraction
+) -> tuple[int, float]:
+    """How many pixels best fill the columns that a narrow layer leaves empty, and their cycles."""
+    choices, may_pack = {1: problem}, Optimisation.PACKED_PIXELS in workspace.optimisations
+    if may_pack and problem.y.shape[-1] == graph.shape(layer.output)[1]:
         choices |= {count: packed_problem(problem, count) for count in pixel_counts(problem)}
-    cycles = {n: plan(workspace, choices[n], packs_weights=True).cycles for n in choices}
+    plans = {n: plan_if_any(workspace, choices[n], packs_weights=True) for n in choices}
+    cycles = {n: math.inf if own is None else own.cycles for n, own in plans.items()}
     count = min(cycles, key=cycles.__getitem__)
-    if cycles[count] > _WORTH_PACKING * cycles[1]:
-        return problem, weights
-    constants = channel_constants(graph, problem.engine, layer)
+    count = count if cycles[count] <= _WORTH_PACKING * cycles[1] else 1
+    return count, cycles[count]
+
+
+def _with_packed_pixels(
+    placement: Placement, layer: "Conv", problem: Contraction, weights: Array, count: int
+) -> tuple[Contraction, Array]:
+    constants = channel_constants(placement.graph, problem.engine, layer)
     views = {name: placement.constant(np.tile(x, (1, count))) for name, x in constants.items()}
-    zeros = np.broadcast_to(layer.weight_zero, channels)
-    packed = replace(choices[count], drained=choices[count].drained | views)
+    zeros = np.broadcast_to(layer.weight_zero, problem.y.shape[-1])
+    packed = packed_problem(problem, count)
+    packed = replace(packed, drained=packed.drained | views)
     return packed, shifted_weights(problem, weights, zeros, count)
 
 

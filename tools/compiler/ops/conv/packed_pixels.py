@@ -36,6 +36,8 @@ def packed_problem(problem: Contraction, count: int) -> Contraction:
     )
 
     def joined(name: str, view: View) -> View:
+        if name == "pooled":
+            return view
         if name in PER_CHANNEL:
             return View.dense(view.address, (1, count * view.shape[1]), view.dtype)
         shape = (*view.shape[:3], view.shape[3] // count, count * view.shape[4])

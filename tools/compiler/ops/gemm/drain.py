@@ -13,6 +13,7 @@ from weftcore.compiler.backend.kernel.matrix import NO_ZERO_POINTS
 from weftcore.compiler.backend.kernel.vectors import channel_table
 from weftcore.compiler.backend.lowering.contraction import Contraction
 from weftcore.compiler.backend.lowering.epilogue import epilogue_of
+from weftcore.compiler.backend.lowering.pooling import Pooling
 from weftcore.compiler.backend.lowering.prologue import Prologue
 from weftcore.compiler.backend.placement import Order, Placement
 from weftcore.compiler.backend.view import View
@@ -83,12 +84,20 @@ class GemmOutput:
             views |= beside
         return cls(engine, views, settings)
 
+    def into(self, target: View) -> Self:
+        return replace(self, drained=self.drained | {"output": target})
+
+    def pooled(self, pooling: Pooling, target: View) -> Self:
+        drained, settings = self.drained | {"pooled": target}, self.settings | {"pooling": pooling}
+        return replace(self, drained=drained, settings=settings)
+
     def contraction(
         self, views: dict[str, View], window: Window, prologue: Prologue | None = None
     ) -> Contraction:
         """`views` are x, the weights and its own, all with the axes that a contraction has."""
-        # A prologue must know each pixel's place in its image.
-        views = _as_rows(views) if window == Window() and prologue is None else views
+        # A prologue or a pooling must know each pixel's place in its image.
+        if window == Window() and prologue is None and "pooled" not in views:
+            views = _as_rows(views)
         drained = {name: views[name] for name in self.drained}
         return Contraction(
             self.engine,

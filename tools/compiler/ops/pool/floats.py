@@ -1,19 +1,19 @@
 """Pooling of floats: a formula that reduces the two axes of each window."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from weftcore.compiler.backend.lowering.axes import equal_runs
 from weftcore.compiler.backend.lowering.lanes import tiles
 from weftcore.compiler.backend.lowering.lanes.simplify import rounded
+from weftcore.compiler.backend.lowering.pooling import stretches
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ops.move import transfers
-from weftcore.golden.operators.images import counted_taps, tap_places
+from weftcore.golden.operators.images import counted_taps
 from weftcore.golden.operators.pooling import WINDOW_AXES, float_mean, lowest
 from weftcore.golden.spec.formulas import Input, Value, table
 from weftcore.golden.spec.formulas.terms import element_for
@@ -28,22 +28,13 @@ _CHANNELS_IN_LANES = (0, 2, 3, 4, 5, 1)
 
 def maximum(workspace: Workspace, window: Window, x: View, y: View) -> None:
     """Windows are cut off at the border: padding with -∞ would raise the NOT_FINITE flag."""
-    stretches = (_stretches(window, axis, x.shape[2 + axis], y.shape[2 + axis]) for axis in (0, 1))
-    for (rows, top, down), (columns, left, across) in itertools.product(*stretches):
+    sides = (stretches(window, n, x.shape[2 + n], range(y.shape[2 + n])) for n in (0, 1))
+    for (rows, top, down, _), (columns, left, across, _) in itertools.product(*sides):
         part, result, inputs = y[..., rows, columns], lowest(x.dtype), []
         if down and across:
             result = table.reduce_max(Input(0), axes=WINDOW_AXES)
             inputs = [_taps(x[..., top:, left:], window, part, (down, across))]
         _compute(workspace, result, inputs, part)
-
-
-def _stretches(
-    window: Window, axis: int, size: int, outputs: int
-) -> Iterator[tuple[slice, int, int]]:
-    """Outputs with the same taps in the image; where the first tap lies; and how many there are."""
-    places = tap_places(window, axis, range(outputs))
-    for stretch, taps in equal_runs(((places >= 0) & (places < size)).tolist()):
-        yield stretch, int(places[stretch.start, np.argmax(taps)]), sum(taps)
 
 
 def average(

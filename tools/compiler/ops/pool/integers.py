@@ -3,33 +3,40 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from weftcore.compiler.backend.kernel.loops import MOST_COUNT
 from weftcore.compiler.backend.kernel.operands import Local
-from weftcore.compiler.backend.lowering.axes import at, cut, equal_runs, tile_counts, tile_sizes
+from weftcore.compiler.backend.lowering.axes import (
+    at,
+    cut,
+    equal_runs,
+    image_tiles,
+    tile_counts,
+    tile_sizes,
+)
 from weftcore.compiler.backend.lowering.costs import VECTOR_COMMAND_CYCLES
-from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape
+from weftcore.compiler.backend.lowering.dma import DmaPlan, first_images, needs_of, with_shape
 from weftcore.compiler.backend.lowering.patches import Patch, Patches, Reach
+from weftcore.compiler.backend.lowering.pooling import Pooling
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footprint
+from weftcore.compiler.backend.placement import CHANNELS_LAST
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir.shard import Box
 from weftcore.golden.operators.images import taps_along
-from weftcore.golden.spec.quantization import Requantization
 from weftcore.golden.spec.window import Window
-
-if TYPE_CHECKING:
-    from weftcore.compiler.ops.pool import AveragePool
 
 
 class _PoolPlan(NamedTuple):
-    """`tile` is (height, width, channels), and `taps` the part of the window taken at once."""
+    """`tile` is (height, width, channels) of so many `images`, and `taps` the part of the window
+    taken at once.
+    """
 
     cycles: float
+    images: int
     tile: tuple[int, int, int]
     taps: tuple[int, int]
     input: Patches
@@ -37,23 +44,27 @@ class _PoolPlan(NamedTuple):
     needs: dict[str, Need]
 
 
-def pool(
-    workspace: Workspace, window: Window, x: View, y: View, average: "AveragePool | None" = None
-) -> None:
-    """The maximum, or else the `average`. `x` and `y` are [batch, channel, h, w]."""
-    x, y = x.transpose(0, 2, 3, 1), y.transpose(0, 2, 3, 1)
-    plan = _plan(workspace, window, x, y)
+def planned_cycles(workspace: Workspace, window: Window, x: View, y: View) -> float:
+    return _plan(workspace, window, *(view.transpose(*CHANNELS_LAST) for view in (x, y))).cycles
+
+
+def pool(workspace: Workspace, pooling: Pooling, x: View, y: View) -> None:
+    """`x` and `y` are [batch, channel, h, w]."""
+    x, y = x.transpose(*CHANNELS_LAST), y.transpose(*CHANNELS_LAST)
+    plan = _plan(workspace, pooling.window, x, y)
     workspace.divide(plan.needs, first=(plan.input.dma.first_pool,))
+    images = image_tiles(y.shape[0], plan.images)
     tiles = list(itertools.product(*map(cut, y.shape[1:], plan.tile)))
-    of_all_images = itertools.product(range(y.shape[0]), tiles)
-    for image, tile in workspace.within_limit(of_all_images, y.shape[0] * len(tiles)):
+    of_all_images = itertools.product(images, tiles)
+    for image, tile in workspace.within_limit(of_all_images, len(images) * len(tiles)):
         target = y[(image, *at(*tile))]
-        result = plan.output.reserve(workspace, target.shape)
+        is_on_chip = isinstance(target, Local)
+        result = target if is_on_chip else plan.output.reserve(workspace, target.shape)
         windows = partial(_windows, workspace, plan, x[image], tile)
-        if average is None:
+        if pooling.requantization is None:
             workspace.program.vector(result, windows("max", np.iinfo(x.dtype).min), reduce="max")
         else:
-            _average(workspace, average, result, windows("sum", average.input_zero), x, tile)
+            _average(workspace, pooling, result, windows("sum", pooling.input_zero), x, tile)
         plan.output.send(workspace, target, result)
 
 
@@ -73,50 +84,46 @@ def _plans(
     config = workspace.config
     heights, widths = ([*tile_sizes(size, most=MOST_COUNT)[::2], 1] for size in y.shape[1:3])
     depths = tile_sizes(y.shape[3], config.byte_lanes, most=MOST_COUNT)
-    for tile in itertools.product(heights, widths, depths):
-        if math.prod(tile) > workspace.room // 4:
+    shapes = [(1, tile) for tile in itertools.product(heights, widths, depths)]
+    if taps == window.kernel:
+        shapes += [(n, shapes[0][1]) for n in tile_sizes(y.shape[0], most=MOST_COUNT) if n > 1]
+    for images, tile in shapes:
+        if images * math.prod(tile) > workspace.room // 4:
             continue
         reaches = Reach(range(tile[0]), range(taps[0])), Reach(range(tile[1]), range(taps[1]))
-        patches = Patches(config, Patch(window, x[0], reaches, range(tile[2])))
-        output = DmaPlan(config, "output", with_shape(y[0], tile), (0, 1, 2))
+        patch = Patch(window, first_images(x, images), reaches, range(tile[2]))
+        patches, result = Patches(config, patch), first_images(y, images)
+        result = with_shape(result, (*patch.images, *tile))
+        output = DmaPlan(config, "output", result, patch.behind_images(0, 1, 2))
         needs = needs_of(patches.dma, output)
         if taps != window.kernel:
             # Three int32 for each output: see `_windows`.
             needs["partial"] = Need(3 * 4 * math.prod(tile), slots=1)
         if footprint(config, needs) > workspace.room:
             continue
-        tiles = math.prod(tile_counts(y.shape, (1, *tile)))
-        lanes = tile[0] * tile[1] * math.prod(taps) * -(-tile[2] // config.byte_lanes)
+        tiles = math.prod(tile_counts(y.shape, (images, *tile)))
+        lanes = images * tile[0] * tile[1] * math.prod(taps) * -(-tile[2] // config.byte_lanes)
         vector = lanes + VECTOR_COMMAND_CYCLES + patches.dma.vector_cycles + output.vector_cycles
         memory, ways = workspace.memory, map(workspace.bus_cycles, (patches.work, output.work))
         bus = memory.both_ways(*ways) + memory.refill
-        yield _PoolPlan(
-            tiles * max(vector, bus) + min(vector, bus), tile, taps, patches, output, needs
-        )
+        cycles = tiles * max(vector, bus) + min(vector, bus)
+        yield _PoolPlan(cycles, images, tile, taps, patches, output, needs)
 
 
 def _average(
-    workspace: Workspace, layer: "AveragePool", result: Local, windows: Local, x: View, tile: Box
+    workspace: Workspace, pooling: Pooling, result: Local, windows: Local, x: View, tile: Box
 ) -> None:
     """One command for each rectangle of outputs whose windows count the same number of taps."""
-    window = layer.window
-    bias = int(np.int64(-layer.input_zero * math.prod(window.kernel)).astype(np.int32))
+    window, counted = pooling.window, pooling.counted_padding
+    bias = pooling.bias(math.prod(window.kernel))
     runs = (
-        equal_runs(taps_along(window, layer.counted_padding, axis, x.shape[1 + axis], tile[axis]))
+        equal_runs(taps_along(window, counted, axis, x.shape[1 + axis], tile[axis]))
         for axis in (0, 1)
     )
     for (down, height), (across, width) in itertools.product(*runs):
-        place, mean = (down, across), mean_of(layer, height * width)
+        place = *[slice(None)] * (result.ndim - 3), down, across
+        mean = pooling.mean(height * width)
         workspace.program.vector(result[place], windows[place], bias=bias, requantize=mean)
-
-
-def mean_of(layer: "AveragePool", taps: int) -> Requantization:
-    """For a sum in which so many taps count."""
-    whole = layer.requantization
-    assert whole is not None
-    # A scale too small for a float32 rounds every sum to 0, as the smallest one does.
-    scale = whole.scale / np.float32(max(taps, 1))
-    return replace(whole, scale=np.maximum(scale, np.finfo(np.float32).smallest_subnormal))
 
 
 def _windows(

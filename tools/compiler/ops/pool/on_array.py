@@ -1,7 +1,6 @@
 """The mean of a whole image, as a vector of ones times its pixels."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,15 +8,12 @@ from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.lowering.contraction import Contraction
 from weftcore.compiler.backend.lowering.contraction_search import plan
 from weftcore.compiler.backend.lowering.contraction_tiles import contract
+from weftcore.compiler.backend.lowering.pooling import Pooling
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ops.pool.integers import mean_of
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.window import NO_PADDING, Window
-
-if TYPE_CHECKING:
-    from weftcore.compiler.ops.pool import AveragePool
 
 # Less than this is not worth the array's longer start.
 _LEAST_CYCLES = 1024
@@ -34,19 +30,29 @@ def pixels_as_weights(config: Config, window: Window, x: View) -> View | None:
     return x.reshaped((images, channels, 1, 1, math.prod(size)))
 
 
+def planned_cycles(workspace: Workspace, pooling: Pooling, pixels: View, y: View) -> float:
+    ones = View.dense(0, pixels.shape[-1:], np.int8)
+    problem = _problem(workspace.config, pooling, ones, pixels, y)
+    return plan(workspace, problem, packs_weights=False).cycles
+
+
 def average(
-    workspace: Workspace, placement: Placement, layer: "AveragePool", pixels: View, y: View
+    workspace: Workspace, placement: Placement, pooling: Pooling, pixels: View, y: View
 ) -> None:
+    ones = placement.constant(np.ones(pixels.shape[-1], np.int8))
+    problem = _problem(workspace.config, pooling, ones, pixels, y)
+    contract(workspace, problem, plan(workspace, problem, packs_weights=False))
+
+
+def _problem(config: Config, pooling: Pooling, ones: View, pixels: View, y: View) -> Contraction:
     """Each image is a group."""
     images, count = pixels.shape[0], pixels.shape[-1]
-    ones = placement.constant(np.ones(count, np.int8)).broadcast_to((images, 1, 1, 1, count))
-    problem = Contraction(
-        Engine.of(workspace.config, ones.dtype, pixels.dtype),
-        ones,
+    return Contraction(
+        Engine.of(config, ones.dtype, pixels.dtype),
+        ones.broadcast_to((images, 1, 1, 1, count)),
         pixels,
         {"output": y.transpose(0, 2, 3, 1)[:, None]},
         Window(),
-        weight_zero=layer.input_zero,
-        requantize=mean_of(layer, count),
+        weight_zero=pooling.input_zero,
+        requantize=pooling.mean(count),
     )
-    contract(workspace, problem, plan(workspace, problem, packs_weights=False))

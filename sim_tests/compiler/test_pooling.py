@@ -1,0 +1,168 @@
+"""Pooling in a convolution's drain, and tiles of several images."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import weftcore as wc
+from support.configs import INT8, TINY
+from weftcore.compiler.backend.estimate import estimate_program
+from weftcore.compiler.backend.view import View
+from weftcore.compiler.ir import Builder
+from weftcore.compiler.ir.reference import evaluate
+from weftcore.compiler.network import compile_graph
+from weftcore.compiler.ops.conv import Conv
+from weftcore.compiler.ops.pool import AveragePool, MaxPool, Pool
+from weftcore.compiler.optimisations import Optimisation, enabled
+from weftcore.example import digits
+from weftcore.golden.spec.commands import Queue
+from weftcore.golden.spec.window import Window
+from weftcore.runtime.model_device import ModelDevice
+from weftcore.studies.benchmarks.workloads import random
+from weftcore.testbench import given
+from weftcore.testbench.strategies import configs
+from weftcore.verification import constants
+from weftcore.verification.execution import Target, targets
+from weftcore.verification.networks import pooled_networks
+from weftcore.verification.results import Call, check_call, check_graph
+
+SAME = Window.of(3, padding=1)
+CHANNELS_LAST = 0, 2, 3, 1
+LAYOUTS = "NCHW", "NHWC"
+
+
+def network(shape, outputs, pool=None, is_mean=False, window=SAME):
+    """A convolution with a scale for each channel, and perhaps a pooling."""
+    build, weights = Builder(), random((outputs, shape[1], *window.kernel))
+    scales = np.linspace(1, 2, outputs, dtype=np.float32) / 99 / math.sqrt(weights[0].size)
+    operands = [build.input("x", shape, np.int8, random(shape)), weights]
+    y = build.emit(Conv, operands, window=window, requantization=wc.Requantization(scales))
+    if is_mean:
+        y = build.emit(AveragePool, [y], window=pool, requantization=wc.Requantization(1.0))
+    elif pool:
+        y = build.emit(MaxPool, [y], window=pool)
+    build.graph.outputs.append(y.name)
+    return build.graph, build.feeds
+
+
+def compiled(graph, *without, config=INT8):
+    addresses = iter(range(1 << 24, 1 << 31, 1 << 24))
+    inputs = {"x": View.dense(0, graph.shape("x"), np.int8, CHANNELS_LAST)}
+    return compile_graph(graph, config, inputs, lambda _: next(addresses), enabled(without))
+
+
+def cycles(graph, *without, config=INT8):
+    program = compiled(graph, *without, config=config).program
+    return estimate_program(program, wc.MemoryModel().timing).cycles
+
+
+@given(
+    target=targets(configs() | configs(cores=3) | st.just(wc.Config.preset("full")), "golden"),
+    network=pooled_networks(max_side=10),
+    without=st.just(()) | st.sets(st.sampled_from(list(Optimisation))),
+    always_joins=st.booleans(),
+)
+def test_any_pair_gives_the_golden_result(target, network, without, always_joins):
+    with pytest.MonkeyPatch.context() as patch:
+        if always_joins:
+            for kind in Pool, AveragePool:
+                patch.setattr(kind, "planned_cycles", lambda *_: math.inf)
+        check_graph(target, *network, without)
+
+
+@given(data=st.data(), config=configs() | st.just(wc.Config.preset("hopper")))
+def test_any_batch_of_small_images_gives_the_golden_result(data, config):
+    images, channels, *size = (data.draw(st.integers(1, most)) for most in (12, 20, 4, 4))
+    window, layout = data.draw(constants.windows(size, 3)), data.draw(st.sampled_from(LAYOUTS))
+    axes = CHANNELS_LAST if layout == "NHWC" else range(4)
+    x = np.ascontiguousarray(random((images, channels, *size)).transpose(*axes))
+    how = {name: getattr(window, name) for name in ("stride", "padding", "dilation")}
+    target, how = Target(config, "golden"), how | {"layout": layout}
+    for pool in "max_pool2d", "avg_pool2d":
+        check_call(target, Call(pool, {"x": x, "kernel": window.kernel, **how}))
+    filters = data.draw(st.integers(1, 20))
+    weights, bias = random((filters, channels, *window.kernel)), np.arange(filters, dtype=np.int32)
+    if config.has_floats and data.draw(st.booleans()):
+        x, weights, bias = (own.astype(ml_dtypes.bfloat16) for own in (x, weights, bias))
+    check_call(target, Call("conv2d", {"x": x, "w": weights, "bias": bias, **how}))
+
+
+POOLS = {
+    "2x2": (Window.of(2, 2), False),
+    "3x3 by 2": (Window.of(3, 2, 1), False),
+    "3x3 by 2, unpadded": (Window.of(3, 2), True),
+    "3x3 by 1": (SAME, True),
+    "dilated": (Window.of(2, 2, 1, 2), False),
+    "4x4 by 3": (Window.of(4, 3, ((0, 2), (1, 1))), True),
+}
+
+
+@pytest.mark.parametrize("name", POOLS)
+def test_the_engine_hides_the_pooling(name):
+    """It also makes no row twice."""
+    shape = 1, 64, 56, 56
+    (graph, _), (alone, _) = network(shape, 32, *POOLS[name]), network(shape, 32)
+    (layer,) = (result := compiled(graph)).layers
+    assert graph.layers[0].output not in result.views
+    matmuls = (x for x in result.program.commands if x.queue == Queue.MATRIX)
+    assert sum(math.prod(x.counts) for x in matmuls) == layer.macs / layer.peak_macs
+    assert cycles(graph) < 1.015 * cycles(alone) < 0.97 * cycles(graph, "fused-pool")
+
+
+@pytest.mark.parametrize("name", POOLS)
+def test_windows_span_the_tiles_of_a_small_chip(name):
+    graph, inputs = network((2, 8, 23, 21), 9, *POOLS[name])
+    config = TINY.replace(accumulator_kib=2)
+    result = compiled(graph, config=config)
+    assert graph.layers[0].output not in result.views
+    assert result.tilings[0].tile.height < 23 / 2
+    check_graph(Target(config, "golden"), graph, inputs)
+
+
+def test_an_image_with_other_users_is_stored_as_well():
+    graph, inputs = network((1, 16, 40, 40), 16, Window.of(3, 2, 1))
+    graph.outputs.append(graph.layers[0].output)
+    assert set(graph.outputs) == check_graph(Target(INT8, "golden"), graph, inputs).keys()
+    assert cycles(graph) < 0.8 * cycles(graph, "fused-pool")
+
+
+def test_they_take_turns_where_no_tile_spans_a_row():
+    graph, inputs = network((1, 4, 4, 70), 4, Window.of(3, 2, 1))
+    config = TINY.replace(accumulator_kib=1)
+    assert graph.layers[0].output in compiled(graph, config=config).views
+    check_graph(Target(config, "golden"), graph, inputs)
+
+
+def test_several_cores_share_the_pair():
+    graph, inputs = network((1, 16, 48, 24), 16, Window.of(3, 2, 1))
+    config = INT8.replace(cores=2)
+    assert cycles(graph, config=config) < 0.85 * cycles(graph, "fused-pool", config=config)
+    assert cycles(graph, config=config) < 0.65 * cycles(graph)
+    check_graph(Target(config, "golden"), graph, inputs)
+
+
+@pytest.mark.parametrize("window", [SAME, Window.of(3, 2, 1)], ids=["stride 1", "stride 2"])
+def test_small_images_share_their_weights(window):
+    """One image has fewer pixels than the cycles that a tile of weights takes to load."""
+    graph, _ = network((64, 32, 3, 3), 32, window=window)
+    assert graph.layers[0].macs(graph) / cycles(graph) > 0.75 * INT8.rows * INT8.cols
+
+
+def test_the_example_keeps_the_array_busy():
+    with wc.Device("int8", "golden") as dev:
+        assert dev.estimate(dev.compile(digits.MODEL, digits.held_out()[0])).utilization > 0.42
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("shape", [(1, 16, 40, 40), (50, 8, 6, 6)], ids=str)
+@pytest.mark.parametrize("name", ["2x2", "3x3 by 2", "3x3 by 1"])
+def test_the_estimate_follows_the_rtl(shape, name):
+    graph, inputs = network(shape, 32, *POOLS[name])
+    with ModelDevice(INT8, "compiled") as dev:
+        found, run = dev._execute(graph, dict(inputs)), dev.finished_run
+        estimated = estimate_program(run.program, dev.memory.timing).cycles
+    assert (found == evaluate(graph, inputs)[graph.outputs[0]]).all()
+    assert estimated == pytest.approx(run.cycles, rel=0.03)

@@ -1,0 +1,56 @@
+"""Joins the pooling of an 8-bit image to the convolution that makes it."""
+
+import numpy as np
+
+from weftcore.compiler.backend.lowering.pooling import stretches
+from weftcore.compiler.ir import Graph, Layer
+from weftcore.compiler.ops.conv import Conv
+from weftcore.compiler.ops.conv.pooled import Pooled
+from weftcore.compiler.ops.elementwise.integers import Add, Lut
+from weftcore.compiler.ops.pool import Pool
+from weftcore.compiler.passes.sharding import least_cycles
+from weftcore.golden.operators.arguments import BYTES
+from weftcore.golden.spec.config import Config
+
+
+def join(graph: Graph, config: Config, has_depthwise: bool) -> None:
+    """A pair runs where its convolution did. Of several pools of one image, the first joins."""
+    uses, kept = graph.uses(), set(graph.kept)
+    convs = {x.output: x for x in graph.layers if _can_pool(config, graph, x, has_depthwise)}
+    pairs: dict[Layer, Pooled] = {}
+    for pool in (layer for layer in graph.layers if isinstance(layer, Pool)):
+        conv = convs.get(name := pool.inputs[0])
+        if conv is None or conv in pairs or not _reads_the_image(graph, pool):
+            continue
+        pair = Pooled.of(conv, pool, is_shared=uses[name] > 1 or name in kept)
+        if config.cores == 1 or _splits_well(config, graph, pair):
+            pairs[conv] = pair
+    taken = {pair.pool for pair in pairs.values()}
+    graph.layers = [pairs.get(layer, layer) for layer in graph.layers if layer not in taken]
+
+
+def _can_pool(config: Config, graph: Graph, layer: Layer, has_depthwise: bool) -> bool:
+    """The depthwise unit keeps the lanes busy itself."""
+    conv, *epilogue = layer.members
+    if not (isinstance(conv, Conv) and all(isinstance(x, Lut | Add) for x in epilogue)):
+        return False
+    are_bytes = all(graph.dtype(name).name in BYTES for name in (*conv.inputs[:2], layer.output))
+    is_dense = isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)
+    is_on_lanes = has_depthwise and conv.is_depthwise(config, graph)
+    return are_bytes and is_dense and not (conv.saturate or conv.preloads or is_on_lanes)
+
+
+def _reads_the_image(graph: Graph, pool: Pool) -> bool:
+    """Whether no window lies wholly in the padding."""
+    sizes = zip(graph.shape(pool.inputs[0])[2:], graph.shape(pool.output)[2:], strict=True)
+    return all(
+        stretch.taps
+        for axis, (size, outputs) in enumerate(sizes)
+        for stretch in stretches(pool.window, axis, size, range(outputs))
+    )
+
+
+def _splits_well(config: Config, graph: Graph, pair: Pooled) -> bool:
+    """The pair's shards overlap, and they may be fewer than those of the convolution alone."""
+    together, *apart = (least_cycles(config, graph, x) for x in (pair, pair.conv, pair.pool))
+    return not pair.is_shared and together < sum(apart)
