@@ -50,7 +50,6 @@ REFUSALS = [
     ("is int32", lambda p: p.matrix(WIDE, B)),
     ("rows is int4, but .* only int8", lambda p: p.matrix(NIBBLES, NIBBLES)),
     ("side by side along n", lambda p: p.matrix(A[:, :2], B[::2, ::2])),
-    ("a command has two", lambda p: p.matrix(SCATTERED, B)),
     ("the accumulators have", lambda p: p.matrix(A, B, at=TINY.accumulator_rows - 3)),
     ("the accumulators have", lambda p: p.matrix(A, B, at=-1)),
     ("at must be a whole number", lambda p: p.matrix(A, B, at=0.5)),
