@@ -17,6 +17,8 @@ _PE_WITH_INT4 = 49_800
 _LANE = 433_000
 _ACTIVATION_LANE = 37_800
 _DEPTHWISE_MULTIPLIER = 35_200
+# Those of a wide unit's second half share the first half's control.
+_FURTHER_MULTIPLIER, _REQUANTIZER = 21_700, 297_000
 _FLOAT_LANE = 1_000_000
 _COLUMN = 35_000
 _WORD_BYTE = 80_000
@@ -46,11 +48,13 @@ def area_figures(logic_um2: float, memory_bits: float) -> dict[str, float]:
 
 def modelled_area(config: Config) -> dict[str, float]:
     cells = config.rows * config.cols
+    further_lanes = max(config.depthwise_lanes - config.byte_lanes, 0)
     logic = (
         _CONTROL
         + _LANE * config.byte_lanes
         + _ACTIVATION_LANE * config.byte_lanes * config.activation_unit
         + _DEPTHWISE_MULTIPLIER * config.byte_lanes * config.taps_per_cycle
+        + (_FURTHER_MULTIPLIER * config.taps_per_cycle + _REQUANTIZER) * further_lanes
         + _FLOAT_LANE * config.fp32_lanes
         + _COLUMN * config.cols
         + _WORD_BYTE * config.word_bytes
@@ -64,7 +68,7 @@ def modelled_area(config: Config) -> dict[str, float]:
         logic += _EXPANDER_LANE * EXPANDED_VECTORS * config.rows
     data_bits = 8 * config.scratchpad_bytes + 32 * config.cols * config.accumulator_rows
     bits = _QUEUE_BITS + data_bits * (_ECC_BITS_PER_BIT if config.ecc else 1)
-    bits += 8 * LUT_ENTRIES * config.byte_lanes * config.activation_unit
+    bits += 8 * LUT_ENTRIES * (config.byte_lanes + further_lanes) * config.activation_unit
     # Each tap holds pixels and weights, of nine bits a channel.
     words = config.taps_per_cycle * (LINE_BUFFER_PIXELS + DEPTHWISE_STEPS)
     bits += 9 * depthwise_group(config, Element.INT8) * words
