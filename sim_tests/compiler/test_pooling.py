@@ -1,4 +1,4 @@
-"""Pooling in a convolution's drain, and tiles of several images."""
+"""Pooling in a convolution's drain or beside other layers, and tiles of several images."""
 
 import math
 
@@ -15,8 +15,10 @@ from weftcore.compiler.ir import Builder
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.compiler.network import compile_graph
 from weftcore.compiler.ops.conv import Conv
+from weftcore.compiler.ops.move import Concat
 from weftcore.compiler.ops.pool import AveragePool, MaxPool, Pool
 from weftcore.compiler.optimisations import Optimisation, enabled
+from weftcore.compiler.passes import overlapping
 from weftcore.example import digits
 from weftcore.golden.spec.commands import Queue
 from weftcore.golden.spec.window import Window
@@ -26,7 +28,7 @@ from weftcore.testbench import given
 from weftcore.testbench.strategies import configs
 from weftcore.verification import constants
 from weftcore.verification.execution import Target, targets
-from weftcore.verification.networks import pooled_networks
+from weftcore.verification.networks import networks, pooled_networks
 from weftcore.verification.results import Call, check_call, check_graph
 
 SAME = Window.of(3, padding=1)
@@ -34,17 +36,30 @@ CHANNELS_LAST = 0, 2, 3, 1
 LAYOUTS = "NCHW", "NHWC"
 
 
-def network(shape, outputs, pool=None, is_mean=False, window=SAME):
-    """A convolution with a scale for each channel, and perhaps a pooling."""
-    build, weights = Builder(), random((outputs, shape[1], *window.kernel))
+def conv(build, x, outputs, window=SAME):
+    weights = random((outputs, x.shape[1], *window.kernel))
     scales = np.linspace(1, 2, outputs, dtype=np.float32) / 99 / math.sqrt(weights[0].size)
-    operands = [build.input("x", shape, np.int8, random(shape)), weights]
-    y = build.emit(Conv, operands, window=window, requantization=wc.Requantization(scales))
+    return build.emit(Conv, [x, weights], window=window, requantization=wc.Requantization(scales))
+
+
+def network(shape, outputs, pool=None, is_mean=False, window=SAME):
+    """A convolution, and perhaps a pooling."""
+    build = Builder()
+    y = conv(build, build.input("x", shape, np.int8, random(shape)), outputs, window)
     if is_mean:
         y = build.emit(AveragePool, [y], window=pool, requantization=wc.Requantization(1.0))
     elif pool:
         y = build.emit(MaxPool, [y], window=pool)
     build.graph.outputs.append(y.name)
+    return build.graph, build.feeds
+
+
+def inception(shape):
+    """Its pooling reads the block's input, and so has no drain to join."""
+    build = Builder()
+    x = build.input("x", shape, np.int8, random(shape))
+    branches = conv(build, x, 32), conv(build, build.emit(MaxPool, [x], window=SAME), 16, Window())
+    build.graph.outputs.append(build.emit(Concat, branches, axis=1).name)
     return build.graph, build.feeds
 
 
@@ -71,6 +86,13 @@ def test_any_pair_gives_the_golden_result(target, network, without, always_joins
             for kind in Pool, AveragePool:
                 patch.setattr(kind, "planned_cycles", lambda *_: math.inf)
         check_graph(target, *network, without)
+
+
+@given(network=pooled_networks(max_side=8) | networks(max_side=8), shares_memory=st.booleans())
+def test_any_pool_can_run_aside(network, shares_memory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(overlapping, "_hides_pools", lambda *_: True)
+        check_graph(Target(INT8, "golden"), *network, ["fused-pool"], shares_memory=shares_memory)
 
 
 @given(data=st.data(), config=configs() | st.just(wc.Config.preset("hopper")))
@@ -136,6 +158,31 @@ def test_they_take_turns_where_no_tile_spans_a_row():
     check_graph(Target(config, "golden"), graph, inputs)
 
 
+def test_each_part_of_a_join_is_pooled_in_its_drain():
+    build, shape = Builder(), (1, 32, 20, 20)
+    x = build.input("x", shape, np.int8, random(shape))
+    joined = build.emit(Concat, [conv(build, x, 16), conv(build, x, 32)], axis=1)
+    build.graph.outputs.append(build.emit(MaxPool, [joined], window=Window.of(3, 2)).name)
+    assert [layer.operator for layer in compiled(build.graph).layers] == 2 * ["conv2d+max_pool2d"]
+    check_graph(Target(INT8, "golden"), build.graph, build.feeds)
+
+
+def test_a_pool_runs_beside_another_branch():
+    graph, inputs = inception((1, 64, 28, 28))
+    macs = sum(layer.macs(graph) for layer in graph.layers)
+    assert macs / cycles(graph) > 0.85 * INT8.rows * INT8.cols > macs / cycles(graph, "prefetch")
+    check_graph(Target(INT8, "golden"), graph, inputs)
+
+
+@pytest.mark.parametrize("window", [Window.of(5, 1, 2), Window.of(5, 2, 4, 2)], ids=str)
+def test_windows_that_overlap_share_their_columns(window):
+    build, x = Builder(), random((1, 16, 40, 40))
+    y = build.emit(MaxPool, [build.input("x", x.shape, np.int8, x)], window=window)
+    build.graph.outputs.append(y.name)
+    assert cycles(build.graph) < 0.55 * math.prod(y.shape) * 25 / INT8.lanes
+    check_graph(Target(INT8, "golden"), build.graph, build.feeds)
+
+
 def test_several_cores_share_the_pair():
     graph, inputs = network((1, 16, 48, 24), 16, Window.of(3, 2, 1))
     config = INT8.replace(cores=2)
@@ -158,9 +205,9 @@ def test_the_example_keeps_the_array_busy():
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("shape", [(1, 16, 40, 40), (50, 8, 6, 6)], ids=str)
-@pytest.mark.parametrize("name", ["2x2", "3x3 by 2", "3x3 by 1"])
+@pytest.mark.parametrize("name", ["2x2", "3x3 by 2", "3x3 by 1", "aside"])
 def test_the_estimate_follows_the_rtl(shape, name):
-    graph, inputs = network(shape, 32, *POOLS[name])
+    graph, inputs = inception(shape) if name == "aside" else network(shape, 32, *POOLS[name])
     with ModelDevice(INT8, "compiled") as dev:
         found, run = dev._execute(graph, dict(inputs)), dev.finished_run
         estimated = estimate_program(run.program, dev.memory.timing).cycles

@@ -62,7 +62,7 @@ def compile_graph(
             check_lanes(config, graph, layer)
     graph = graph.copy()
     weights.widen(graph, config)
-    graph = optimise(graph, config, may_fuse=Optimisation.FUSED_ADD in optimisations)
+    graph = optimise(graph, config, optimisations)
     program, spans = Program(config), list[tuple[Layer, Sequence[int]]]()
     planner = MemoryPlanner(program, allocate) if shares_memory else None
     orders = layout.wanted_orders(graph)

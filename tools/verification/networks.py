@@ -71,7 +71,7 @@ def pooled_networks(
     draw: st.DrawFn, max_side: int, *, activation_unit: bool = True
 ) -> tuple[Graph, Arrays]:
     """A convolution and its pooling, on one image that may take several tiles or on many small
-    ones. Either result may be read by further layers.
+    ones. A join may lie between them, and either result may be read by further layers.
     """
     sides = (2, 2 * max_side) if draw(st.booleans()) else (max_side, 5)
     shape = [draw(st.integers(1, most)) for most in (sides[0], max_side, sides[1], sides[1])]
@@ -81,6 +81,7 @@ def pooled_networks(
         x = network.pointwise(x)
     steps = [network.conv, network.conv, network.residual, *[network.activated] * activation_unit]
     y = steps[draw(st.integers(0, len(steps) - 1))](x)
+    y = network.concat(y) if draw(st.integers(0, 3)) == 3 else y
     usual = [(2, 2, 0), (3, 2, 1), (3, 2, 0), (3, 1, 1), (5, 1, 2)]
     fitting = [Window.of(*own) for own in usual if own[0] <= min(y.shape[2:]) + 2 * own[2]]
     z = network.pool(y, draw(st.sampled_from(fitting) | constants.windows(y.shape[2:])))

@@ -49,7 +49,7 @@ def test_the_whole_command_on_the_rtl(resnet18, tmp_path):
     figures = json.loads(report.read_text())
     assert figures["matches_golden"]
     assert figures["outputs"][0]["top_classes"][0]["index"] == EGYPTIAN_CAT
-    assert figures["utilization"] > 0.955
+    assert figures["utilization"] > 0.985
     assert all(layer["utilization"] <= 1 for layer in figures["layers"])
 
 

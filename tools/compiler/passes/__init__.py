@@ -11,7 +11,8 @@ from collections.abc import Collection
 from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ir.needs import Precision, quantized_formats
 from weftcore.compiler.ir.patterns import Rule, rewrite
-from weftcore.compiler.passes import casts, clips, fusion, luts, patterns, value_ranges
+from weftcore.compiler.optimisations import Optimisation
+from weftcore.compiler.passes import casts, clips, fusion, luts, patterns, pooling, value_ranges
 from weftcore.compiler.passes.guards import Guard
 from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.compiler.passes.patterns.attention import exact_attention
@@ -58,12 +59,15 @@ def prepare_model(
     return guards, overflows + inexact
 
 
-def optimise(graph: Graph, config: Config, may_fuse: bool) -> Graph:
+def optimise(graph: Graph, config: Config, optimisations: Collection[Optimisation]) -> Graph:
     """A new graph, of layers that can all be lowered."""
     graph = graph.copy()
     rewrite(graph, lambda _, build, layer: layer.expand(build))
-    if may_fuse:
+    if may_fuse := Optimisation.FUSED_ADD in optimisations:
         casts.narrow_early(graph)
         luts.move_to_drains(graph, config)
+    if Optimisation.FUSED_POOL in optimisations:
+        rewrite(graph, pooling.before_concat)
+    if may_fuse:
         fusion.fuse(graph)
     return graph

@@ -3,14 +3,33 @@
 import numpy as np
 
 from weftcore.compiler.backend.lowering.pooling import stretches
-from weftcore.compiler.ir import Graph, Layer
+from weftcore.compiler.ir import Builder, Graph, Layer, Matcher, Tensor
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.conv.pooled import Pooled
 from weftcore.compiler.ops.elementwise.integers import Add, Lut
+from weftcore.compiler.ops.move import Concat
 from weftcore.compiler.ops.pool import Pool
 from weftcore.compiler.passes.sharding import least_cycles
 from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.config import Config
+
+
+def before_concat(matcher: Matcher, build: Builder, pool: Layer) -> Tensor | None:
+    """Channels are pooled apart, so each of the convolutions that make them can do its own."""
+
+    def is_drained(name: str) -> bool:
+        maker = matcher.makers.get(name)
+        return is_drained(maker.inputs[0]) if isinstance(maker, Lut) else isinstance(maker, Conv)
+
+    if not isinstance(pool, Pool) or matcher.graph.dtype(pool.inputs[0]).name not in BYTES:
+        return None
+    concat, dtype = matcher.private_maker(pool.inputs[0]), matcher.graph.dtype(pool.output)
+    if not (
+        isinstance(concat, Concat) and concat.axis == 1 and all(map(is_drained, concat.inputs))
+    ):
+        return None
+    parts = [build.emit(pool, [build.tensor(name)], dtype) for name in concat.inputs]
+    return build.named(concat.name, pool.output).emit(concat, parts)
 
 
 def join(graph: Graph, config: Config, has_depthwise: bool) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weftcore.example import digits
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.run import Run
@@ -35,11 +36,18 @@ def resnet_run(folder: Path, name: str) -> NetworkRun:
 
 
 def resnet18(folder: Path) -> Iterator[Figure]:
-    yield from _figures("ResNet-18", resnet_run(folder, "resnet18"), 0.93)
+    yield from _figures("ResNet-18", resnet_run(folder, "resnet18"), 0.975)
 
 
 def resnet50(folder: Path) -> Iterator[Figure]:
     yield from _figures("ResNet-50", resnet_run(folder, "resnet50"), 0.90)
+
+
+def example() -> Iterator[Figure]:
+    network = Network(digits.MODEL, digits.held_out()[0], Config.preset("int8"))
+    result = run_network(network)
+    yield utilization("The built-in example, all digits", result.run, 0.40)
+    yield estimate_error(result.run, result.estimated_cycles)
 
 
 def latency(folder: Path) -> Iterator[Figure]:

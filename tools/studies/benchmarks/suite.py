@@ -40,6 +40,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "transpose": operators.transposes,
         "layouts": operators.layouts,
         "mapping": mapping.optimisations,
+        "example": networks.example,
         "resnet18": partial(networks.resnet18, models),
         "latency": partial(networks.latency, models),
         "bus-width": bus_width.matrix_vector,

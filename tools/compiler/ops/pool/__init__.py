@@ -50,7 +50,7 @@ class Pool(Layer, ABC):
 
     def planned_cycles(self, workspace: Workspace, x: View, y: View) -> float:
         """For integers."""
-        return integers.planned_cycles(workspace, self.window, x, y)
+        return integers.planned_cycles(workspace, self.pooling, x, y)
 
     def lower(self, workspace: Workspace, placement: Placement) -> None:
         x, y = placement.view(self.inputs[0]), placement.result(self.output, CHANNELS_LAST)

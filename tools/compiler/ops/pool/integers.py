@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,7 +28,6 @@ from weftcore.compiler.backend.placement import CHANNELS_LAST
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir.shard import Box
 from weftcore.golden.operators.images import taps_along
-from weftcore.golden.spec.window import Window
 
 
 class _PoolPlan(NamedTuple):
@@ -44,14 +44,14 @@ class _PoolPlan(NamedTuple):
     needs: dict[str, Need]
 
 
-def planned_cycles(workspace: Workspace, window: Window, x: View, y: View) -> float:
-    return _plan(workspace, window, *(view.transpose(*CHANNELS_LAST) for view in (x, y))).cycles
+def planned_cycles(workspace: Workspace, pooling: Pooling, x: View, y: View) -> float:
+    return _plan(workspace, pooling, *(view.transpose(*CHANNELS_LAST) for view in (x, y))).cycles
 
 
 def pool(workspace: Workspace, pooling: Pooling, x: View, y: View) -> None:
     """`x` and `y` are [batch, channel, h, w]."""
     x, y = x.transpose(*CHANNELS_LAST), y.transpose(*CHANNELS_LAST)
-    plan = _plan(workspace, pooling.window, x, y)
+    plan = _plan(workspace, pooling, x, y)
     workspace.divide(plan.needs, first=(plan.input.dma.first_pool,))
     images = image_tiles(y.shape[0], plan.images)
     tiles = list(itertools.product(*map(cut, y.shape[1:], plan.tile)))
@@ -68,10 +68,11 @@ def pool(workspace: Workspace, pooling: Pooling, x: View, y: View) -> None:
         plan.output.send(workspace, target, result)
 
 
-def _plan(workspace: Workspace, window: Window, x: View, y: View) -> _PoolPlan:
+def _plan(workspace: Workspace, pooling: Pooling, x: View, y: View) -> _PoolPlan:
+    window = pooling.window
     down, across = (tile_sizes(size, most=MOST_COUNT) for size in window.kernel)
     for taps in [(part, across[0]) for part in down] + [(1, part) for part in across[1:]]:
-        plans = _plans(workspace, window, x, y, taps)
+        plans = _plans(workspace, pooling, x, y, taps)
         best = min(plans, key=lambda plan: plan.cycles, default=None)
         if best is not None:
             return best
@@ -79,9 +80,9 @@ def _plan(workspace: Workspace, window: Window, x: View, y: View) -> _PoolPlan:
 
 
 def _plans(
-    workspace: Workspace, window: Window, x: View, y: View, taps: Any
+    workspace: Workspace, pooling: Pooling, x: View, y: View, taps: Any
 ) -> Iterator[_PoolPlan]:
-    config = workspace.config
+    config, window = workspace.config, pooling.window
     heights, widths = ([*tile_sizes(size, most=MOST_COUNT)[::2], 1] for size in y.shape[1:3])
     depths = tile_sizes(y.shape[3], config.byte_lanes, most=MOST_COUNT)
     shapes = [(1, tile) for tile in itertools.product(heights, widths, depths)]
@@ -96,13 +97,19 @@ def _plans(
         result = with_shape(result, (*patch.images, *tile))
         output = DmaPlan(config, "output", result, patch.behind_images(0, 1, 2))
         needs = needs_of(patches.dma, output)
+        # For each row of outputs.
+        reads, columns = tile[1] * math.prod(taps), patches.dma.tile.shape[-2]
+        in_two_passes = columns * taps[0] + tile[1] * taps[1]
+        if taps == window.kernel and pooling.requantization is None and in_two_passes < reads:
+            size = images * tile[0] * columns * tile[2] * x.dtype.itemsize
+            needs["columns"], reads = Need(size, slots=1), in_two_passes
         if taps != window.kernel:
             # Three int32 for each output: see `_windows`.
             needs["partial"] = Need(3 * 4 * math.prod(tile), slots=1)
         if footprint(config, needs) > workspace.room:
             continue
         tiles = math.prod(tile_counts(y.shape, (images, *tile)))
-        lanes = images * tile[0] * tile[1] * math.prod(taps) * -(-tile[2] // config.byte_lanes)
+        lanes = images * tile[0] * reads * -(-tile[2] // config.byte_lanes)
         vector = lanes + VECTOR_COMMAND_CYCLES + patches.dma.vector_cycles + output.vector_cycles
         memory, ways = workspace.memory, map(workspace.bus_cycles, (patches.work, output.work))
         bus = memory.both_ways(*ways) + memory.refill
@@ -126,6 +133,20 @@ def _average(
         workspace.program.vector(result[place], windows[place], bias=bias, requantize=mean)
 
 
+def _column_maxima(workspace: Workspace, windows: Local) -> Local:
+    """Windows that overlap share the maxima of their columns. Gives each window's row of those."""
+    *rows, width, down, across, channels = windows.shape
+    *row_strides, per_output, per_row, per_tap, per_channel = windows.strides
+    step = math.gcd(per_output, per_tap)
+    columns = ((width - 1) * per_output + (across - 1) * per_tap) // step + 1
+    maxima = workspace.buffer("columns", (*rows, columns, channels), windows.dtype)
+    shape, strides = (*rows, columns, down, channels), (*row_strides, step, per_row, per_channel)
+    workspace.program.vector(maxima, replace(windows, shape=shape, strides=strides), reduce="max")
+    *row_strides, column, per_channel = maxima.strides
+    strides = *row_strides, per_output // step * column, per_tap // step * column, per_channel
+    return replace(maxima, shape=(*rows, width, across, channels), strides=strides)
+
+
 def _windows(
     workspace: Workspace, plan: _PoolPlan, image: View, tile: Box, how: str, padding: int
 ) -> Local:
@@ -136,6 +157,8 @@ def _windows(
         for down, across in itertools.product(*map(cut, window.kernel, plan.taps))
     )
     fetches = (plan.input.fetch(workspace, patch, padding) for patch in patches)
+    if "columns" in plan.needs:
+        return _column_maxima(workspace, next(fetches))
     if "partial" not in plan.needs:
         return next(fetches)
     # The newest part is in the middle. It joins the total on one side, into the other side.
