@@ -142,7 +142,12 @@ def _scratchpad_parts(workspace: Workspace, placement: Placement) -> list[range]
     if {Optimisation.PREFETCH, Optimisation.DOUBLE_BUFFERING} <= optimisations:
         if ring := streaming.weight_ring(config, graph):
             workspace.reserve_ring(ring)
-            return [range(workspace.room)] * len(graph.layers)
+            rooms = [workspace.room] * len(graph.layers)
+            if Optimisation.ON_CHIP in optimisations:
+                placement.on_chip_vectors, rooms = streaming.on_chip_vectors(
+                    config, graph, workspace.room
+                )
+            return list(map(range, rooms))
         if parts := overlapping.scratchpad_parts(config, graph):
             workspace.is_overlapped = True
             return parts

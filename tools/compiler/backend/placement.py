@@ -79,6 +79,7 @@ class Placement:
         self.lookups: dict[Index, Lookup] = {}
         self.bases: list[Index] = []
         self.on_chip: dict[str, OnChipImage] = {}
+        self.on_chip_vectors: dict[str, Local] = {}
         self.parts: dict[str, Part] = {}
         self._wholes: dict[str, View] = {}
         self.allocate = allocate if planner is None else planner.reserve
@@ -97,6 +98,8 @@ class Placement:
         """A tensor that exists. A constant goes to memory when it is first asked for."""
         if name in self.on_chip:
             return self.on_chip[name].with_padding()
+        if name in self.on_chip_vectors:
+            return self.on_chip_vectors[name]
         if name in self.views:
             return self.views[name]
         if name not in self._placed_constants:
@@ -122,7 +125,7 @@ class Placement:
 
         The first of the `parts` of a tensor makes room for all of it.
         """
-        if name in self.on_chip:
+        if name in self.on_chip or name in self.on_chip_vectors:
             return self.view(name)
         kind = self.graph.types[name]
         if name in self._wholes:

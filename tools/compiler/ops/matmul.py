@@ -129,6 +129,6 @@ def _contractions(
             offset = sum(i * loop.strides[number] for i, loop in zip(indices, outer, strict=True))
             shape = own.trips, shared.trips, 1, *view.shape[-2:]
             strides = own.strides[number], shared.strides[number], 0, *view.strides[-2:]
-            parts[name] = View(view.address + offset, shape, strides, view.dtype)
+            parts[name] = replace(view, address=view.address + offset, shape=shape, strides=strides)
         parts["weights"] = parts["weights"][:, :1].transpose(0, 4, 1, 2, 3)
         yield drain.contraction(parts, Window())

@@ -226,7 +226,8 @@ class Nest:
     def _epilogue(self, tile: OutputTile, x: Any, epilogue: Epilogue) -> dict[str, Local]:
         workspace, dmas = self.workspace, self.plan.drain
         inputs = [x, *(self.fetch(name, tile, keeps_last=False) for name in epilogue.operands)]
-        results = {name: dmas[name].reserve(workspace, x.shape) for name in epilogue.targets}
+        targets = {name: self.problem.drained[name][tile.place] for name in epilogue.targets}
+        results = {name: dmas[name].room_for(workspace, own) for name, own in targets.items()}
         assert self.plan.code is not None
         self.plan.code.emit(workspace, inputs, list(results.values()))
         return results

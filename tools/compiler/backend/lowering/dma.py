@@ -114,6 +114,10 @@ class DmaPlan:
         """Room for a tile of results."""
         return self.place(workspace.take(self.name)[0], shape)
 
+    def room_for(self, workspace: Workspace, target: View) -> Local:
+        """The same for a tile that goes to `target`, which may be on chip itself."""
+        return target if isinstance(target, Local) else self.reserve(workspace, target.shape)
+
     def send(self, workspace: Workspace, target: View, local: Local) -> None:
         if self.is_on_chip:
             return

@@ -268,7 +268,7 @@ def _emit_tiles(workspace: Workspace, problem: _Problem, plan: _FormulaPlan) -> 
             inputs.append(dma.fetch(workspace, without_repeats(part)).broadcast_to(part.shape))
         parts = [_part_of(view, place) for view in problem.targets]
         sides = list(zip(plan.targets, parts, strict=True))
-        results = [dma.reserve(workspace, part.shape) for dma, part in sides]
+        results = [dma.room_for(workspace, part) for dma, part in sides]
         plan.code.emit(workspace, inputs, results)
         for (dma, part), result in zip(sides, results, strict=True):
             dma.send(workspace, part, result)
