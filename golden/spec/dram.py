@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from weftcore.golden.spec.checks import whole_number
-from weftcore.golden.spec.config_values import check_keys, in_lower_case, read_table, suggestion
+from weftcore.golden.spec.config_values import check_keys, in_lower_case, read_table
 from weftcore.golden.spec.errors import Error
 
 # An index of a beat, a bank or a column is a field of the address.
@@ -206,7 +206,7 @@ DRAM_PARTS = {
 def _preset(name: Any) -> DramPart:
     if part := DRAM_PARTS.get(str(name).strip().lower()):
         return part
-    raise Error(f"unknown DRAM part {name!r}{suggestion(str(name), DRAM_PARTS)}")
+    raise Error(f"unknown DRAM part {name!r}; choose from {', '.join(DRAM_PARTS)}")
 
 
 def checked_clock(mhz: Any) -> float:

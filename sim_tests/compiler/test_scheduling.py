@@ -73,6 +73,22 @@ def test_a_step_keeps_the_bus_busy_with_weights_and_cache(weights, bits, share):
     assert bus_traffic(result.program.commands, LLM.bus_bytes).read <= 1.05 * 2 * needed
 
 
+def test_a_step_keeps_its_vectors_on_chip_and_a_dram_busy():
+    graph, _ = decoder_layers(2)
+    WeightQuantizer("int4").apply(graph)
+    memory = wc.MemoryModel.dram("ddr3-1600", clock_mhz=400).timing
+    result = compiled(graph, LLM, memory=memory)
+    retired = estimate_program(result.program, memory).retired
+    first, second = (
+        max(retired[x] for x in own.commands) for own in result.layers if own.name == "down"
+    )
+    needed = 576 * (2 * 576 + 2 * 192 + 3 * 1536) * 4.5 / 8 + 2 * 128 * 192 * 2
+    assert needed / 8 >= 0.93 * (second - first)
+    programs = result.program, compiled(graph, LLM, ["on-chip"], memory=memory).program
+    kept, stored = (bus_traffic(own.commands, LLM.bus_bytes).written for own in programs)
+    assert kept <= stored - 2 * 2 * 2 * 1536
+
+
 def test_a_prompt_keeps_the_engine_busy_during_its_norms():
     result = compiled(decoder_layers(1, tokens=128, past=0)[0], LLM)
     macs = sum(layer.macs / layer.peak_macs for layer in result.layers if layer.macs)
@@ -89,7 +105,7 @@ def test_each_command_stays_with_its_layer():
     (down,) = (layer for layer in result.layers if layer.name == "down")
     own = [commands[position] for position in down.commands]
     loaded = sum(x.length * np.prod(x.counts) for x in own if isinstance(x, Load))
-    assert loaded == 2 * (192 * 512 + 512 + 192)
+    assert loaded == 2 * 192 * 512
     assert any(isinstance(command, Mma) for command in own)
 
 

@@ -5,7 +5,7 @@ from weftcore.compiler.network import compile_graph
 from weftcore.compiler.optimisations import enabled
 
 
-def compiled(graph, config, without=()):
+def compiled(graph, config, without=(), **options):
     end = 1 << 16
 
     def allocate(nbytes):
@@ -15,4 +15,4 @@ def compiled(graph, config, without=()):
 
     views = {name: View.dense(0, graph.shape(name), graph.dtype(name)) for name in graph.inputs}
     inputs = {name: View.dense(allocate(x.nbytes), x.shape, x.dtype) for name, x in views.items()}
-    return compile_graph(graph, config, inputs, allocate, enabled(without))
+    return compile_graph(graph, config, inputs, allocate, enabled(without), **options)

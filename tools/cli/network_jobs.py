@@ -44,6 +44,16 @@ class Job:
         return {"stack": {name: getattr(self.stack, name) for name in sizes}} if self.stack else {}
 
     @property
+    def batch(self) -> int:
+        """The samples of one run. Without a stack, the first axis that all its tensors share."""
+        if self.stack:
+            return min(self.stack.batch, self.stack.samples)
+        outputs = self.imported.output_types.values()
+        shapes = [*(x.shape for x in self.inputs.values()), *(x.shape for x in outputs)]
+        sizes = {shape[0] if len(shape) > 1 else 1 for shape in shapes}
+        return sizes.pop() if len(sizes) == 1 else 1
+
+    @property
     def host_nodes(self) -> list[dict[str, str]]:
         """The report's key `host_nodes`, before any run."""
         if isinstance(self.imported, ImportedModel):

@@ -93,9 +93,7 @@ def estimate(arguments: argparse.Namespace) -> int:
         title = arguments.model or _EXAMPLE
         subject = Subject(title, estimated.schedule, job.program_on, lambda: errors)
         results = job.stack_sizes | {"host_nodes": job.host_nodes}
-        results |= _rate(
-            min(job.stack.batch, job.stack.samples) if job.stack else 1, estimated.seconds
-        )
+        results |= _rate(job.batch, estimated.seconds)
         return job.simulation.finish_estimate(estimated, subject, **results)
 
 
@@ -113,7 +111,7 @@ def _simulate(job: Job, title: str, scoring: Scoring | None, default: Config | N
         subject, record, outputs = _run_on_workers(job, job.imported, title, config)
     else:
         subject, record, outputs = _run_stack_here(job, title, config)
-    results = job.stack_sizes | _rate(stack.samples if stack else 1, record["seconds"])
+    results = job.stack_sizes | _rate(stack.samples if stack else job.batch, record["seconds"])
     if arguments.model is not None:
         results["outputs"] = describe_outputs(outputs)
     if scoring:
