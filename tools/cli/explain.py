@@ -5,11 +5,13 @@ page of --html also steps through the systolic array, clock by clock.
 
   weftcore explain
   weftcore explain matmul --m 6 --k 8 --n 4 --html matmul.html
+  weftcore explain matmul --dataflow output --html output.html
   weftcore explain conv2d --size 56 --channels 64 --filters 64 --config int8
 """
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from weftcore.cli.options import (
     RUN_FILES,
@@ -21,6 +23,10 @@ from weftcore.cli.options import (
     refuse_options,
 )
 from weftcore.reports.exit_status import report_difference
+
+if TYPE_CHECKING:
+    from weftcore.golden.spec.config import Config
+    from weftcore.studies.explain.operators import Operator
 
 _FILES = {
     "html": "one page, with the array clock by clock",
@@ -54,6 +60,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             group.add_argument(
                 f"--{name}", type=int, metavar="N", help=f"{meaning} (default: {default})"
             )
+    parser.add_argument(
+        "--dataflow",
+        choices=["weight", "output"],
+        default="weight",
+        type=str.lower,
+        help="output: a matmul on the output-stationary array alone (default: weight)",
+    )
     device = parser.add_argument_group("the device")
     add_config(device, "tiny")
     device.add_argument(
@@ -81,6 +94,8 @@ def run(arguments: argparse.Namespace) -> int:
         require_page_libraries()
     config = Config.resolve(arguments.config)
     operator = getattr(Operator, arguments.operator)(config, **_sizes(arguments))
+    if arguments.dataflow == "output":
+        return _explain_output_stationary(arguments, operator, config)
     with_probe = bool(arguments.html) and config.has_array
     explanation = explain(
         operator,
@@ -99,6 +114,26 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html and not with_probe:
         print("weftcore: the page steps through no array, as there is none here", file=sys.stderr)
     return report_difference(explanation.comparison.difference)
+
+
+def _explain_output_stationary(
+    arguments: argparse.Namespace, operator: "Operator", config: "Config"
+) -> int:
+    from weftcore.cli.output_files import write_json
+    from weftcore.reports.document import make_report
+    from weftcore.studies.explain.dataflows import compare_dataflows
+    from weftcore.studies.explain.display import dataflows_page_bytes, print_dataflows
+    from weftcore.whole_files import write_whole
+
+    unused = "program", "memory", "mhz", "memory_size"
+    refuse_options(arguments, unused, "--dataflow output runs the array alone, so it takes no {}")
+    options = {"with_frames": bool(arguments.html), "waves": arguments.waves}
+    dataflows = compare_dataflows(operator, config, arguments.backend, **options)
+    write_json(arguments.json, make_report(**dataflows.to_dict()))
+    if arguments.html:
+        write_whole(arguments.html, dataflows_page_bytes(dataflows))
+    print_dataflows(dataflows)
+    return report_difference(dataflows.difference)
 
 
 def _sizes(arguments: argparse.Namespace) -> dict[str, int]:

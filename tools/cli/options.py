@@ -82,7 +82,7 @@ def add_top(parser: argparse.ArgumentParser) -> None:
         "--top",
         default="accelerator",
         metavar="NAME",
-        help="accelerator (default), array, mma or lsu",
+        help="accelerator (default), array, output_array, mma or lsu",
     )
 
 

@@ -10,7 +10,7 @@ from weftcore.testbench.coverage import Coverage
 from weftcore.testbench.designs.verilog import Verilog
 from weftcore.testbench.failures import DesignFailure, Failure, Mismatch, ProtocolViolation, Timeout
 from weftcore.testbench.mma import check_mma
-from weftcore.testbench.products import check_multiply, multiply
+from weftcore.testbench.products import check_multiply, measure_multiply, multiply
 from weftcore.testbench.properties import given
 from weftcore.testbench.scoreboard import Scoreboard, assert_equal
 from weftcore.testbench.streams import Driver, Monitor
@@ -43,6 +43,7 @@ __all__ = [
     "check_unit_in_cocotb",
     "from_bits",
     "given",
+    "measure_multiply",
     "multiply",
     "strategies",
     "to_bits",

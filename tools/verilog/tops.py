@@ -13,13 +13,14 @@ from weftcore.hdl.mma.mma_unit import MmaUnit
 FILE_LIST = "files.f"
 
 
-def _array(config: Config) -> wiring.Component:
+def _array(config: Config, dataflow: str = "weight") -> wiring.Component:
     if not config.has_array:
         raise Error(
             f"the configuration {config} has an MMA unit and no systolic array: "
             "take the top 'mma', or a configuration such as 'int8'"
         )
-    return hdl.SystolicArray(config.rows, config.cols, int4="int4" in config.array_formats)
+    int4 = "int4" in config.array_formats
+    return hdl.SystolicArray(config.rows, config.cols, dataflow=dataflow, int4=int4)
 
 
 def mma_tile(config: Config) -> tuple[int, int, int]:
@@ -40,6 +41,7 @@ def _mma(config: Config) -> wiring.Component:
 TOPS: dict[str, Callable[[Config], wiring.Component]] = {
     "accelerator": lambda config: hdl.Accelerator(config),
     "array": _array,
+    "output_array": lambda config: _array(config, "output"),
     "mma": _mma,
     "lsu": lambda config: hdl.LoadStoreController(config),
 }

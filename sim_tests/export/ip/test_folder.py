@@ -120,7 +120,9 @@ def test_the_page_and_the_core_follow_the_verilog(tiny):
     assert sorted(named) == sorted((tiny / "files.f").read_text().split() + tests)
 
 
-@pytest.mark.parametrize(("top", "config"), [("array", ODD), ("mma", SMALL_MMA), ("lsu", ODD)])
+@pytest.mark.parametrize(
+    ("top", "config"), [("array", ODD), ("output_array", ODD), ("mma", SMALL_MMA), ("lsu", ODD)]
+)
 def test_yosys_finds_no_fault_in_the_other_tops(top, config, tmp_path):
     write_ip(top, config, tmp_path)
     check_with_yosys(tmp_path)
@@ -131,6 +133,8 @@ def test_yosys_finds_no_fault_in_the_other_tops(top, config, tmp_path):
     [
         ("array", ODD, "weftcore_array_pe_*.v", r" \+ ", " - ", "FAIL: item"),
         ("array", TINY, "test/sums.txt", r"^1_[\s\S]*", "", "FAIL: item 0"),
+        ("output_array", ODD, "weftcore_output_array_pe_*.v", r" \+ ", " - ", "FAIL: item"),
+        ("output_array", TINY, "test/addend_rows.txt", r"^1_[01]", "1_x", "FAIL: item 8"),
         ("mma", SMALL_MMA, "test/results.txt", r"^1_0(?=.*\n\Z)", "1_1", "FAIL: item 127"),
         ("lsu", ODD, "test/expected.hex", r"^\w\w \w\w", "00 00", "FAIL: the byte at 1773"),
         ("lsu", TINY, "test/expected.hex", r"^\w\w .*\n\Z", "", "FAIL: expected.hex has"),

@@ -1,24 +1,11 @@
-"use strict";
-const byId = (id) => document.getElementById(id);
-const frames = JSON.parse(byId("frames").textContent);
-const cells = [...byId("array").tBodies[0].rows].map((row) => [...row.querySelectorAll(".cell")]);
-const slider = byId("clock");
 const latency = cells.length + cells[0].length + 2;
 const rowTakenAt = new Map(frames.map((frame) => [frame.cycle, frame.row]));
 // The cycles from the array's input to each of these in its first cell.
 const AGES = { operand: 2, product: 3, sum: 4 };
 const MOST_ACCUMULATOR_ROWS = 12;
-const PLAY_MILLISECONDS = 600;
-let timer = null;
 
 function rowOf(frame, age) {
   return rowTakenAt.get(frame.cycle - age) ?? null;
-}
-
-// Registers hold something in every cycle. What belongs to no row is drawn faint.
-function paint(element, row) {
-  element.classList.toggle("idle", row === null);
-  element.style.setProperty("--row", row === null ? "" : `hsl(${(205 + row * 67) % 360} 75% 85%)`);
 }
 
 function drawArray(frame) {
@@ -56,53 +43,24 @@ function drawAccumulators(index) {
 }
 
 function describe(frame) {
-  const events = [
+  return [
     frame.loads_tile && "A weight vector of the next tile enters the spare weights.",
     frame.row !== null && "A row enters the delays at the west edge.",
     frame.cells.flat().some((cell) => cell[5]) && "The swap runs one cycle ahead of its tile's first row.",
     frame.sums && "A row's sums leave the delays at the south edge.",
     frame.write && `Accumulator row ${frame.write[0]} is written.`,
   ];
-  return events.filter(Boolean).join(" ") || "Nothing enters or leaves.";
 }
 
-function show(wanted) {
-  slider.value = wanted;
-  const index = Number(slider.value);
+function draw(index) {
   const frame = frames[index];
-  byId("cycle").textContent = frame.cycle;
-  byId("events").textContent = describe(frame);
   drawArray(frame);
   drawAccumulators(index);
   for (const line of byId("commands").tBodies[0].rows) {
     const { started, retired } = line.dataset;
     line.classList.toggle("running", started <= frame.cycle && frame.cycle <= retired);
   }
-  if (index === frames.length - 1) pause();
+  return describe(frame);
 }
 
-function step(cycles) {
-  show(Number(slider.value) + cycles);
-}
-
-function pause() {
-  clearInterval(timer);
-  timer = null;
-  byId("play").textContent = "Play";
-}
-
-function play() {
-  if (slider.value === slider.max) show(0);
-  timer = setInterval(() => step(1), PLAY_MILLISECONDS);
-  byId("play").textContent = "Pause";
-}
-
-byId("back").onclick = () => step(-1);
-byId("forward").onclick = () => step(1);
-byId("play").onclick = () => (timer === null ? play() : pause());
-slider.oninput = () => step(0);
-document.onkeydown = (event) => {
-  const cycles = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (cycles && event.target !== slider && !event.altKey) step(cycles);
-};
 show(0);

@@ -36,19 +36,19 @@ class ArrayProbe:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._most_frames = max(_MOST_CELLS // (config.rows * config.cols), _LEAST_FRAMES)
+        self._most_frames = most_frames(config)
         self._rows_taken = 0
         self.frames: list[Frame] = []
         self.is_cut_short = False
 
     def attach(self, accelerator: Accelerator, design: Fragment) -> None:
         config, core = self._config, ["core_0"] * (self._config.cores > 1)
-        engine = _descend(design, "accelerator", *core, "matrix", "array_engine")
-        array = _descend(engine, "array")
+        engine = descend(design, "accelerator", *core, "matrix", "array_engine")
+        array = descend(engine, "array")
         self._cycle = accelerator.trace.cycle
         self._array, self._accumulators = array.origins[0], engine.origins[0].accumulators
         cells = [
-            [_descend(array, f"pe_{r}_{c}") for c in range(config.cols)] for r in range(config.rows)
+            [descend(array, f"pe_{r}_{c}") for c in range(config.cols)] for r in range(config.rows)
         ]
         self._enable = cells[0][0].origins[0].enable
         self._signals = [[_signals_of(cell) for cell in row] for row in cells]
@@ -76,15 +76,23 @@ class ArrayProbe:
         self._rows_taken += takes_row
 
 
-def _descend(fragment: Any, *names: str) -> Any:
+def descend(fragment: Any, *names: str) -> Any:
     for name in names:
         fragment = fragment.find_subfragment(name)
     return fragment
 
 
+def registers_of(cell: Any) -> dict[str, Any]:
+    """Some have no port, so they are found among what the clock drives."""
+    return {signal.name: signal for signal in cell.statements["sync"]._lhs_signals()}
+
+
+def most_frames(config: Config) -> int:
+    return max(_MOST_CELLS // (config.rows * config.cols), _LEAST_FRAMES)
+
+
 def _signals_of(cell: Any) -> list[Any]:
-    """The weight and the product have no port, so they are found among what the clock drives."""
     ports = cell.origins[0]
-    registers = {signal.name: signal for signal in cell.statements["sync"]._lhs_signals()}
+    registers = registers_of(cell)
     weight, product = registers["weight"], registers["product"]
     return [ports.west.operand, weight, ports.shadow, product, ports.south.sum, ports.west.swap]

@@ -8,7 +8,9 @@ from rich.table import Table
 
 from weftcore.reports.html import render
 from weftcore.runtime.display import WIDTH, print_tables, ruled_table
+from weftcore.studies.explain.dataflows import Dataflows
 from weftcore.studies.explain.explanation import Explanation
+from weftcore.studies.explain.operators import Array
 
 _MOST_STEPS = 24
 _MARGIN = "  "
@@ -55,13 +57,46 @@ def _step_table(explanation: Explanation) -> Table:
 def page_bytes(explanation: Explanation) -> bytes:
     operator, probe = explanation.operator, explanation.probe
     arrays = operator.operands | {operator.result: explanation.result}
-    is_shown = all(x.ndim == 2 and max(x.shape) <= _MOST_SHOWN_SIDE for x in arrays.values())
     return render(
         "explain.html",
         title=explanation.title,
         explanation=explanation,
         config=explanation.run.config,
         steps=explanation.steps[:_MOST_STEPS_ON_A_PAGE],
-        matrices={name: x.astype(np.int64).tolist() for name, x in arrays.items() if is_shown},
+        matrices=_shown(arrays),
         frames=probe and [asdict(frame) for frame in probe.frames],
     )
+
+
+def print_dataflows(dataflows: Dataflows) -> None:
+    print(textwrap.fill(dataflows.title, WIDTH))
+    print("\nThe mathematics\n")
+    for line in dataflows.mathematics:
+        _paragraph(line)
+    print("\nThe loop nest\n")
+    print(*(2 * _MARGIN + line for line in dataflows.loop_nest), sep="\n")
+    print("\nThe two dataflows, each on an array of its own")
+    table = ruled_table()
+    table.add_column("")
+    for name in dataflows.measured:
+        table.add_column(f"{name.capitalize()}-stationary", justify="right")
+    for label, figures in dataflows.figures.items():
+        table.add_row(label, *(f"{figure:,}" for figure in figures))
+    print_tables(table, f"\n{dataflows.outcome}")
+
+
+def dataflows_page_bytes(dataflows: Dataflows) -> bytes:
+    arrays = dataflows.operator.operands | {"d": dataflows.measured["output"].d}
+    return render(
+        "dataflows.html",
+        title=dataflows.title,
+        dataflows=dataflows,
+        config=dataflows.config,
+        matrices=_shown(arrays),
+        frames=dataflows.frames,
+    )
+
+
+def _shown(arrays: dict[str, Array]) -> dict[str, list[list[int]]]:
+    is_shown = all(x.ndim == 2 and max(x.shape) <= _MOST_SHOWN_SIDE for x in arrays.values())
+    return {name: x.astype(np.int64).tolist() for name, x in arrays.items() if is_shown}

@@ -16,6 +16,7 @@ TESTBENCH = "test/testbench.v"
 _VECTORS: dict[str, Callable[[Any, Config], Vectors]] = {
     "accelerator": programs.for_accelerator,
     "array": streams.for_array,
+    "output_array": streams.for_output_array,
     "mma": streams.for_mma,
     "lsu": programs.for_lsu,
 }

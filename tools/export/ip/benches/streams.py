@@ -15,6 +15,7 @@ from weftcore.golden.mma.rounding import to_patterns
 from weftcore.golden.mma.stress import input_classes, stress_operands
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FP64, Mode
+from weftcore.golden.systolic import lane_numbers, wrapped_sums
 from weftcore.hdl import SystolicArray
 from weftcore.hdl.mma.mma_unit import MmaUnit
 from weftcore.hdl.mma.ports import encode_mode
@@ -39,10 +40,7 @@ def for_array(array: SystolicArray, config: Config) -> Vectors:
         tile = random.integers(0, 256, (rows, cols), np.uint8)
         x = random.integers(0, 256, (count, rows), np.uint8)
         addends = random.integers(-(2**31), 2**31, (count, cols), np.int32)
-        matmuls = (
-            _numbers(x, 1, *part) @ _numbers(tile, signed, *part)
-            for part in ([(0, 4), (4, 4)] if packed else [(0, 8)])
-        )
+        d = _sums(_terms(x, 1, packed), _terms(tile.T, signed, packed), addends)
         kind = {"signed": signed, "transposed": transposed, "packed": packed}
         weights += [{"values": _bits(w), **kind} for w in (tile.T if transposed else tile)]
         inputs += [
@@ -50,11 +48,38 @@ def for_array(array: SystolicArray, config: Config) -> Vectors:
             | {"signed": 1, "packed": packed}
             for i in range(count)
         ]
-        sums += [{"values": _bits(row)} for row in (addends + sum(matmuls)).astype(np.int32)]
+        sums += [{"values": _bits(row)} for row in d]
     macs = len(inputs) * rows * cols + count * rows * cols * array.int4
     vectors = Vectors(["streams_test.v"], macs, cycles=4 * len(inputs) + 1000)
     for name, items in {"weights": weights, "inputs": inputs, "sums": sums}.items():
         _add_stream(vectors, array, name, items)
+    return vectors
+
+
+def for_output_array(array: SystolicArray, config: Config) -> Vectors:
+    """Blocks of one term and of many, signed or not, with addends or without, and packed if the
+    array has INT4.
+    """
+    random, rows, cols = np.random.default_rng(SEED), array.rows, array.cols
+    items: dict[str, list[Item]] = {x: [] for x in ("weights", "inputs", "addend_rows", "sums")}
+    long = 4 * max(rows, cols, 8)
+    vectors = Vectors(["streams_test.v"], macs=0, cycles=1000)
+    for number, terms in enumerate([long, long, 1, rows, long, long]):
+        signed, add, packed = number % 2, number // 2 % 2, int(array.int4 and number == 1)
+        a, b = (random.integers(0, 256, (side, terms), np.uint8) for side in (rows, cols))
+        c = random.integers(-(2**31), 2**31, (rows, cols), np.int32) * add
+        d = _sums(_terms(a, 1, packed), _terms(b, signed, packed), c)
+        kind = {"signed": 1, "packed": packed, "add": add}
+        items["inputs"] += [
+            {"values": _bits(x), "last": int(k == terms - 1), **kind} for k, x in enumerate(a.T)
+        ]
+        items["weights"] += [{"values": _bits(x), "signed": signed, "packed": packed} for x in b.T]
+        items["addend_rows"] += [{"values": _bits(x)} for x in c] * add
+        items["sums"] += [{"values": _bits(x), "last": int(m == rows - 1)} for m, x in enumerate(d)]
+        vectors.macs += terms * rows * cols << packed
+        vectors.cycles += 4 * (terms + rows)
+    for name, own in items.items():
+        _add_stream(vectors, array, name, own)
     return vectors
 
 
@@ -102,9 +127,13 @@ def _accumulator_bits(tile: Array, mode: Mode) -> int:
     return _bits(packing.pack(patterns, max(32, mode.accumulator.bits)))
 
 
-def _numbers(raw: NDArray[np.uint8], signed: int, shift: int, bits: int) -> NDArray[np.int64]:
-    sign = signed << bits - 1
-    return ((raw.astype(np.int64) >> shift) % (1 << bits) ^ sign) - sign
+def _terms(raw: NDArray[np.uint8], signed: int, packed: int) -> NDArray[np.int64]:
+    """[row, lane] as [row, term]."""
+    return lane_numbers(raw, 8, signed=bool(signed), packed=bool(packed)).reshape(len(raw), -1)
+
+
+def _sums(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> NDArray[np.int32]:
+    return wrapped_sums(a, b.T, c, 32).astype(np.int32)
 
 
 def _bits(array: Array) -> int:
