@@ -1,4 +1,4 @@
-"""Run one model on many configurations, and plot cycles against area.
+"""Run one model on many configurations, and plot time, area and energy.
 
 Each --vary is one axis of a grid. Finished points are saved in DIR, so a repeated command does only
 those that are missing.
@@ -7,7 +7,7 @@ those that are missing.
   weftcore sweep model.onnx --vary rows,cols=8,16,32:16 --estimate
   weftcore sweep model.onnx --vary lanes=1,2 --config tiny --synth asic \\
       --scheduler tcp://host:8786
-  weftcore sweep gpt2 --position 128 --vary bus_bits=128,256 --estimate
+  weftcore sweep gpt2 --position 128 --vary memory=ddr3-1600,hbm2 --estimate
   weftcore sweep --show sweep/sweep.json --plot front.pdf
 """
 
@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--vary",
         action="append",
         metavar="KEY=A,B",
-        help="a key of the configuration, or preset, latency or stall; KEY,KEY=A,B:C moves two "
-        "keys together",
+        help="a key of the configuration, or preset, memory, mhz, latency or stall; "
+        "KEY,KEY=A,B:C moves two keys together",
     )
     what.add_argument("--show", metavar="FILE.json", help="open a finished sweep, and run nothing")
     add("--estimate", action="store_true", help="give the cycles without simulation")

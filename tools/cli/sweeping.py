@@ -27,7 +27,7 @@ from weftcore.studies.data_set.stack import Arrays, Stack, holds_a_stack
 from weftcore.studies.sweep.document import read_sweep
 from weftcore.studies.sweep.engine import Point, Sweep, filled
 from weftcore.studies.sweep.measure import ESTIMATE
-from weftcore.studies.sweep.space import Values, parse_points
+from weftcore.studies.sweep.space import MEMORY_KEYS, Values, parse_points
 from weftcore.text import counted, printable
 from weftcore.whole_files import write_together
 
@@ -48,6 +48,7 @@ def run_sweep(arguments: argparse.Namespace) -> int:
     name = arguments.model or digits.MODEL.name
     plan = _plan_token if _is_decoder(arguments) else _plan_run
     sweep, read = plan(arguments, space, backend)
+    read += [values["memory"] for values in space if "memory" in values]
     saved = SavedWork(Path(folder, "points"), ".json")
     check_outputs(
         files, [*read, arguments.config, arguments.memory, arguments.energy], saved.folder
@@ -102,7 +103,7 @@ def _backend(arguments: argparse.Namespace, point: Values) -> str:
     backend = backend_of(arguments)
     if "preset" in point and arguments.config is not None:
         raise Error("--vary preset replaces the whole configuration, so it takes no --config")
-    for key in point.keys() & {"latency", "stall"}:
+    for key in point.keys() & MEMORY_KEYS.keys():
         if getattr(arguments, key) is not None:
             raise Error(f"{key} is given both by --{key} and by --vary")
     if arguments.estimate:

@@ -1,9 +1,9 @@
-"""Cycles against area, with the Pareto front."""
+"""Time, area and energy against each other, with the Pareto fronts."""
 
 import itertools
 import textwrap
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib import cbook, ticker
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -13,7 +13,15 @@ from matplotlib.transforms import Bbox
 
 from weftcore.reports.document import Report
 from weftcore.reports.drawing import image_bytes
-from weftcore.reports.sweep import AREA_TITLES, cycles_title, spelled
+from weftcore.reports.sweep import (
+    AREA_TITLES,
+    all_have,
+    front,
+    spelled,
+    time_key,
+    time_title,
+    valid_points,
+)
 from weftcore.text import printable
 
 _FRONT, _BEHIND = "#0b5cad", "#767676"
@@ -31,42 +39,82 @@ def plot_bytes(sweep: Report, form: str) -> bytes:
     return image_bytes(lambda: _figure(sweep), form, 150)
 
 
-def _figure(sweep: Report) -> Figure:
-    figure = Figure(figsize=(8, 5.2), layout="constrained")
-    FigureCanvasAgg(figure)
-    axes = figure.add_subplot()
-    valid = sorted((point for point in sweep["points"] if point["status"] == "ok"), key=_place)
-    front = [point for point in valid if point["pareto"]]
-    behind = [point for point in valid if not point["pareto"]]
+class _Axis(NamedTuple):
+    """A figure of the points, in multiples of `unit`."""
 
+    key: str
+    title: str
+    unit: float = 1
+
+
+class _Panel(NamedTuple):
+    """Where each point lies, with those of the front first, and its label."""
+
+    axes: Any
+    places: list[tuple[float, float]]
+    on_front: int
+    labels: list[str]
+
+
+def _figure(sweep: Report) -> Figure:
+    valid = valid_points(sweep)
+    area = _Axis("area", AREA_TITLES[sweep["area_source"]])
+    time = _Axis("cycles", time_title(sweep, "Cycles"))
+    each = " a token" * ("position" in sweep)
+    if time_key(valid) == "seconds":
+        time = _Axis("seconds", time_title(sweep, f"Milliseconds{each}"), 1e-3)
+    energy = _Axis("energy_joules", f"Millijoules{each} (an estimate)", 1e-3)
+    pairs = [(area, time), *[(time, energy), (area, energy)] * all_have(valid, energy.key)]
+
+    figure = Figure(figsize=(8, 1.2 + 4 * len(pairs)), layout="constrained")
+    FigureCanvasAgg(figure)
+    grid = figure.subplots(len(pairs), squeeze=False)[:, 0]
     key = f"Labels: {printable(' / '.join(sweep['varied']))}"
     if left_out := len(sweep["points"]) - len(valid):
         key += f". Not drawn: {left_out} of {len(sweep['points'])} points, which have no result"
     figure.suptitle(textwrap.fill(printable(PurePath(sweep["model"]).name), 70), fontweight="bold")
-    axes.set_title(textwrap.fill(key, 110), fontsize=9)
-    axes.set_xlabel(AREA_TITLES[sweep["area_source"]])
-    axes.set_ylabel(cycles_title(sweep))
+    grid[0].set_title(textwrap.fill(key, 110), fontsize=9)
+    for axes, (x, y) in zip(grid, pairs, strict=True):
+        axes.set(xlabel=x.title, ylabel=y.title)
     if not valid:
-        axes.set(xticks=[], yticks=[])
+        grid[0].set(xticks=[], yticks=[])
         return figure
+    if len(pairs) > 1:
+        source = printable(f"Energy by {sweep.get('energy_table')}")
+        grid[1].set_title(textwrap.fill(source, 110, max_lines=2), fontsize=9)
 
-    steps: dict[str, Any] = {"drawstyle": "steps-post", "color": _FRONT, "zorder": 3}
-    axes.plot(*zip(*map(_place, front), strict=True), "o-", label="Pareto front", **steps)
-    if behind:
-        hollow: dict[str, Any] = {"color": _BEHIND, "fillstyle": "none"}
-        axes.plot(*zip(*map(_place, behind), strict=True), "o", label="Dominated", **hollow)
-    areas, cycles = zip(*map(_place, valid), strict=True)
-    _scale(axes.xaxis, axes.set_xscale, areas)
-    _scale(axes.yaxis, axes.set_yscale, cycles)
-    axes.margins(0.16, 0.1)
-    axes.grid(color="#e6e6e6")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    _label(figure, axes, [*front, *behind], sweep["varied"])
+    panels = [_draw(axes, sweep, *pair) for axes, pair in zip(grid, pairs, strict=True)]
+    lines = {line.get_label(): line for axes in grid for line in axes.lines}
+    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=2, frameon=False)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for panel in panels:
+        _label(panel)
     return figure
 
 
-def _place(point: dict[str, Any]) -> tuple[float, int]:
-    return point["area"], point["cycles"]
+def _draw(axes: Any, sweep: Report, x: _Axis, y: _Axis) -> _Panel:
+    """Each panel has the front of its own two figures."""
+
+    def place(point: Report) -> tuple[float, float]:
+        return point[x.key] / x.unit, point[y.key] / y.unit
+
+    valid = sorted(valid_points(sweep), key=place)
+    best = {id(point) for point in front(valid, (x.key, y.key))}
+    points = sorted(valid, key=lambda point: id(point) not in best)
+    places = list(map(place, points))
+    steps: dict[str, Any] = {"drawstyle": "steps-post", "color": _FRONT, "zorder": 3}
+    axes.plot(*zip(*places[: len(best)], strict=True), "o-", label="Pareto front", **steps)
+    if behind := places[len(best) :]:
+        hollow: dict[str, Any] = {"color": _BEHIND, "fillstyle": "none"}
+        axes.plot(*zip(*behind, strict=True), "o", label="Dominated", **hollow)
+    across, up = zip(*places, strict=True)
+    _scale(axes.xaxis, axes.set_xscale, across)
+    _scale(axes.yaxis, axes.set_yscale, up)
+    axes.margins(0.16, 0.1)
+    axes.grid(color="#e6e6e6")
+    labels = ["/".join(spelled(own["values"][key]) for key in sweep["varied"]) for own in points]
+    return _Panel(axes, places, len(best), labels)
 
 
 def _scale(axis: Any, set_scale: Any, values: tuple[float, ...]) -> None:
@@ -79,13 +127,11 @@ def _scale(axis: Any, set_scale: Any, values: tuple[float, ...]) -> None:
     axis.set_major_formatter(lambda value, _: f"{value:,.12g}")
 
 
-def _label(figure: Figure, axes: Any, points: list[dict[str, Any]], varied: list[str]) -> None:
+def _label(panel: _Panel) -> None:
     """Each label takes the first place near its point that is free. If none is, it is left out."""
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    frame, centres = axes.get_window_extent(), axes.transData.transform([*map(_place, points)])
-    front = centres[[point["pareto"] for point in points]]
-    line = Path(cbook.pts_to_poststep(*front.T).T)
+    axes, places, on_front, labels = panel
+    frame, centres = axes.get_window_extent(), axes.transData.transform(places)
+    line = Path(cbook.pts_to_poststep(*centres[:on_front].T).T)
     taken: list[Bbox] = []
 
     def is_free(box: Bbox) -> bool:
@@ -96,19 +142,18 @@ def _label(figure: Figure, axes: Any, points: list[dict[str, Any]], varied: list
             and not line.intersects_bbox(box.padded(2), filled=False)
         )
 
-    for point in points[:_MOST_LABELS]:
-        text = "/".join(spelled(point["values"][key]) for key in varied)
-        sides = _SIDES if point["pareto"] else (*_SIDES[1:], _SIDES[0])
+    for number, text in enumerate(labels[:_MOST_LABELS]):
+        sides = _SIDES if number < on_front else (*_SIDES[1:], _SIDES[0])
         for distance, (x, y) in itertools.product(_DISTANCES, sides):
             label = axes.annotate(
                 text,
-                _place(point),
+                places[number],
                 (x * distance, y * distance),
                 textcoords="offset points",
                 ha=("center", "left", "right")[x],
                 va=("center", "bottom", "top")[y],
                 fontsize=7.5,
-                color=_FRONT if point["pareto"] else _BEHIND,
+                color=_FRONT if number < on_front else _BEHIND,
             )
             if is_free(box := label.get_window_extent()):
                 taken.append(box.padded(2))

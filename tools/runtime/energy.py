@@ -15,6 +15,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.ecc import DATA_BITS, STORED_BITS
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.registers import MAC_COUNTERS, Counter
+from weftcore.sim.dram_controller import DramCounts
 from weftcore.sim.energy_table import EnergyTable
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.work import Work, WorkModel
@@ -29,6 +30,7 @@ PART_LABELS = {
     "dram": "DRAM",
 }
 _PICO = 1e-12
+_OTHER = "other"
 
 
 class EnergyModel:
@@ -41,8 +43,10 @@ class EnergyModel:
             stored = bits * STORED_BITS / DATA_BITS if config.ecc else bits
             return stored / 64 * float(np.interp(math.log(kib), np.log(sizes), figures))
 
-        standard = _standard(table, memory)
-        byte, operations = 8 * table.dram_pj_per_bit[standard], table.operation_pj
+        self._part, operations = memory.part, table.operation_pj
+        standard = memory.part.standard if memory.part else _OTHER
+        standard = standard if standard in table.dram_pj_per_bit else _OTHER
+        byte = 8 * table.dram_pj_per_bit[standard]
         word = sram(config.scratchpad_kib, 8 * config.word_bytes)
         row = sram(config.accumulator_kib, DATA_BITS * config.cols)
         self._prices: dict[Counter, tuple[str, float]] = {
@@ -55,7 +59,14 @@ class EnergyModel:
             Counter.BYTES_READ: ("dram", byte),
             Counter.BYTES_WRITTEN: ("dram", byte),
         }
-        self._source = f"{table.source}; DRAM at {byte / 8:g} pJ a bit"
+        self._source = f"{table.source}. The memory counts as {standard!r}, {byte / 8:g} pJ a bit"
+
+    def with_dram(self, counts: Work, dram: DramCounts | None) -> Work:
+        """A DRAM moves whole bursts, which may be more than the bus's bytes."""
+        if self._part is None or dram is None:
+            return counts
+        read, written = (self._part.burst_bytes * x for x in (dram.reads, dram.writes))
+        return {**counts, Counter.BYTES_READ: read, Counter.BYTES_WRITTEN: written}
 
     def figures(self, counts: Work) -> dict[str, Any]:
         """The fields of a run or an estimate."""
@@ -94,7 +105,3 @@ def total_work(work: Iterable[Work]) -> Work:
         for counter, count in own.items():
             total[counter] += count
     return total
-
-
-def _standard(table: EnergyTable, memory: MemoryModel) -> str:
-    return "other"

@@ -92,7 +92,7 @@ def estimate_run(
     work = [(layer.macs, layer.peak_macs) for layer in layers]
     host_cycles = (len(program) - 1) * ring.pace
     dram = estimated_counts(program.commands, skipped, program.config, memory, timeline.cycles)
-    counters = summed(cores) | totals
+    counters, counts = summed(cores) | totals, energy.with_dram(counts, dram)
     return EstimatedRun(
         **energy.figures(counts),
         **counted_figures(program.config, counters, timeline.doorbells, host_cycles, memory, dram),

@@ -134,7 +134,7 @@ def record_run(
     if outcome.corrected_errors is not None:
         counters["corrected_errors"] = outcome.corrected_errors
     cycles, host_cycles = counters["cycles"], (len(program) - 1) * host_pace
-    counts = outcome.counters
+    counts = energy.with_dram(outcome.counters, outcome.dram)
     joules = energy.by_layer(counts, layers, command_work(program, arguments)) if layers else []
     return Run(
         **energy.figures(counts),

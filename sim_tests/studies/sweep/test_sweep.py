@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -73,6 +74,29 @@ def test_more_cores_are_fewer_cycles_and_more_area(cli, unplotted):
     assert (two["cycles"] < one["cycles"], two["area"] > one["area"]) == (True, True)
 
 
+def test_memories_compare_in_seconds_and_joules(cli):
+    Path("Own4x2.toml").write_text('preset = "lpddr4-2400"\ndata_rate = 200')
+    status, out, _ = cli(f"{QUICK} --vary memory=ideal,DDR3-1600,Own4x2.toml,ddr5")
+    ideal, ddr3, own, unknown = rows()
+    assert (status, unknown["status"], "clock_mhz" in ideal) == (0, "impossible", False)
+    assert float(ideal["seconds"]) == pytest.approx(int(ideal["cycles"]) / 400e6)
+    cli("run m.onnx --input x.npy --config tiny --estimate --memory ddr3-1600 --json r.json")
+    assert float(ddr3["energy_joules"]) == pytest.approx(untimed("r.json")["energy_joules"], 1e-5)
+    # The slow LPDDR4 is the best only in energy.
+    assert (own["pareto"], own["energy_pareto"]) == ("false", "true")
+    assert re.search(r"Own4x2.toml .* µJ .* \+\n", out)
+    assert {"Millijoules (an estimate)", "Own4x2.toml"} < set(texts("sweep/sweep.svg"))
+    assert cli("sweep --show sweep/sweep.json --csv again.csv")[0] == 0
+    assert rows("again.csv") == rows()
+
+
+def test_a_faster_clock_wins_although_it_takes_more_cycles(cli, unplotted):
+    assert cli(f"{QUICK} --memory ddr3-1600 --vary mhz=100,2000")[0] == 0
+    slow, fast = rows()
+    assert int(fast["cycles"]) > int(slow["cycles"])
+    assert (slow["pareto"], fast["pareto"]) == ("false", "true")
+
+
 def test_a_repeated_sweep_does_only_the_missing_points(cli, monkeypatch, unplotted):
     real, seen = measure._cycles, []
 
@@ -101,6 +125,8 @@ def test_no_point_of_another_job_is_reused(cli, monkeypatch, unplotted):
     external = {"save_as_external_data": True, "size_threshold": 64, "location": "weights"}
     onnx.save(onnx.load(digits.MODEL), "m.onnx", **external)
     assert [is_reused(), is_reused()] == [False, True]
+    Path("e.toml").write_text('source = "ours"\nmac_pj.int8 = 1')
+    assert not is_reused("--energy e.toml")
     for options in ("--latency 9", "--without reuse", "--precision bf16", "--vary lanes=2"):
         assert not is_reused(options), options
     np.save("x.npy", np.load("x.npy") / 2)
@@ -172,6 +198,8 @@ def test_a_file_of_version_1_opens(cli):
         ("--vary ecc=maybe", "true or false"),
         ("--vary lanes=1 --backend python --estimate", "simulates nothing"),
         ("--vary latency=1 --latency 2", "both"),
+        ("--vary memory=hbm2 --memory hbm2", "both"),
+        ("--vary rows=4 --energy x.npy", "x.npy: not"),
         ("--vary preset=tiny --config int8", "takes no --config"),
         ("--vary rows=4 --backend golden", "no cycles"),
         ("--vary rows=4 --without speed", "unknown optimisation"),

@@ -1,14 +1,13 @@
 """A finished sweep as plain data, and its JSON form. docs/configuration.md lists the keys."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 from weftcore.errors import reading
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report
-from weftcore.reports.sweep import FIGURES
+from weftcore.reports.sweep import FIGURES, LATER_FIGURES, front, time_key
 from weftcore.studies.data_set.runs import Record, Setup
 from weftcore.studies.sweep.space import Values
 
@@ -17,7 +16,7 @@ SWEEP_VERSION = 1
 
 _KIND = "weftcore sweep"
 _AREAS = {"model": "mm2", "asic": "mm2", "ecp5": "percent"}
-_DETAILS = ("stalls", "layers", "simulation_seconds")
+_DETAILS = ("stalls", "layers", "simulation_seconds", "energy", "energy_source")
 _AREA_DETAILS = (
     "logic_mm2",
     "sram_mm2",
@@ -35,16 +34,20 @@ def make_point(values: Values, setup: Setup | None, result: Record) -> Record:
         "status": result["status"],
         "reason": result.get("reason"),
         "pareto": False,
-        **{key: result.get(key) for key in FIGURES},
+        **{key: result.get(key) for key in FIGURES | LATER_FIGURES},
+        "energy_pareto": False,
         "area_details": {key: result[key] for key in _AREA_DETAILS if key in result},
         "config": setup and setup.config.to_dict(),
-        "memory": setup and {"latency": setup.memory.latency, "stall": setup.memory.stall},
+        "memory": setup and setup.memory.to_dict(),
         **{key: result.get(key) for key in _DETAILS},
     }
 
 
 def make_sweep(points: list[Record], area_source: str, **heading: Any) -> Report:
-    _mark_front(points)
+    for point in points:
+        if "position" in heading and point["seconds"]:
+            point["tokens_per_second"] = 1 / point["seconds"]
+    _mark_fronts(points)
     return {
         "kind": _KIND,
         "format_version": SWEEP_VERSION,
@@ -56,14 +59,14 @@ def make_sweep(points: list[Record], area_source: str, **heading: Any) -> Report
     }
 
 
-def _mark_front(points: list[Record]) -> None:
-    """No other point is better in one of area and cycles, and as good in the other."""
-    best = (math.inf, math.inf)
+def _mark_fronts(points: list[Record]) -> None:
     valid = [point for point in points if point["status"] == "ok"]
-    for point in sorted(valid, key=lambda point: (point["area"], point["cycles"])):
-        own = (point["area"], point["cycles"])
-        if own == best or own[1] < best[1]:
-            best, point["pareto"] = own, True
+    fronts = {"pareto": ("area", time_key(valid))}
+    if all(point["energy_joules"] is not None for point in valid):
+        fronts["energy_pareto"] = (*fronts["pareto"], "energy_joules")
+    for mark, keys in fronts.items():
+        for point in front(valid, keys):
+            point[mark] = True
 
 
 def read_sweep(path: str) -> Report:
@@ -90,9 +93,13 @@ def _check_sweep(sweep: Any) -> None:
     for point in sweep["points"]:
         _check_types(point, status=str, reason=str | None, pareto=bool, area_details=dict)
         _check_types(point, **{key: kind | None for key, kind in FIGURES.items()})
+        later = {key: kind | None for key, kind in LATER_FIGURES.items() if key in point}
+        _check_types(point, **later)
         _check_types(point["values"], **dict.fromkeys(sweep["varied"], str | int | float))
         if point["status"] == "ok" and min(point["cycles"], point["area"]) <= 0:
             raise ValueError("a point has no cycles or no area")
+        if any(point[key] is not None and point[key] < 0 for key in later):
+            raise ValueError("a point has a negative time or energy")
 
 
 def _check_types(table: Record, /, **types: Any) -> None:

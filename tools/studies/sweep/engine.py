@@ -19,6 +19,7 @@ from weftcore.runtime.device import Device
 from weftcore.runtime.generation import step_inputs
 from weftcore.runtime.sources import import_source
 from weftcore.sim.build_cache import digest
+from weftcore.sim.energy_table import EnergyTable
 from weftcore.studies.cluster.sources import source_version
 from weftcore.studies.cluster.workers import Workers
 from weftcore.studies.data_set.runs import Record, Setup
@@ -154,6 +155,7 @@ class Sweep:
             backend=self.base.backend,
             host_pace=self.base.host_pace,
             without=self.base.without,
+            energy_table=EnergyTable.resolve(self.base.energy).source,
         )
 
 

@@ -33,7 +33,9 @@ def check_tools(backend: str, target: str | None) -> None:
 
 
 def measure_cycles(job: tuple[ImportedModel, Arrays], setup: Setup) -> Record:
-    return _or_failed(_cycles, *job, setup)
+    result = _or_failed(_cycles, *job, setup)
+    # A point's own `clock_mhz` is the one that synthesis reaches.
+    return {key: value for key, value in result.items() if key != "clock_mhz"}
 
 
 def measure_area(target: str, config: Config) -> Record:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,19 +12,22 @@ from weftcore.errors import naming
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.config_values import check_keys
 from weftcore.golden.spec.errors import Error
+from weftcore.sim.memory_model import DEFAULT_CLOCK_MHZ
 from weftcore.studies.data_set.runs import Setup
 
 Values = dict[str, Any]
 
 MOST_POINTS = 10_000
 
-_MEMORY_KEYS: Values = {"latency": 0, "stall": 0.0}
+MEMORY_KEYS: Values = {"latency": 0, "stall": 0.0, "memory": "", "mhz": 0.0}
+# As `MemoryModel` calls them.
+_MEMORY_FIELDS = {"memory": "part", "mhz": "clock_mhz"}
 # Each key with a value of its type.
 _KEYS: Values = {
     **{field.name: field.default for field in dataclasses.fields(Config)},
     "depthwise_taps": 0,
     "depthwise_outputs": 0,
-    **_MEMORY_KEYS,
+    **MEMORY_KEYS,
     "preset": "",
 }
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
@@ -48,7 +52,10 @@ def parse_points(options: Sequence[str]) -> list[Values]:
 def setup_at(base: Setup, values: Values) -> Setup:
     """An `Error` says why there is no such device."""
     changes = dict(values)
-    memory = {key: changes.pop(key) for key in _MEMORY_KEYS if key in changes}
+    memory = {_MEMORY_FIELDS.get(x, x): changes.pop(x) for x in MEMORY_KEYS if x in changes}
+    if "part" in memory:
+        # The ideal memory gets a clock too, so that all points compare in seconds.
+        memory.setdefault("clock_mhz", base.memory.clock_mhz or DEFAULT_CLOCK_MHZ)
     config = Config.preset(changes.pop("preset")) if "preset" in changes else base.config
     if "formats" in changes:
         changes["formats"] = changes["formats"].split("+")
@@ -57,7 +64,7 @@ def setup_at(base: Setup, values: Values) -> Setup:
     if changes.get("gpu") == "none":
         changes["gpu"] = None
     return dataclasses.replace(
-        base, config=config.replace(**changes), memory=dataclasses.replace(base.memory, **memory)
+        base, config=config.replace(**changes), memory=base.memory.replace(**memory)
     )
 
 
@@ -81,7 +88,9 @@ def _key(name: str) -> str:
 
 
 def _step(step: str, keys: list[str]) -> tuple[Any, ...]:
-    texts = [text.strip().lower() for text in re.split(r":|(?<=\d)[x×](?=\d)", step)]
+    # The file of a memory may have a name such as lpddr4x32.toml.
+    separator = ":" if "memory" in keys else r":|(?<=\d)[x×](?=\d)"
+    texts = [text.strip() for text in ([step] if keys == ["memory"] else re.split(separator, step))]
     if len(texts) not in (1, len(keys)):
         raise Error(f"{step!r} has {len(texts)} values for {', '.join(keys)}")
     return tuple(map(_value, keys, itertools.cycle(texts)))
@@ -89,6 +98,9 @@ def _step(step: str, keys: list[str]) -> tuple[Any, ...]:
 
 def _value(key: str, text: str) -> Any:
     """Only the type is checked here. A value out of range makes an impossible point."""
+    if key == "memory" and os.path.isfile(text):
+        return text
+    text = text.lower()
     match _KEYS[key]:
         case bool() if text not in _TRUTHS:
             raise Error(f"{key} must be true or false, not {text!r}")
