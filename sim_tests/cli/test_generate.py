@@ -54,6 +54,8 @@ def test_the_rtl_generates_with_packed_weights(generate, monkeypatch):
     estimate = generate("--estimate --position 3 --weights int4")[2]["runs"][0]
     assert estimate["cycles"] == pytest.approx(step["cycles"], rel=0.05)
     assert (estimate["bytes_read"], estimate["macs"]) == (step["bytes_read"], step["macs"])
+    assert estimate["energy"] == pytest.approx(step["energy"], rel=1e-9, abs=0)
+    assert estimate["energy"]["expander"] > 0
 
 
 @pytest.mark.thorough

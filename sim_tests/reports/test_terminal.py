@@ -13,11 +13,14 @@ from weftcore.runtime.summary import CAUSE_LABELS, layer_table, run_facts
 
 def test_names_stay_text_and_lines_fit_80_columns(capsys):
     figures = {"macs": 123_456_789_012, "cycles": 987_654_321, "utilization": 0.4883}
+    figures["energy_joules"] = 0.0123
     names = ["[bold]x[/] :smile:", "\x1b[2J\n", "q" * 150]
     print_report(
         {
             **figures,
             "layers": [{"name": name, "operator": "conv2d", **figures} for name in names],
+            "energy": {"macs": 0.0123},
+            "energy_source": "[/red]\x1b",
             "commands": 5,
             "simulation_seconds": 1.0,
             "limit": "bus",
@@ -79,12 +82,16 @@ def test_the_causes_add_up_to_100_percent_with_the_padding(cores):
 
 
 def test_an_operators_utilization_is_weighted_by_its_layers_cycles():
-    keys = ("name", "operator", "macs", "cycles", "utilization")
+    keys = ("name", "operator", "macs", "cycles", "utilization", "energy_joules")
     kinds = [("a", "add", 0, 0, 0.0), ("b", "conv2d", 9, 10, 0.9), ("c", "conv2d", 3, 30, 0.1)]
-    layers = [dict(zip(keys, kind, strict=True)) for kind in kinds] * 20
-    table = layer_table({"layers": layers, "macs": 240, "cycles": 800, "utilization": 0.3})
+    layers = [dict(zip(keys, (*kind, 1e-3), strict=True)) for kind in kinds] * 20
+    total = {"macs": 240, "cycles": 800, "utilization": 0.3, "energy_joules": 0.06}
+    table = layer_table({"layers": layers, **total})
     rows = zip(*(map(str, column.cells) for column in table.columns), strict=True)
-    assert list(rows)[:2] == [("40", "conv2d", "240", "800", "30.0%"), ("20", "add", "0", "0", "-")]
+    assert list(rows)[:2] == [
+        ("40", "conv2d", "240", "800", "30.0%", "40.0 mJ"),
+        ("20", "add", "0", "0", "-", "20.0 mJ"),
+    ]
 
 
 @pytest.mark.parametrize("how", [["--estimate"], ["--backend", "golden"]])
@@ -100,7 +107,7 @@ def test_a_long_model_is_summed_by_operator_unless_layers_are_asked_for(how, tmp
     layers = json.loads((tmp_path / "run.json").read_text())["layers"]
     short = capsys.readouterr().out
     assert f"{len(layers)} layers, summed by operator; --layers lists each" in short
-    rows = re.findall(r"^(\d+) +\S.*? +([\d,]+) +\S+ +\S+$", short, re.MULTILINE)
+    rows = re.findall(r"^(\d+) +\S.*? +([\d,]+) +\S+ +\S+ +(?:-|\S+ .J)$", short, re.MULTILINE)
     assert len(rows) == len({layer["operator"] for layer in layers})
     assert sum(int(count) for count, _ in rows) == len(layers)
     assert sum(int(macs.replace(",", "")) for _, macs in rows) == 45 * 4**3

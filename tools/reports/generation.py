@@ -5,7 +5,7 @@ from statistics import fmean
 
 from weftcore.reports.document import Report
 from weftcore.runtime.display import fact_table, print_tables, ruled_table
-from weftcore.runtime.summary import duration, energy_facts, per_second, time_facts
+from weftcore.runtime.summary import duration, energy_shares, per_second, time_facts
 from weftcore.text import counted, in_joules, printable_lines
 
 # What a tokenizer gives for the first bytes of a character whose rest is in the next token.
@@ -35,7 +35,7 @@ class TextPrinter:
 def print_generation(report: Report) -> None:
     table = ruled_table()
     table.add_column("Run")
-    for heading in ("Cycles", "Bytes read", "Written", "Share of bus", "Utilization", "Energy"):
+    for heading in ("Cycles", "Bytes read", "Written", "Share of bus", "Utilization"):
         table.add_column(heading, justify="right", no_wrap=True)
     for label, runs in _rows(report):
         table.add_row(label, *_figures(runs))
@@ -60,8 +60,6 @@ def _figures(runs: list[Report]) -> Iterator[str]:
             yield "-"
         else:
             yield format(fmean(run[key] for run in runs), ",.0f" if key in counts else ".1%")
-    has_energy = runs[0]["energy_joules"] is not None
-    yield in_joules(fmean(run["energy_joules"] for run in runs)) if has_energy else "-"
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
@@ -71,7 +69,8 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "Share of bus", f"counts only weights and cache: {needed}"
     if runs[-1]["seconds"]:
         yield from _time_facts(report)
-    yield from energy_facts(runs[-1], " in the last run")
+    if runs[-1]["energy_joules"]:
+        yield from _energy_facts(report)
     if report["backend"] == "estimate":
         yield "Estimate", "nothing was simulated"
     else:
@@ -96,6 +95,15 @@ def _time_facts(report: Report) -> Iterator[tuple[str, str]]:
     if last["dram_share"]:
         yield "", f"weights and cache take {last['dram_share']:.1%} of its peak"
     yield from others
+
+
+def _energy_facts(report: Report) -> Iterator[tuple[str, str]]:
+    for number, (label, runs) in enumerate(_rows(report)):
+        joules = in_joules(fmean(run["energy_joules"] for run in runs))
+        yield "" if number else "Energy", f"{label}: an estimate of {joules}"
+    last = report["runs"][-1]
+    yield "", f"in the last run, {energy_shares(last)}"
+    yield "Energy table", last["energy_source"]
 
 
 def _simulation_facts(report: Report) -> Iterator[tuple[str, str]]:

@@ -75,7 +75,7 @@ def _figure(sweep: Report) -> Figure:
     figure.suptitle(textwrap.fill(printable(PurePath(sweep["model"]).name), 70), fontweight="bold")
     grid[0].set_title(textwrap.fill(key, 110), fontsize=9)
     for axes, (x, y) in zip(grid, pairs, strict=True):
-        axes.set(xlabel=x.title, ylabel=y.title)
+        axes.set(xlabel=x.title, ylabel=textwrap.fill(y.title, 48))
     if not valid:
         grid[0].set(xticks=[], yticks=[])
         return figure
@@ -136,7 +136,7 @@ def _label(panel: _Panel) -> None:
 
     def is_free(box: Bbox) -> bool:
         return (
-            all(frame.contains(*corner) for corner in box.corners())
+            all(frame.contains(*corner) for corner in box.padded(_CLEARANCE).corners())
             and not box.count_overlaps(taken)
             and not box.padded(_CLEARANCE).count_contains(centres)
             and not line.intersects_bbox(box.padded(2), filled=False)

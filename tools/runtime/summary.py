@@ -113,14 +113,13 @@ def _counted_facts(report: Record) -> Iterator[tuple[str, str]]:
     yield "Memory", f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
     if report.get("seconds"):
         yield from time_facts(report)
-    yield from energy_facts(report)
-
-
-def energy_facts(report: Record, which: str = "") -> Iterator[tuple[str, str]]:
-    if report["energy_joules"]:
-        parts = _shares(report["energy"], PART_LABELS)
-        yield "Energy", f"an estimate of {in_joules(report['energy_joules'])}{which}: {parts}"
+    if joules := report.get("energy_joules"):
+        yield "Energy", f"an estimate of {in_joules(joules)}: {energy_shares(report)}"
         yield "Energy table", report["energy_source"]
+
+
+def energy_shares(report: Record) -> str:
+    return _shares(report["energy"], PART_LABELS)
 
 
 def time_facts(report: Record) -> Iterator[tuple[str, str]]:
