@@ -84,7 +84,7 @@ def test_memories_compare_in_seconds_and_joules(cli):
     assert float(ddr3["energy_joules"]) == pytest.approx(untimed("r.json")["energy_joules"], 1e-5)
     # The slow LPDDR4 is the best only in energy.
     assert (own["pareto"], own["energy_pareto"]) == ("false", "true")
-    assert re.search(r"Own4x2.toml .* µJ .* \+\n", out)
+    assert re.search(r"Own4x2.toml .* .J .* \+\n", out)
     assert {"Millijoules (an estimate)", "Own4x2.toml"} < set(texts("sweep/sweep.svg"))
     assert cli("sweep --show sweep/sweep.json --csv again.csv")[0] == 0
     assert rows("again.csv") == rows()
