@@ -154,7 +154,9 @@ def test_an_image_with_other_users_is_stored_as_well():
 def test_they_take_turns_where_no_tile_spans_a_row():
     graph, inputs = network((1, 4, 4, 70), 4, Window.of(3, 2, 1))
     config = TINY.replace(accumulator_kib=1)
-    assert graph.layers[0].output in compiled(graph, config=config).views
+    result = compiled(graph, config=config)
+    assert graph.layers[0].output in result.views
+    assert result.layers[0].closing[0] > result.tilings[0].commands[-1]
     check_graph(Target(config, "golden"), graph, inputs)
 
 

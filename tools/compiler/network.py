@@ -15,10 +15,12 @@ from weftcore.compiler.backend.program import Program
 from weftcore.compiler.backend.scheduling.overlap import overlap_layers
 from weftcore.compiler.backend.scheduling.prefetch import prefetch_weights
 from weftcore.compiler.backend.scheduling.timeline import Timeline
+from weftcore.compiler.backend.tiling import Tiling
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.collector import collector_paused
 from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.needs import check_lanes
+from weftcore.compiler.ops.conv.pooled import Pooled
 from weftcore.compiler.optimisations import ALL, Optimisation
 from weftcore.compiler.passes import (
     chaining,
@@ -107,7 +109,7 @@ def compile_graph(
         lookups = [lookup.moved(positions) for lookup in lookups]
 
     commands = program.commands
-    layers = [_describe(graph, config, commands, *span) for span in spans]
+    layers = [_describe(graph, config, commands, tilings, *span) for span in spans]
     packed = placement.constant_bytes
     host_work = [f"packed {packed:,} bytes of constants"] if packed else []
     host_work += [f"widened {n:,} quantized weights, as {why}" for why, n in graph.widened.items()]
@@ -172,9 +174,18 @@ def _moved(commands: Sequence[int], positions: list[list[int]]) -> list[int]:
 
 
 def _describe(
-    graph: Graph, config: Config, program: list[Command], layer: Layer, commands: Sequence[int]
+    graph: Graph,
+    config: Config,
+    program: list[Command],
+    tilings: list[Tiling],
+    layer: Layer,
+    commands: Sequence[int],
 ) -> CompiledLayer:
-    engine = layer.engine(config, graph)
+    engine, closing = layer.engine(config, graph), _closing(program, commands)
+    if isinstance(layer, Pooled) and config.cores == 1:
+        # A pooling that took a turn of its own would otherwise count for the next layer.
+        last = max(place for place in commands if program[place].queue == Queue.VECTOR)
+        closing = closing if any(last in own.commands for own in tilings) else [last]
     return CompiledLayer(
         name=layer.name,
         operator=layer.kind,
@@ -182,7 +193,7 @@ def _describe(
         macs=layer.macs(graph),
         peak_macs=engine.peak_macs if engine else 0,
         commands=commands,
-        closing=_closing(program, commands),
+        closing=closing,
     )
 
 

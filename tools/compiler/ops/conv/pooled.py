@@ -15,6 +15,9 @@ from weftcore.compiler.ops.conv.lowering import lower_conv, planned_cycles
 from weftcore.compiler.ops.pool import Pool
 from weftcore.golden.spec.config import Config
 
+# A pass of its own also takes the image over the bus and back, so a near tie goes to the drain.
+_OWN_PASS = 1.15
+
 
 class Pooled(Layer):
     """The lanes pool each tile of `conv` while the engine makes the next. The tensor between them
@@ -79,7 +82,7 @@ class Pooled(Layer):
 
         x = x if self.is_shared else View.dense(0, x.shape, x.dtype, CHANNELS_LAST)
         in_turn = planned_cycles(workspace, placement, conv, drain.into(x))
-        in_turn += self.pool.planned_cycles(workspace, x, y)
+        in_turn += _OWN_PASS * self.pool.planned_cycles(workspace, x, y)
         if planned_cycles(workspace, placement, conv, together) < in_turn:
             lower_conv(workspace, placement, conv, together)
             return
