@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from weftcore import golden, hdl, testbench
     from weftcore.compiler.backend.kernel.packed import PackedLayout
     from weftcore.compiler.backend.program import Program
+    from weftcore.golden.mma.block_scaled import BlockScaled
     from weftcore.golden.mma.sparse import Sparse24
     from weftcore.golden.spec.config import Config
     from weftcore.golden.spec.dram import DramPart
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from weftcore.studies.slices.device import SlicedDevice
 
 __all__ = [
+    "BlockScaled",
     "Config",
     "Datapath",
     "Device",
@@ -45,6 +47,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "BlockScaled": "golden.mma.block_scaled",
     "Config": "golden.spec.config",
     "Datapath": "golden.spec.gpus",
     "Device": "runtime.device",

@@ -5,16 +5,19 @@ converting to an integer drops the bits that the aligner drops.
 """
 
 import math
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from weftcore.golden.spec.formats import FP16, FP32, FP64, Format, Mode
-from weftcore.golden.spec.gpus import Gpu
+from weftcore.golden.spec.formats import FP16, FP32, FP64, GROUP_TERMS, SCALE_SHIFT, Format, Mode
+from weftcore.golden.spec.gpus import GROUP_FLOOR, Gpu
 
 # That of a product of two subnormals, in the formats with the widest range.
 _LOWEST_PRODUCT = 2 * FP32.lowest_exponent
+# Above that of any finite product, even with block scales.
+_HIGHEST_PRODUCT = 300
 # The exponent of a zero. With any finite factor it stays below all products, and with an infinity
 # or a NaN, whose exponent is 1024, above them.
 _ABSENT = -500
@@ -35,7 +38,9 @@ class _Factors(NamedTuple):
 
 def chain(gpu: Gpu, mode: Mode, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """c + Σ a[k]·b[k], for patterns a[k] and b[k] that broadcast to the float64 values c."""
-    length = gpu.block_length(mode.a)
+    if mode.is_grouped:
+        return _chain_of_groups(gpu, mode, a, b, c)
+    length = gpu.block_length(mode.wider)
     step = length * max(1, _SLAB // max(length * c.size, 1))
     for k in range(0, len(a), step):
         x, y = _decode(mode.a, a[k : k + step], length), _decode(mode.b, b[k : k + step], length)
@@ -48,19 +53,53 @@ def chain(gpu: Gpu, mode: Mode, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> 
 def _add_blocks(
     gpu: Gpu, mode: Mode, a: _Factors, b: _Factors, largest: np.ndarray, c: np.ndarray
 ) -> np.ndarray:
-    out, bits = mode.accumulator, gpu.alignment_bits(mode.a)
+    out, bits = mode.accumulator, gpu.alignment_bits(mode.wider)
     floor, sum_type = gpu.floor(out) or _LOWEST_PRODUCT, _sum_type(gpu, mode)
     for products, exponent in zip(a.values.astype(np.float64) * b.values, largest, strict=True):
         special = c + products.sum(axis=0)
         c_exponent = np.where(c == 0, floor, np.maximum(_exponent(c), out.lowest_exponent))
-        scale = bits - np.maximum(exponent, c_exponent).clip(floor, -_LOWEST_PRODUCT + 2)
+        scale = bits - np.maximum(exponent, c_exponent).clip(floor, _HIGHEST_PRODUCT)
         products *= _power_of_two(scale)
         total = products.astype(sum_type).sum(axis=0, dtype=sum_type)
         total = (total + np.trunc(c * _power_of_two(scale))) * _power_of_two(-scale)
         c = np.where(
-            np.isfinite(special), _round(total, out, gpu.result_bits(mode.a, out)), special
+            np.isfinite(special), _round(total, out, gpu.result_bits(mode.wider, out)), special
         )
     return c
+
+
+def _chain_of_groups(
+    gpu: Gpu, mode: Mode, a: np.ndarray, b: np.ndarray, c: np.ndarray
+) -> np.ndarray:
+    """For two operands of FP4, whose terms are `reference.live_groups`."""
+    length, bits = gpu.block_length(mode.a), gpu.alignment_bits(mode.a)
+    for k in range(0, len(a), length):
+        x, x_scales, x_exponents, x_live = _groups(mode.a, a[k : k + length])
+        y, y_scales, y_exponents, y_live = _groups(mode.b, b[k : k + length])
+        terms = np.einsum("gk...,gk...->g...", x, y) * (x_scales * y_scales)
+        largest = np.where(x_live & y_live, x_exponents + y_exponents, GROUP_FLOOR).max(axis=0)
+        c_exponent = np.where(c == 0, GROUP_FLOOR, np.maximum(_exponent(c), FP32.lowest_exponent))
+        scale = bits - np.maximum(largest, c_exponent).clip(GROUP_FLOOR, _HIGHEST_PRODUCT)
+        # An infinity or a NaN passes through all of this.
+        terms *= (factor := _power_of_two(scale))
+        total = (np.trunc(terms).sum(axis=0) + np.trunc(c * factor)) / factor
+        c = np.where(np.isfinite(total), _round(total, FP32, gpu.result_bits(mode.a, FP32)), total)
+    return c
+
+
+def _groups(format: Format, patterns: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The elements [group, term, ...]; and for each group its scale, that scale's exponent, and a
+    bit for each term that is not zero.
+    """
+    terms, *shape = patterns.shape
+    index = np.zeros((terms + -terms % GROUP_TERMS, *shape), np.intp)
+    index[:terms] = patterns
+    index = index.reshape(len(index) // GROUP_TERMS, GROUP_TERMS, *shape)
+    values = _tables(replace(format, block_scale=None))[0].take(index & (1 << format.bits) - 1)
+    scales, exponents = _scale_tables(format.scale_format)
+    own = index[:, 0] >> SCALE_SHIFT
+    live = np.einsum("gk...,k->g...", values != 0, 1 << np.arange(GROUP_TERMS, dtype=np.uint16))
+    return values, scales[own], exponents[own], live * (scales[own] != 0)
 
 
 def _stays_normal(largest: np.ndarray, c: np.ndarray) -> bool:
@@ -77,8 +116,8 @@ def _add_normal_blocks(
     gpu: Gpu, mode: Mode, a: _Factors, b: _Factors, largest: np.ndarray, c: np.ndarray
 ) -> np.ndarray:
     """As `_add_blocks` and much sooner, for FP32 sums with no subnormal, overflow or NaN."""
-    unit, sum_type = np.array(2.0 ** gpu.alignment_bits(mode.a)), _sum_type(gpu, mode)
-    kept_bits = np.array(-1 << FP64.fraction_bits - gpu.result_bits(mode.a, FP32), np.int64)
+    unit, sum_type = np.array(2.0 ** gpu.alignment_bits(mode.wider)), _sum_type(gpu, mode)
+    kept_bits = np.array(-1 << FP64.fraction_bits - gpu.result_bits(mode.wider, FP32), np.int64)
     powers = _power_of_two(np.maximum(largest, _LOWEST_SUM, dtype=np.int64))
     # With few sums the time goes into numpy's calls, which are quickest on one axis and one type.
     blocks = _flat(a.values * b.values, c.shape, 2)
@@ -99,7 +138,7 @@ def _flat(values: np.ndarray, sums: tuple[int, ...], kept_axes: int) -> np.ndarr
 
 
 def _sum_type(gpu: Gpu, mode: Mode) -> type[np.integer]:
-    most = gpu.block_length(mode.a) * 4 << gpu.alignment_bits(mode.a)
+    most = gpu.block_length(mode.wider) * 4 << gpu.alignment_bits(mode.wider)
     return np.int32 if most <= 2**31 else np.int64
 
 
@@ -132,8 +171,27 @@ def _decode(format: Format, patterns: np.ndarray, length: int) -> _Factors:
 @cache
 def _tables(format: Format) -> tuple[np.ndarray, np.ndarray]:
     """Every value, and its exponent."""
+    if format.block_scale:
+        return _scaled_tables(format)
     count = 1 << format.bits - format.ignored_bits
     patterns = np.arange(count).astype(format.pattern_dtype) << format.ignored_bits
     values = patterns.view(format.dtype).astype(np.float64)
     exponents = np.where(values == 0, _ABSENT, _exponent(values).clip(format.lowest_exponent))
     return values.astype(np.float32), exponents.astype(np.int16)
+
+
+def _scaled_tables(format: Format) -> tuple[np.ndarray, np.ndarray]:
+    """For each scale and element. The values need the range of float64."""
+    elements = np.arange(1 << SCALE_SHIFT) % (1 << format.bits)
+    values, exponents = (x[elements] for x in _tables(replace(format, block_scale=None)))
+    scales, shifts = (x[:, None] for x in _scale_tables(format.scale_format))
+    values = values * scales
+    exponents = np.where(np.isfinite(values), exponents + shifts, _exponent(values))
+    return values.ravel(), np.where(values == 0, _ABSENT, exponents).astype(np.int16).ravel()
+
+
+@cache
+def _scale_tables(format: Format) -> tuple[np.ndarray, np.ndarray]:
+    """The scale that each byte is, and its exponent."""
+    scales = abs(np.arange(256, dtype=np.uint8).view(format.dtype).astype(np.float64))
+    return scales, _exponent(scales).clip(format.lowest_exponent).astype(np.int16)

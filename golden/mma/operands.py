@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from weftcore.golden.mma.block_scaled import BlockScaled, scaled_pair
 from weftcore.golden.mma.sparse import Sparse24
 from weftcore.golden.spec.arrays import as_numpy
 from weftcore.golden.spec.errors import Error
@@ -18,6 +19,7 @@ class Operands:
     """a [batch, M, K], b [batch, K, N] and c [batch, M, N]; the result is to have `shape`.
 
     If sparse, `a` holds the kept values, `index` their places in their groups, and `b` has 2K rows.
+    Block-scaled operands are patterns.
     """
 
     mode: Mode
@@ -35,10 +37,15 @@ class Operands:
         sparse = isinstance(a, Sparse24)
         if sparse:
             a.check_along_rows()
-        a, b = a if sparse else as_numpy("a", a), as_numpy("b", b)
+        if isinstance(a, BlockScaled) or isinstance(b, BlockScaled):
+            a, b = scaled_pair({"a": (a, -1), "b": (b, -2)})
+            a, b, types = a.patterns, b.patterns, (a.format, b.format)
+        else:
+            a, b = a if sparse else as_numpy("a", a), as_numpy("b", b)
+            types = a.dtype, b.dtype
         c = None if c is None else as_numpy("c", c)
         c_dtype = None if c is None else c.dtype
-        mode = Mode.of(a.dtype, b.dtype, c_dtype, saturate=saturate, sparse=sparse)
+        mode = Mode.of(*types, c_dtype, saturate=saturate, sparse=sparse)
         gpu.check(mode)
 
         batch, shape = _result_shape(a.shape, b.shape)

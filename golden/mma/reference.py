@@ -6,11 +6,21 @@ This is the definition. The numpy routes beside it are tested to give the same b
 import math
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from weftcore.golden.spec.formats import FP16, FP64, INT32, Format, Mode, Specials
-from weftcore.golden.spec.gpus import Gpu
+from weftcore.golden.spec.formats import (
+    FP16,
+    FP64,
+    GROUP_TERMS,
+    INT32,
+    SCALE_SHIFT,
+    Format,
+    Mode,
+    Specials,
+)
+from weftcore.golden.spec.gpus import GROUP_FLOOR, Gpu
 
 TWO = Fraction(2)
 
@@ -28,7 +38,7 @@ def dot(gpu: Gpu, mode: Mode, a: Sequence[int], b: Sequence[int], c: int) -> int
         for x, y in zip(a, b, strict=True):
             c = _pattern(fused_multiply_add(_double(x), _double(y), _double(c)))
         return c
-    length = gpu.block_length(mode.a) if mode.a.is_float else mode.instruction_terms
+    length = gpu.block_length(mode.wider) if mode.a.is_float else mode.instruction_terms
     for k in range(0, len(a), length):
         x, y = a[k : k + length], b[k : k + length]
         c = float_block(gpu, mode, x, y, c) if mode.a.is_float else integer_block(mode, x, y, c)
@@ -36,25 +46,47 @@ def dot(gpu: Gpu, mode: Mode, a: Sequence[int], b: Sequence[int], c: int) -> int
 
 
 def float_block(gpu: Gpu, mode: Mode, a: Sequence[int], b: Sequence[int], c: int) -> int:
-    out = mode.accumulator
-    terms = [multiply(unpack(mode.a, x), unpack(mode.b, y)) for x, y in zip(a, b, strict=True)]
-    terms.append(unpack(out, c))
+    out, floor = mode.accumulator, gpu.floor(mode.accumulator)
+    products = [multiply(unpack(mode.a, x), unpack(mode.b, y)) for x, y in zip(a, b, strict=True)]
+    if mode.is_grouped:
+        terms, floor = live_groups(mode, a, b, products), GROUP_FLOOR
+    else:
+        terms = [product for product in products if product.value != 0]
+    terms += [term for term in [unpack(out, c)] if term.value != 0]
 
     if specials := [term.value for term in terms if isinstance(term.value, float)]:
         total = sum(specials)
         return out.nan if math.isnan(total) else (total < 0) << out.bits - 1 | out.infinity
 
-    exponents = [term.exponent for term in terms if term.value != 0]
-    if (floor := gpu.floor(out)) is not None:
-        exponents.append(floor)
-    unit = TWO ** (max(exponents, default=0) - gpu.alignment_bits(mode.a))
+    exponents = [term.exponent for term in terms] + ([] if floor is None else [floor])
+    unit = TWO ** (max(exponents, default=0) - gpu.alignment_bits(mode.wider))
     total = sum(align(Fraction(term.value) / unit) for term in terms) * unit
-    return pack(out, total, gpu.result_bits(mode.a, out))
+    return pack(out, total, gpu.result_bits(mode.wider, out))
+
+
+def live_groups(mode: Mode, a: Sequence[int], b: Sequence[int], products: list[Term]) -> list[Term]:
+    """The exact sum of each group that has a product other than zero, even if they cancel. Its
+    exponent is that of the two scales alone.
+    """
+    groups = []
+    for k in range(0, len(products), GROUP_TERMS):
+        values = [product.value for product in products[k : k + GROUP_TERMS]]
+        if any(values):
+            scale = multiply(_scale(mode.a, a[k]), _scale(mode.b, b[k]))
+            groups.append(Term(sum(values, Fraction(0)), scale.exponent))
+    return groups
+
+
+def _scale(format: Format, pattern: int) -> Term:
+    return unpack(format.scale_format, pattern >> SCALE_SHIFT)
 
 
 def unpack(format: Format, pattern: int) -> Term:
-    """A subnormal keeps the format's lowest exponent."""
-    sign = -1 if pattern >> format.bits - 1 else 1
+    """A subnormal keeps the format's lowest exponent. A block scale's is added to its element's."""
+    if format.block_scale:
+        element = unpack(replace(format, block_scale=None), pattern % (1 << format.bits))
+        return multiply(element, _scale(format, pattern))
+    sign = -1 if format.signed and pattern >> format.bits - 1 else 1
     one = 1 << format.fraction_bits
     field, fraction = divmod((pattern & format.magnitude_mask) >> format.ignored_bits, one)
     if field == (1 << format.exponent_bits) - 1:
@@ -62,8 +94,9 @@ def unpack(format: Format, pattern: int) -> Term:
             return Term(math.nan if fraction else sign * math.inf, 0)
         if format.specials is Specials.NAN_ONLY and fraction == one - 1:
             return Term(math.nan, 0)
-    exponent = max(field, 1) - format.bias
-    return Term(Fraction(sign * (fraction + one * (field > 0)), one) * TWO**exponent, exponent)
+    exponent = max(field - format.bias, format.lowest_exponent)
+    is_normal = field > 0 or not format.has_subnormals
+    return Term(Fraction(sign * (fraction + one * is_normal), one) * TWO**exponent, exponent)
 
 
 def multiply(x: Term, y: Term) -> Term:

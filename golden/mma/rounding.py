@@ -11,6 +11,9 @@ _RESULT_FORMATS = {format.dtype: format for format in (FP16, BF16, FP32, FP64)}
 
 
 def to_patterns(values: np.ndarray, format: Format) -> np.ndarray:
+    """Block-scaled values have no numpy type, so they are held as patterns already."""
+    if format.block_scale:
+        return values
     patterns = values.astype(format.dtype, copy=False).view(format.pattern_dtype)
     return patterns & (1 << format.bits) - 1 if format.is_packed else patterns
 

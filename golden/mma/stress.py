@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from weftcore.golden.mma.rounding import from_patterns, round_to, to_patterns
+from weftcore.golden.mma.scaled_stress import SCALED_CLASSES, scaled_operands
 from weftcore.golden.mma.sparse import Sparse24
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import FP32, INT32, Format, Mode, Specials
@@ -16,18 +17,23 @@ _KEPT_PAIRS = np.array([(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)], np.uint
 
 
 def input_classes(mode: Mode) -> tuple[str, ...]:
+    if mode.is_scaled:
+        return tuple(SCALED_CLASSES)
     return tuple(_FLOAT_CLASSES if mode.a.is_float else _INTEGER_CLASSES)
 
 
 def stress_operands(
     mode: Mode, kind: str, random: np.random.Generator, tiles: int, shape: tuple[int, int, int]
-) -> tuple[Any, np.ndarray, np.ndarray]:
+) -> tuple[Any, Any, np.ndarray]:
     """a [tiles, m, k], b [tiles, k, n] and c [tiles, m, n] of one of the `input_classes`.
 
     `shape` is (m, n, k). If sparse, `a` is a `Sparse24` that keeps k, which must be even, of 2k.
+    In a block-scaled mode, `a` and `b` are `BlockScaled`.
     """
     if kind not in input_classes(mode):
         raise Error(f"{mode} has no input class {kind!r}, only {', '.join(input_classes(mode))}")
+    if mode.is_scaled:
+        return scaled_operands(mode, kind, random, tiles, shape)
     draw = _Draw(mode, random, tiles, shape)
     a, b, c = (_FLOAT_CLASSES if mode.a.is_float else _INTEGER_CLASSES)[kind](draw)
     return draw.typed_a(a), from_patterns(b, mode.b), from_patterns(c, mode.accumulator)

@@ -25,6 +25,7 @@ _NARROW_FLOATS = {
     11: ml_dtypes.float8_e4m3fnuz,
     12: ml_dtypes.float8_e5m2,
     13: ml_dtypes.float8_e5m2fnuz,
+    14: ml_dtypes.float8_e8m0fnu,
 }
 
 

@@ -21,8 +21,8 @@ from weftcore.golden.spec.config_values import (
     weight_formats,
 )
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import EXPANDED_FORMATS, FORMATS, FP64
-from weftcore.golden.spec.gpus import GPUS, Gpu
+from weftcore.golden.spec.formats import ALL_FORMATS, EXPANDED_FORMATS, FORMATS, FP64, NVFP4, Mode
+from weftcore.golden.spec.gpus import GPUS, SCALED_FAMILIES, Gpu
 from weftcore.golden.spec.presets import PRESETS
 
 CONFIG_VERSION = 1
@@ -115,8 +115,8 @@ class Config:
             raise Error(f"rows = {self.rows} is no multiple of {gpu}'s block of {gpu.block}")
         if "fp64" in formats and (self.rows % 4 or self.cols % 2):
             raise Error("fp64 needs rows to be a multiple of 4, and cols of 2")
-        if self.sparsity and formats == ("fp64",):
-            raise Error("sparsity: fp64 has no sparse form")
+        if self.sparsity and set(formats) <= {"fp64", *SCALED_FAMILIES}:
+            raise Error(f"sparsity: {formats[0]} has no sparse form")
         if self.scratchpad_kib < _LEAST_MMA_SCRATCHPAD_KIB:
             raise Error(
                 f"scratchpad_kib = {self.scratchpad_kib} is too small for an MMA unit: "
@@ -253,12 +253,27 @@ class Config:
     @property
     def has_floats(self) -> bool:
         """Whether the vector unit has float lanes. They do not take FP64."""
-        return any(FORMATS[name].is_float and name != FP64.name for name in self.formats)
+        return any(ALL_FORMATS[name].is_float and name != FP64.name for name in self.formats)
 
     @property
     def mma_line_bytes(self) -> int:
         """Of a dense activation vector, and of a weight vector: `rows` counts 16-bit elements."""
         return 2 * self.rows
+
+    @cached_property
+    def scaled_modes(self) -> tuple[Mode, ...]:
+        """The pairs of block-scaled formats that the MMA unit multiplies."""
+        return () if self.mma is None else self.mma.scaled_modes
+
+    @property
+    def has_scales(self) -> bool:
+        """Whether it takes the command `Scales`: for packed weights, or block-scaled formats."""
+        return bool(self.weight_formats or self.scaled_modes)
+
+    @property
+    def scaled_line_bytes(self) -> int:
+        """The most that a vector takes with its block scales, or 0 where there are none."""
+        return NVFP4.packed_bytes(2 * self.mma_line_bytes) * bool(self.scaled_modes)
 
     @property
     def bus_bytes(self) -> int:
@@ -268,7 +283,7 @@ class Config:
     @cached_property
     def word_bytes(self) -> int:
         """The most that one scratchpad port moves in a cycle."""
-        widths = [self.rows, self.cols, self.bus_bytes]
+        widths = [self.rows, self.cols, self.bus_bytes, self.scaled_line_bytes]
         if self.gpu is not None:
             widths += [self.mma_line_bytes << self.sparsity, 4 * self.cols]
         widths += [
@@ -337,8 +352,8 @@ class Config:
 
     def peak_macs(self, format: str = "int8", *, on_mma: bool = False, sparse: bool = False) -> int:
         """Multiply-accumulates per clock of all cores, on the array where that has the format."""
-        bits, cells = FORMATS[format].bits, self.cores * self.rows * self.cols
-        if FORMATS[format].family in self.array_formats and not (on_mma or sparse):
+        bits, cells = ALL_FORMATS[format].lane_bits, self.cores * self.rows * self.cols
+        if ALL_FORMATS[format].family in self.array_formats and not (on_mma or sparse):
             return cells * 8 // bits
         return self.cores if format == FP64.name else cells * 16 // bits << sparse
 

@@ -1,5 +1,6 @@
 """Number formats, and the mode of one operation of the MMA unit."""
 
+import re
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
 from functools import cached_property
@@ -26,6 +27,8 @@ class Packing(Enum):
 
     WHOLE_BYTES = "each element has its own bytes"
     NIBBLES = "two elements share a byte, the first in its low half"
+    SIXES = "four elements share three bytes, the first in the lowest bits"
+    HALVES = "a block's first half is in the low nibbles of its bytes, and its second in the high"
 
 
 class BlockScale(NamedTuple):
@@ -37,7 +40,12 @@ class BlockScale(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Format:
-    """A float's fields are, from the top: sign, exponent, fraction, and bits that are ignored."""
+    """A float's fields are, from the top: sign, exponent, fraction, and bits that are ignored.
+
+    With a `block_scale` all other fields describe the elements. In device memory each block of
+    them is followed by its scale, and in the golden model each pattern has its scale in the byte
+    above it.
+    """
 
     name: str
     code: int
@@ -50,6 +58,8 @@ class Format:
     packing: Packing = Packing.WHOLE_BYTES
     block_scale: BlockScale | None = None
     signed: bool = True
+    # Without them, the lowest exponent is like any other, and there is no zero.
+    has_subnormals: bool = True
 
     def __repr__(self) -> str:
         return self.name
@@ -72,17 +82,40 @@ class Format:
         return self.packing is not Packing.WHOLE_BYTES
 
     def packed_bytes(self, count: int) -> int:
-        """What so many elements take in device memory."""
-        return -(-count // 2) if self.packing is Packing.NIBBLES else count * self.dtype.itemsize
+        """What so many elements take in device memory. Block scales make it whole blocks."""
+        if self.block_scale is None:
+            return -(-count * self.bits // 8)
+        return -(-count // self.block_length) * (self.block_length * self.bits // 8 + 1)
+
+    @property
+    def block_length(self) -> int:
+        """The elements that share a scale."""
+        assert self.block_scale is not None
+        return self.block_scale.length
+
+    @property
+    def block_bytes(self) -> int:
+        """Of those elements and their scale."""
+        return self.packed_bytes(self.block_length)
+
+    @property
+    def scale_format(self) -> "Format":
+        assert self.block_scale is not None
+        return self.block_scale.format
+
+    @property
+    def lane_bits(self) -> int:
+        """What an element takes of the MMA unit's vector."""
+        return 1 << (self.bits - 1).bit_length()
 
     @property
     def family(self) -> str:
-        """The name in a list of `formats`: `int8` and `int4` bring their unsigned forms."""
-        return self.name.removeprefix("u")
+        """The name in a list of `formats`: `int8` brings `uint8`, and `mxfp8` `mxfp8_e5m2`."""
+        return self.name.removeprefix("u").partition("_")[0]
 
     @property
     def ignored_bits(self) -> int:
-        return self.bits - 1 - self.exponent_bits - self.fraction_bits
+        return self.bits - self.signed - self.exponent_bits - self.fraction_bits
 
     @property
     def bias(self) -> int:
@@ -90,16 +123,21 @@ class Format:
 
     @property
     def lowest_exponent(self) -> int:
-        return 1 - self.bias
+        return self.has_subnormals - self.bias
+
+    @property
+    def largest(self) -> float:
+        """The largest finite value."""
+        return float(ml_dtypes.finfo(self.dtype).max)
 
     @property
     def exponent_mask(self) -> int:
-        return (1 << self.exponent_bits) - 1 << self.bits - 1 - self.exponent_bits
+        return (1 << self.exponent_bits) - 1 << self.fraction_bits + self.ignored_bits
 
     @property
     def magnitude_mask(self) -> int:
         """All bits but the sign."""
-        return (1 << self.bits - 1) - 1
+        return (1 << self.bits - self.signed) - 1
 
     @property
     def has_infinity(self) -> bool:
@@ -133,8 +171,36 @@ UINT4 = replace(INT4, name="uint4", code=9, scalar_type=ml_dtypes.uint4, signed=
 FP32 = Format("fp32", 10, np.float32, 32, 8, 23, specials=Specials.IEEE)
 INT32 = Format("int32", 11, np.int32, 32, specials=Specials.NONE)
 
+# These occur only in block-scaled formats: as elements, and as scales. UE4M3 ignores its top bit.
+E3M2 = Format("e3m2", 12, ml_dtypes.float6_e3m2fn, 6, 3, 2, specials=Specials.NONE)
+E2M3 = Format("e2m3", 13, ml_dtypes.float6_e2m3fn, 6, 2, 3, specials=Specials.NONE)
+E2M1 = Format("e2m1", 14, ml_dtypes.float4_e2m1fn, 4, 2, 1, specials=Specials.NONE)
+UE4M3 = replace(E4M3, name="ue4m3", bits=7, signed=False)
+UE8M0 = Format(
+    "ue8m0",
+    15,
+    ml_dtypes.float8_e8m0fnu,
+    bits=8,
+    exponent_bits=8,
+    specials=Specials.NAN_ONLY,
+    signed=False,
+    has_subnormals=False,
+)
+
+MXFP8 = replace(E4M3, name="mxfp8", block_scale=BlockScale(UE8M0, 32))
+MXFP8_E5M2 = replace(E5M2, name="mxfp8_e5m2", block_scale=BlockScale(UE8M0, 32))
+MXFP6 = replace(E2M3, name="mxfp6", packing=Packing.SIXES, block_scale=BlockScale(UE8M0, 32))
+MXFP6_E3M2 = replace(
+    E3M2, name="mxfp6_e3m2", packing=Packing.SIXES, block_scale=BlockScale(UE8M0, 32)
+)
+MXFP4 = replace(E2M1, name="mxfp4", packing=Packing.HALVES, block_scale=BlockScale(UE8M0, 32))
+MXFP4_16 = replace(MXFP4, name="mxfp4_16", block_scale=BlockScale(UE8M0, 16))
+NVFP4 = replace(MXFP4, name="nvfp4", block_scale=BlockScale(UE4M3, 16))
+
 OPERAND_FORMATS = (FP16, BF16, TF32, FP64, E4M3, E5M2, INT8, UINT8, INT4, UINT4)
 FORMATS = {format.name: format for format in (*OPERAND_FORMATS, FP32, INT32)}
+SCALED_FORMATS = (MXFP8, MXFP8_E5M2, MXFP6, MXFP6_E3M2, MXFP4, MXFP4_16, NVFP4)
+ALL_FORMATS = FORMATS | {format.name: format for format in (E3M2, E2M3, E2M1, *SCALED_FORMATS)}
 # Packed weights, their scales, and what the two are expanded to.
 WEIGHT_FORMATS = (INT4, UINT4, INT8, UINT8)
 SCALE_FORMATS = (FP16, BF16, FP32)
@@ -142,6 +208,10 @@ EXPANDED_FORMATS = (FP16, BF16)
 
 # A saturating sum is clamped once per instruction, which takes this many bits of a row of A.
 INSTRUCTION_BITS = 256
+# Two operands of FP4 are summed exactly in groups of so many products, and the groups are aligned.
+GROUP_TERMS = 16
+# The bits of a block-scaled pattern below its scale.
+SCALE_SHIFT = 8
 
 
 def operand_format(dtype: Any, name: str) -> Format:
@@ -153,13 +223,26 @@ def operand_format(dtype: Any, name: str) -> Format:
     raise Error(f"{name} is {np.dtype(dtype).name}, but the operands of a matmul are {known}")
 
 
+def scaled_format(name: Any) -> Format:
+    """The block-scaled format with this name."""
+    for format in SCALED_FORMATS:
+        if name is format or (isinstance(name, str) and name.lower() == format.name):
+            return format
+    known = ", ".join(format.name for format in SCALED_FORMATS)
+    raise Error(f"{name!r} is no block-scaled format; choose from {known}")
+
+
 def is_packed(dtype: Any) -> bool:
     """Whether the device holds several elements of this numpy type in a byte."""
     return any(format.is_packed and format.dtype == dtype for format in OPERAND_FORMATS)
 
 
 def can_multiply(a: Format, b: Format) -> bool:
-    """Only the two FP8 formats mix, and the signed and unsigned integers of one width."""
+    """The two FP8 formats mix, the signed and unsigned integers of one width, and block-scaled
+    formats whose scales are alike.
+    """
+    if a.block_scale or b.block_scale:
+        return a.block_scale == b.block_scale
     return a in OPERAND_FORMATS and (a.family == b.family or {a, b} == {E4M3, E5M2})
 
 
@@ -189,15 +272,16 @@ class Mode:
             raise _wrong_accumulator(self.accumulator.dtype, self.a)
         if self.saturate and self.a.is_float:
             raise Error(f"saturate is for integers, but a is {self.a}")
-        if self.sparse and self.a == FP64:
-            raise Error("a is 2:4 sparse and fp64, which has no sparse form")
+        if self.sparse and (self.a == FP64 or self.is_scaled):
+            raise Error(f"a is 2:4 sparse and {self.a}, which has no sparse form")
 
     @classmethod
     def of(
         cls, a: Any, b: Any, c: Any = None, *, saturate: bool = False, sparse: bool = False
     ) -> "Mode":
-        """The mode for operands of the numpy types `a`, `b` and `c`."""
-        a, b = operand_format(a, "a"), operand_format(b, "b")
+        """The mode for operands of the numpy types `a`, `b` and `c`, or of these formats."""
+        a = a if isinstance(a, Format) else operand_format(a, "a")
+        b = b if isinstance(b, Format) else operand_format(b, "b")
         for accumulator in accumulator_formats(a):
             if c is None or accumulator.dtype == np.dtype(c).newbyteorder("="):
                 return cls(a, b, accumulator, bool(saturate), sparse)
@@ -206,13 +290,13 @@ class Mode:
     @classmethod
     def parse(cls, name: str) -> "Mode":
         """The inverse of `str`: `[sparse_]A[xB]_ACCUMULATOR[_saturate]`."""
-        core = name.removeprefix("sparse_").removesuffix("_saturate")
-        operands, _, accumulator = core.partition("_")
-        a, _, b = operands.partition("x")
-        if not {a, b or a, accumulator} <= set(FORMATS):
+        known = f"({'|'.join(ALL_FORMATS)})"
+        match = re.fullmatch(f"(sparse_)?{known}(?:x{known})?_{known}(_saturate)?", name)
+        if match is None:
             raise Error(f"{name!r} is not a mode such as 'fp16_fp32' or 'sparse_uint8xint8_int32'")
-        formats = FORMATS[a], FORMATS[b or a], FORMATS[accumulator]
-        return cls(*formats, name.endswith("_saturate"), name.startswith("sparse_"))
+        sparse, a, b, accumulator, saturate = match.groups()
+        formats = ALL_FORMATS[a], ALL_FORMATS[b or a], ALL_FORMATS[accumulator]
+        return cls(*formats, bool(saturate), bool(sparse))
 
     def __str__(self) -> str:
         operands = f"{self.a}" if self.a == self.b else f"{self.a}x{self.b}"
@@ -223,7 +307,22 @@ class Mode:
     @property
     def instruction_terms(self) -> int:
         """Products in one GPU instruction: kept ones, if sparse."""
-        return INSTRUCTION_BITS // self.a.bits
+        return INSTRUCTION_BITS // self.wider.lane_bits
+
+    @property
+    def wider(self) -> Format:
+        """The operand whose datapath and rate the products have."""
+        return self.a if self.a.bits >= self.b.bits else self.b
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the operands have block scales."""
+        return self.a.block_scale is not None
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether both are FP4, whose products are summed in groups of GROUP_TERMS."""
+        return self.wider.dtype == E2M1.dtype
 
 
 def _wrong_accumulator(dtype: np.dtype, operand: Format) -> Error:

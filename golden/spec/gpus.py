@@ -9,11 +9,13 @@ from typing import Any, Self
 from weftcore.golden.spec.checks import whole_number
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import (
-    FORMATS,
+    ALL_FORMATS,
     FP16,
     FP32,
     FP64,
+    INSTRUCTION_BITS,
     OPERAND_FORMATS,
+    SCALED_FORMATS,
     Format,
     Mode,
     accumulator_formats,
@@ -21,7 +23,13 @@ from weftcore.golden.spec.formats import (
 )
 
 FAMILIES = tuple(dict.fromkeys(format.family for format in OPERAND_FORMATS))
+SCALED_FAMILIES = tuple(dict.fromkeys(format.family for format in SCALED_FORMATS))
+# The floor of a block's largest exponent, where its terms are groups of FP4 products.
+GROUP_FLOOR = -139
 _EXACT_FAMILIES = ("fp64", "int8", "int4")
+# The families that mix or share their aligners, and those that come with another at no cost.
+_ALIGNED_ALIKE = ("e4m3", "e5m2", "mxfp8", "mxfp6"), ("mxfp4", "nvfp4")
+_BRINGS = {"mxfp8": ("e4m3", "e5m2"), "nvfp4": ("mxfp4",)}
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,8 @@ class Datapath:
     evidence: str = "none"
 
     def __post_init__(self) -> None:
-        if self.format not in FAMILIES:
-            raise Error(f"unknown format {self.format!r}; choose from {', '.join(FAMILIES)}")
+        if self.format not in (known := FAMILIES + SCALED_FAMILIES):
+            raise Error(f"unknown format {self.format!r}; choose from {', '.join(known)}")
         if self.format not in _EXACT_FAMILIES:
             bits = whole_number(f"alignment_bits of {self.format}", self.alignment_bits, 10, 40)
             object.__setattr__(self, "alignment_bits", bits)
@@ -79,8 +87,15 @@ class Gpu:
                 key, highest = f"{format}_floor", format.lowest_exponent
                 floor = whole_number(f"{self}: {key}", self.floor(format), -252, highest)
                 object.__setattr__(self, key, floor)
-        if len({path.alignment_bits for path in paths if path.format in ("e4m3", "e5m2")}) > 1:
-            raise Error(f"{self}: e4m3 and e5m2 mix, so they need the same alignment_bits")
+        for alike in _ALIGNED_ALIKE:
+            own = {path.format: path.alignment_bits for path in paths if path.format in alike}
+            if len(set(own.values())) > 1:
+                raise Error(f"{self}: {' and '.join(own)} need the same alignment_bits")
+        for name in self.formats:
+            if not set(brought := _BRINGS.get(name, ())) <= set(self.formats):
+                raise Error(f"{self}: {name} needs a datapath for {' and '.join(brought)} too")
+        if self.scaled_formats and 16 * self.block != INSTRUCTION_BITS:
+            raise Error(f"{self}: block-scaled formats need a block of 16, not {self.block}")
         if self.fp8_via_fp16 and "fp16" not in self.formats:
             raise Error(f"{self}: fp8_via_fp16 needs an fp16 datapath")
 
@@ -111,7 +126,7 @@ class Gpu:
 
     def block_length(self, format: Format) -> int:
         """L: the products that are aligned and added together."""
-        return self.block * 16 // format.bits
+        return self.block * 16 // format.lane_bits
 
     def alignment_bits(self, format: Format) -> int:
         """The fraction bits that a term of this format keeps when it is aligned."""
@@ -134,10 +149,12 @@ class Gpu:
         if isinstance(formats, str) or not isinstance(formats, Iterable):
             formats = [str(formats)]
         names = [str(name).lower() for name in formats]
-        families = [FORMATS[name].family if name in FORMATS else name for name in names]
+        families = [ALL_FORMATS[name].family if name in ALL_FORMATS else name for name in names]
         for name in families:
             if name not in self.formats:
-                raise Error(f"formats: {self} has no {name!r}, only {', '.join(self.formats)}")
+                have = ", ".join(self.formats) + _where_to_find(name)
+                raise Error(f"formats: {self} has no {name!r}, only {have}")
+        families += [other for name in families for other in _BRINGS.get(name, ())]
         if not families:
             raise Error(f"formats is empty; choose from {', '.join(self.formats)}")
         return tuple(name for name in self.formats if name in families)
@@ -157,19 +174,19 @@ class Gpu:
         """Refuse a mode that this profile lacks."""
         for operand, format in (("a", mode.a), ("b", mode.b)):
             if format.family not in self.formats:
-                have = ", ".join(self.formats)
+                have = ", ".join(self.formats) + _where_to_find(format.family)
                 raise Error(f"{operand} is {format}, but this {self} MMA unit has only {have}")
         if mode.sparse and not self.sparsity:
             raise Error(f"a is 2:4 sparse, but this {self} MMA unit has no sparsity")
 
     @property
     def operand_formats(self) -> tuple[Format, ...]:
-        """Every format that a factor may have."""
+        """Every format that a factor without block scales may have."""
         return tuple(format for format in OPERAND_FORMATS if format.family in self.formats)
 
     @property
     def modes(self) -> tuple[Mode, ...]:
-        """Every mode that `check` accepts."""
+        """Every mode without block scales that `check` accepts."""
         return tuple(
             Mode(a, b, accumulator, saturate, sparse)
             for sparse in (False, True)[: 1 + self.sparsity]
@@ -179,6 +196,21 @@ class Gpu:
             for saturate in ((False,) if a.is_float else (False, True))
         )
 
+    @property
+    def scaled_formats(self) -> tuple[Format, ...]:
+        """Every block-scaled format that a factor may have."""
+        return tuple(format for format in SCALED_FORMATS if format.family in self.formats)
+
+    @property
+    def scaled_modes(self) -> tuple[Mode, ...]:
+        """The other modes that `check` accepts."""
+        pairs = itertools.product(self.scaled_formats, repeat=2)
+        return tuple(Mode(a, b, FP32) for a, b in pairs if can_multiply(a, b))
+
+
+def _where_to_find(family: str) -> str:
+    return "; 'blackwell_mx' has the block-scaled formats" * (family in SCALED_FAMILIES)
+
 
 def _paths(formats: str, alignment_bits: int | None, evidence: str) -> tuple[Datapath, ...]:
     return tuple(Datapath(format, alignment_bits, evidence) for format in formats.split())
@@ -186,6 +218,7 @@ def _paths(formats: str, alignment_bits: int | None, evidence: str) -> tuple[Dat
 
 _LITERATURE = "literature only"
 _AS_ON_H100 = "assumed to be as on the H100"
+_MMA_SIM = "MMA-Sim, a model; no silicon"
 
 GPUS = {
     gpu.name: gpu
@@ -241,3 +274,9 @@ GPUS = {
         ),
     )
 }
+GPUS["blackwell_mx"] = GPUS["blackwell"].replace(
+    name="blackwell_mx",
+    datapaths=GPUS["blackwell"].datapaths
+    + _paths("mxfp8 mxfp6", 25, _MMA_SIM)
+    + _paths("mxfp4 nvfp4", 35, _MMA_SIM),
+)

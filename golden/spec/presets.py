@@ -24,4 +24,5 @@ PRESETS: dict[str, dict[str, Any]] = {
     **{name: _tensor_core(name) for name in ("ampere", "ada", "hopper", "blackwell")},
     "full": _tensor_core("hopper", array=True, ecc=True),
     "llm": _tensor_core("hopper", formats=("fp16", "bf16"), weight_formats=("int4", "int8")),
+    "blackwell_mx": _tensor_core("blackwell_mx", weight_formats=("int4", "int8")),
 }

@@ -58,7 +58,7 @@ class Dispatcher(wiring.Component):
         m = Module()
         m.submodules.promised = promised = Tokens(most=MOST_TOKENS)
         beat, header = self.beats.payload, view_as(Command, self.beats.p.data)
-        has = {Scales: self._config.weight_formats, LutSetup: self._config.activation_unit}
+        has = {Scales: self._config.has_scales, LutSetup: self._config.activation_unit}
         has[Depthwise] = self._config.taps_per_cycle > 0
         kinds = [kind for kind in COMMANDS.values() if has.get(kind, True)]
         opcodes = [[kind.opcode for kind in kinds if kind.queue == q] for q in Queue]

@@ -6,12 +6,13 @@ from typing import Any
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import Matrix, Mma, mma_modes, sparse_line_bytes
+from weftcore.golden.spec.commands import Matrix, Mma, Scales, mma_modes, sparse_line_bytes
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.formats import FP16
 from weftcore.golden.spec.timing import EXPANDED_VECTORS
-from weftcore.hdl.common.commands import FAULT_BITS, OUTCOME, field_shapes
+from weftcore.hdl.common.commands import FAULT_BITS, OUTCOME, command_layout, field_shapes
 from weftcore.hdl.common.handshakes import Valid
+from weftcore.hdl.matrix import scaled_vectors
 from weftcore.hdl.memories.accumulators import update_port
 
 
@@ -28,11 +29,20 @@ def weight_bytes(config: Config) -> int:
     sizes = [max(config.rows, config.cols)] * config.has_array
     for mode in mma_modes(config):
         sizes.append(sparse_line_bytes(config, mode.a) if mode.sparse else config.mma_line_bytes)
-    return max(sizes)
+    return max([*sizes, config.scaled_line_bytes])
 
 
 def activation_bytes(config: Config) -> int:
-    return config.rows if config.mma is None else config.mma_line_bytes << config.sparsity
+    if config.mma is None:
+        return config.rows
+    return max(config.mma_line_bytes << config.sparsity, config.scaled_line_bytes)
+
+
+def setup_layout(config: Config) -> data.StructLayout:
+    """The Scales command, less the fields that the configuration ignores."""
+    ignored = () if config.scaled_modes else ("scaled_fp8", "fp4_format")
+    fields = command_layout(Scales).members
+    return data.StructLayout({name: fields[name] for name in fields if name not in ignored})
 
 
 def weight_format(config: Config) -> dict[str, Any]:
@@ -40,12 +50,14 @@ def weight_format(config: Config) -> dict[str, Any]:
     that is not there have no bits.
     """
     array = field_shapes(Matrix, "weight_zero", "column_zeros", "transposed")
-    return _with_engines(config, array, {}) | field_shapes(Matrix, "weight_type")
+    common = field_shapes(Matrix, "weight_type") | scaled_vectors.weight_fields(config)
+    return _with_engines(config, array, {}) | common
 
 
 def activation_format(config: Config) -> dict[str, Any]:
     mma = field_shapes(Mma, "weight_type", "half_sums", "saturate", "sparse")
     common = {"depth": range(activation_bytes(config) + 1), **field_shapes(Matrix, "input_type")}
+    common |= scaled_vectors.activation_fields(config)
     return _with_engines(config, field_shapes(Matrix, "input_zero"), mma) | common
 
 

@@ -11,12 +11,11 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import Scales, packed_elements, packed_vector_bytes
+from weftcore.golden.spec.commands import packed_elements, packed_vector_bytes
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.formats import EXPANDED_FORMATS, FP32, INT8, SCALE_FORMATS, Format
 from weftcore.golden.spec.timing import EXPANDED_VECTORS
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import command_layout
 from weftcore.hdl.common.handshakes import Valid
 from weftcore.hdl.common.pipeline import (
     assign,
@@ -30,7 +29,7 @@ from weftcore.hdl.common.pipeline import (
     stage,
     struct,
 )
-from weftcore.hdl.matrix.engine import Part, expanded_port, packed_read
+from weftcore.hdl.matrix.engine import Part, expanded_port, packed_read, setup_layout
 from weftcore.hdl.matrix.expansion_lane import (
     DIFFERENCE,
     LANE_LATENCY,
@@ -80,7 +79,7 @@ class WeightExpander(wiring.Component):
         flags = ("has_room", "is_empty", "has_vectors", "ends_tile", "is_outside")
         super().__init__(
             {
-                "setup": In(command_layout(Scales)),
+                "setup": In(setup_layout(config)),
                 "reads": In(Valid(packed_read(config))),
                 "data": In(8 * config.word_bytes),
                 "may_issue": In(1),

@@ -11,6 +11,7 @@ from weftcore.golden.spec.commands import (
     Mma,
     Scales,
     Seed,
+    fp4_formats,
     mma_modes,
     packed_elements,
 )
@@ -24,7 +25,7 @@ def is_legal(config: Config, word: Any) -> Value:
     checks: dict[type[Command], Any] = {Matrix: _matrix_is_legal} if config.has_array else {}
     if config.mma is not None:
         checks |= {Mma: _mma_is_legal, Seed: _seed_is_legal}
-    if config.weight_formats:
+    if config.has_scales:
         checks[Scales] = _scales_are_legal
     opcode = view_as(Command, word).opcode
     return Cat(
@@ -46,7 +47,9 @@ def _mma_is_legal(config: Config, command: Any) -> Value:
     if config.weight_formats:
         is_expanded = expands(config, command) & ~command.sparse
         weight_type = Mux(is_expanded, command.input_type, weight_type)
-    is_known = mode_of(command, weight_type).matches(*map(encode_mode, mma_modes(config)))
+    # A block-scaled mode is legal with whatever scales a legal Scales command gives it.
+    modes = (encode_mode(x) % (1 << MODE.size) for x in mma_modes(config) + config.scaled_modes)
+    is_known = mode_of(command, weight_type).matches(*dict.fromkeys(modes))
     is_fp64 = command.weight_type == Element.FP64
     fits_row = command.depth >> command.sparse < config.mma_line_bytes
     return is_known & fits_row & (command.width < Value.cast(config.cols) >> is_fp64)
@@ -57,7 +60,11 @@ def _seed_is_legal(config: Config, command: Any) -> Value:
 
 
 def _scales_are_legal(config: Config, command: Any) -> Value:
-    return command.scale_type.matches(*(format.code for format in SCALE_FORMATS))
+    is_legal = command.scale_type.matches(*(format.code for format in SCALE_FORMATS))
+    if not config.scaled_modes:
+        return is_legal
+    has_fp8 = ~command.scaled_fp8 | ("mxfp8" in config.formats)
+    return is_legal & has_fp8 & command.fp4_format.matches(*fp4_formats(config))
 
 
 def expands(config: Config, command: Any) -> Value:

@@ -8,9 +8,10 @@ from amaranth.lib import wiring
 from weftcore.golden.spec import timing
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
-from weftcore.hdl.common.pipeline import assign, fires, registered
+from weftcore.hdl.common.pipeline import assign, fires, named, registered
 from weftcore.hdl.matrix.engine import engine_ports, row_tag, weight_bytes
 from weftcore.hdl.matrix.legality import mode_of
+from weftcore.hdl.matrix.scaled_vectors import unpacked
 from weftcore.hdl.mma.mma_unit import MmaUnit
 
 
@@ -43,10 +44,17 @@ class MmaEngine(wiring.Component):
         config, memory, operation = self._config, self.accumulators, unit.inputs.payload
         weights, activations = self.operands.weights, self.operands.activations
 
+        values, arriving = weights.p.values, activations.payload
+        if config.scaled_modes:
+            values = unpacked(m, "weight_vector", config, weights.p.weight_form, values)
+            columns = unpacked(m, "input_vector", config, arriving.input_form, arriving.values)
+            arriving = named(m, "arriving", arriving)
+            m.d.comb += arriving.values.eq(columns)
+
         for number in range(config.cols):
             spare = Signal(8 * weight_bytes(config), name=f"spare_{number}", reset_less=True)
             with m.If(weights.valid & (weights.p.number == number)):
-                m.d.sync += spare.eq(weights.p.values)
+                m.d.sync += spare.eq(values)
             if config.weight_formats:
                 expanded = self.operands.expanded
                 group, place = divmod(number, timing.EXPANDED_VECTORS)
@@ -57,9 +65,11 @@ class MmaEngine(wiring.Component):
             m.d.comb += operation.a[number].eq(active)
             if unit.sparsity:
                 m.d.comb += operation.index[number].eq(active[8 * config.mma_line_bytes :])
+            if config.scaled_modes:
+                m.d.comb += operation.a_scales[number].eq(active[8 * config.mma_line_bytes :])
 
         with m.If(activations.valid):
-            vector = registered(m, "activations", activations.payload)
+            vector = registered(m, "activations", arriving)
         m.d.sync += unit.inputs.valid.eq(activations.valid | unit.inputs.valid & ~unit.inputs.ready)
         m.d.comb += assign(
             operation,
@@ -68,6 +78,9 @@ class MmaEngine(wiring.Component):
             c=Mux(vector.tag.accumulate, self._steady_sums(m), 0),
             tag=vector.tag,
         )
+        if config.scaled_modes:
+            m.d.comb += operation.mode.scale_format.eq(vector.scale_format)
+            m.d.comb += operation.b_scales[0].eq(vector.values[8 * config.mma_line_bytes :])
         if "fp64" in unit.formats:
             m.d.comb += operation.fp64_skip.eq(config.mma_line_bytes - vector.depth >> 3)
 

@@ -101,7 +101,7 @@ class Sequencer(wiring.Component):
         wiring.connect(m, wiring.flipped(self.commands), tile.commands)
         skid_buffer(m, "tiles", tile.tiles, weight.tiles)
         wiring.connect(m, weight.runs, activation.runs)
-        if self._config.weight_formats:
+        if self._config.has_scales:
             m.d.comb += [tile.setup.eq(self.setup), weight.setup.eq(self.setup)]
         # Whether weights may issue depends on the activations; this keeps that from the loops.
         weights = new_stream("weights", weight.reads.payload.shape())

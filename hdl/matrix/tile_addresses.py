@@ -14,21 +14,26 @@ from weftcore.golden.spec.commands import (
     Matrix,
     Mma,
     Product,
-    Scales,
     mma_modes,
     sparse_line_bytes,
 )
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.commands import (
     COMMANDS,
-    command_layout,
     field_shapes,
     fields_from,
     view_as,
 )
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import assign, named, pass_on
-from weftcore.hdl.matrix.engine import activation_format, for_expander, weight_bytes, weight_format
+from weftcore.hdl.matrix import scaled_vectors
+from weftcore.hdl.matrix.engine import (
+    activation_format,
+    for_expander,
+    setup_layout,
+    weight_bytes,
+    weight_format,
+)
 from weftcore.hdl.matrix.legality import expands
 
 _INNER_LOOPS = {
@@ -72,7 +77,7 @@ def read_bytes(config: Config) -> int:
 
 def setup_port(config: Config) -> dict[str, Any]:
     """The Scales command in force, which changes only while no matmul is under way."""
-    return for_expander(config, setup=In(command_layout(Scales)))
+    return {"setup": In(setup_layout(config))} if config.has_scales else {}
 
 
 class TileAddressGenerator(wiring.Component):
@@ -120,6 +125,8 @@ class TileAddressGenerator(wiring.Component):
             with m.If(command.opcode == kind.opcode):
                 names = [name for name in formats if name in fields.shape().members]
                 m.d.comb += assign(tag, on_mma=kind is Mma, **fields_from(fields, names))
+        if config.scaled_modes:
+            scaled_vectors.decode(m, config, view_as(Mma, self.commands.payload), self.setup, tag)
 
         pass_on(m, loops.points, self.tiles)
         self._describe_tile(m, loops.points.payload)
@@ -167,13 +174,18 @@ class TileAddressGenerator(wiring.Component):
         width = named(
             m, "width", Mux(point.last[0], shared.width + 1, Const(config.cols) >> is_fp64)
         )
-        along_k = named(m, "along_k", on_mma | shared.transposed)
+        along_k, weight_depth = named(m, "along_k", on_mma | shared.transposed), depth
+        if config.scaled_modes:
+            weight_depth, depth = (
+                named(m, f"{name}_bytes", scaled_vectors.stored_bytes(config, form, depth))
+                for name, form in (("weight", shared.weight_form), ("input", shared.input_form))
+            )
         m.d.comb += assign(
             tile,
             address=point.weights,
             last_vector=Mux(along_k, config.cols - 1, config.rows - 1),
-            vectors=Mux(along_k, width, depth),
-            length=Mux(along_k, depth, width),
+            vectors=Mux(along_k, width, weight_depth),
+            length=Mux(along_k, weight_depth, width),
             width=width,
             **fields_from(shared, ["pitch", "zeros", *weight_format(config)]),
         )

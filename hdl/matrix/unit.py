@@ -9,10 +9,11 @@ from amaranth.lib.wiring import In, Out
 from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import OPCODE_BITS, Command, Matrix, Mma, Scales, Seed
 from weftcore.golden.spec.config import Config
-from weftcore.hdl.common.commands import COMMANDS, OUTCOME, command_layout, view_as
+from weftcore.hdl.common.commands import COMMANDS, OUTCOME, view_as
 from weftcore.hdl.common.pipeline import assign, fires, level, named, registered
 from weftcore.hdl.common.work import MATRIX_WORK
 from weftcore.hdl.matrix.array_engine import ArrayEngine
+from weftcore.hdl.matrix.engine import setup_layout
 from weftcore.hdl.matrix.mma_engine import MmaEngine
 from weftcore.hdl.matrix.preload import AccumulatorPreload
 from weftcore.hdl.matrix.sequencer import Sequencer
@@ -105,14 +106,15 @@ class MatrixUnit(wiring.Component):
             on_mma=running == Mma.opcode,
             input_type=vectors.p.input_type,
         )
-        if config.weight_formats:
+        if config.has_scales:
             self._set_up(m, sequencer, running)
+        if config.weight_formats:
             m.d.comb += self.work.expands.eq(sequencer.operands.expanded.valid)
         return m
 
     def _set_up(self, m: Module, sequencer: Sequencer, running: Any) -> None:
         """A Scales command goes no further than a register."""
-        commands, setup = self.commands, Signal(command_layout(Scales))
+        commands, setup = self.commands, Signal(setup_layout(self._config))
         command = view_as(Scales, commands.payload)
         is_running = named(m, "runs_scales", running == Scales.opcode)
         is_due = named(m, "sets_up", is_running & commands.valid & (command.opcode == running))

@@ -6,13 +6,19 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.formats import FP16, FP32, Format
-from weftcore.golden.spec.gpus import Gpu
+from weftcore.golden.spec.formats import E2M1, FP16, FP32, Format
+from weftcore.golden.spec.gpus import GROUP_FLOOR, Gpu
 from weftcore.hdl.common.pipeline import named
-from weftcore.hdl.mma import floats, multiplier
-from weftcore.hdl.mma.block_layouts import BIAS, EXPONENT_BITS, SUM_BITS, BlockWidths, block_layouts
-from weftcore.hdl.mma.multiplier import NARROW_PRECISION, is_fp8, is_integer
-from weftcore.hdl.mma.ports import MODE
+from weftcore.hdl.mma import block_scales, floats, multiplier
+from weftcore.hdl.mma.block_layouts import GROUP_FRACTION_BITS, SUM_BITS, BlockWidths, block_layouts
+from weftcore.hdl.mma.multiplier import (
+    NARROW_PRECISION,
+    is_grouped,
+    is_integer,
+    is_narrow,
+    is_whole,
+)
+from weftcore.hdl.mma.ports import mode_layout, scale_bits
 from weftcore.hdl.mma.stages import FormatSelect, Stage, pipeline, sized, tree
 
 # A block of depth n has registers after the first n of these steps.
@@ -26,6 +32,7 @@ def cycles_before_c(depth: int) -> int:
 class Block(wiring.Component):
     """`d` follows `a`, `b` and `mode` by `depth` cycles of `enable`. The products need no `c`,
     so it comes `cycles_before_c(depth)` after them. Without `clamps`, `saturate` has no effect.
+    With block-scaled formats, `a_scales` and `b_scales` come with `a` and `b`.
 
     block_layouts.py has a diagram of the stages, and their fields and widths.
     """
@@ -34,19 +41,23 @@ class Block(wiring.Component):
     mode: Any
     a: Signal
     b: Signal
+    a_scales: Signal
+    b_scales: Signal
     c: Signal
     d: Signal
 
     def __init__(self, gpu: Gpu, depth: int, *, clamps: bool) -> None:
         self._gpu, self._widths, self._depth, self._clamps = gpu, BlockWidths(gpu), depth, clamps
+        scales = ("a_scales", "b_scales") if gpu.scaled_formats else ()
         super().__init__(
             {
                 "enable": In(1),
-                "mode": In(MODE),
+                "mode": In(mode_layout(gpu)),
                 "a": In(16 * gpu.block),
                 "b": In(16 * gpu.block),
                 "c": In(SUM_BITS),
                 "d": Out(SUM_BITS),
+                **dict.fromkeys(scales, In(scale_bits(gpu, gpu.block))),
             }
         )
 
@@ -69,6 +80,12 @@ class Block(wiring.Component):
     def _selects(self, m: Module, step: str, mode: Any) -> list[FormatSelect]:
         """By the format of a, and by that of b."""
         codes = {"a": mode.a_format, "b": mode.b_format}
+        if self._widths.scaled:
+            is_fp4 = Cat(code == E2M1.code for code in codes.values())
+            codes = {
+                x: named(m, f"{step}_{x}", Cat(codes[x], mode.scale_format, is_fp4 == 1 << side))
+                for side, x in enumerate(codes)
+            }
         return [FormatSelect(m, f"{step}_{x}", codes[x], self._widths.formats) for x in codes]
 
     def _unpack(self, m: Module, out: Stage) -> None:
@@ -84,7 +101,7 @@ class Block(wiring.Component):
         factors, narrow_factors = (
             [[x.significand, y.significand] for x, y in lanes] for lanes in (wide, narrow)
         )
-        if widths.has_integers:
+        if widths.splits_multipliers:
             narrow_factors = []
             for lane, own in enumerate(wide):
                 words = [vector.word_select(lane, 16) for vector in (self.a, self.b)]
@@ -92,6 +109,11 @@ class Block(wiring.Component):
                 factors[lane] = multiplier.shared_factors(selects[0], words, own, fp8)
 
         infinite = [floats.infinities(x, y) for x, y in wide + narrow]
+        scales = {}
+        if widths.scaled:
+            vectors = [self.a, self.b], [self.a_scales, self.b_scales]
+            scales, is_nan = block_scales.unpack(m, widths, selects[0], *vectors)
+            infinite.append(is_nan.replicate(2))
         out.take(
             mode=self.mode,
             infinite=tree(infinite, lambda _, x, y: x | y, "infinite"),
@@ -100,6 +122,7 @@ class Block(wiring.Component):
             narrow_exponents=[floats.product_exponent(x, y) for x, y in narrow],
             factors=factors,
             narrow_factors=narrow_factors,
+            **scales,
         )
 
     def _wide_operand(
@@ -108,7 +131,7 @@ class Block(wiring.Component):
         fields = self._widths.exponent_bits, self._widths.precision - 1
 
         def widened(format: Format) -> Any:
-            if is_integer(format) or 16 * lane % format.bits:
+            if is_whole(format) or 16 * lane % format.lane_bits:
                 return 0
             return floats.widen(vector[16 * lane :][: format.bits], format, *fields)
 
@@ -119,23 +142,25 @@ class Block(wiring.Component):
     ) -> floats.Float:
         fields = self._widths.narrow_exponent_bits, NARROW_PRECISION - 1
         byte = vector.word_select(2 * lane + 1, 8)
-        widened = select.pick(lambda f: floats.widen(byte, f, *fields) if is_fp8(f) else 0)
+        widened = select.pick(
+            lambda f: floats.widen(byte[: f.bits], f, *fields) if is_narrow(f) else 0
+        )
         return floats.unpack(m, f"{name}_{lane}_narrow", widened, *fields)
 
     def _multiply(self, m: Module, s: Stage, out: Stage) -> None:
         def larger(name: str, x: Any, y: Any) -> Any:
             return named(m, name, Mux(x > y, x, y))
 
-        if self._widths.has_integers:
+        if self._widths.splits_multipliers:
             selects, lanes = self._selects(m, "multiply", s.mode), enumerate(s.factors)
             halves = [multiplier.shared_halves(m, f"slot_{n}", selects, x) for n, x in lanes]
             low, high = zip(*halves, strict=True)
         else:
             high = [a * b for a, b in s.factors]
             low = [a * b for a, b in s.narrow_factors] or [0] * len(high)
-        out.take(
-            low=low, high=high, largest=tree(s.exponents + s.narrow_exponents, larger, "largest")
-        )
+        groups = s.group_exponents if self._widths.groups else []
+        largest = tree(s.exponents + s.narrow_exponents + groups, larger, "largest")
+        out.take(low=low, high=high, largest=largest)
 
     def _find_largest_exponent(self, m: Module, s: Stage, out: Stage) -> None:
         widths, (select, b_select) = self._widths, self._selects(m, "exponent", s.mode)
@@ -144,17 +169,20 @@ class Block(wiring.Component):
         c = floats.unpack(m, "c", _by_output(s.mode, c_fields), *fields)
 
         # The lanes keep their format's bias: it is cheaper to convert once for the block.
-        biases = [x.pick(lambda f: f.bias if f.is_float else None) for x in (select, b_select)]
-        offset = sized(m, "offset", EXPONENT_BITS, BIAS - biases[0] - biases[1])
-        c_offset = _by_output(s.mode, [BIAS - f.bias for f in widths.outputs])
-        floor = _by_output(s.mode, [BIAS + widths.floor(f) for f in widths.outputs])
-        of_c = sized(m, "of_c", EXPONENT_BITS, Mux(c.zero, floor, c.exponent + c_offset))
-        of_products = sized(m, "of_products", EXPONENT_BITS, s.largest + offset)
+        bias, bits = widths.bias, widths.block_exponent_bits
+        biases = [x.pick(block_scales.exponent_bias) for x in (select, b_select)]
+        offset = bias - biases[0] - biases[1]
+        offset = sized(m, "offset", bits, offset + s.scale_exponent if widths.scaled else offset)
+        c_offset = _by_output(s.mode, [bias - f.bias for f in widths.outputs])
+        floor = _by_output(s.mode, [bias + widths.floor(f) for f in widths.outputs])
+        floor = select.choose(is_grouped, bias + GROUP_FLOOR, floor)
+        of_c = sized(m, "of_c", bits, Mux(c.zero, floor, c.exponent + c_offset))
+        of_products = sized(m, "of_products", bits, s.largest + offset)
         products_lead = named(m, "products_lead", s.largest.any() & (of_products > of_c))
-        lane_exponent = Mux(products_lead, s.largest, (of_c - offset)[:EXPONENT_BITS])
+        lane_exponent = Mux(products_lead, s.largest, (of_c - offset)[:bits])
 
         products = s.high
-        if widths.has_integers:
+        if widths.splits_multipliers:
             halves = enumerate(zip(s.low, s.high, strict=True))
             products = [multiplier.shared_product(m, f"wide_{i}", select, *x) for i, x in halves]
         narrow_products = (low[: 2 * NARROW_PRECISION] for low in s.low[: widths.narrow_lanes])
@@ -163,27 +191,30 @@ class Block(wiring.Component):
             exponent=Mux(products_lead, of_products, of_c),
             integer_c=self.c,
             products=products,
-            narrow_products=[select.choose(is_fp8, product, 0) for product in narrow_products],
+            narrow_products=[select.choose(is_narrow, product, 0) for product in narrow_products],
             lane_exponent=select.choose(is_integer, 0, lane_exponent),
             c_exponent=of_c,
             c_negative=select.choose(is_integer, 0, c.negative),
             c_significand=select.choose(is_integer, 0, c.significand),
+            **(block_scales.sum_groups(m, widths, select, products) if widths.groups else {}),
         )
 
     def _align(self, m: Module, s: Stage, out: Stage) -> None:
         widths, select = self._widths, self._selects(m, "align", s.mode)[0]
         bits, integers = widths.fraction_bits, select.where(is_integer)
         dropped = {f: bits - self._gpu.alignment_bits(f) for f in widths.floats}
-        kept = select.pick(lambda format: (4 << bits) - (1 << dropped.get(format, 0)))
+        kept = select.pick(lambda f: 0 if is_grouped(f) else (4 << bits) - (1 << dropped.get(f, 0)))
         kept = named(m, "kept", kept)
 
         def wide_term(name: str, magnitude: Any, distance: Any, negative: Any) -> Any:
-            aligned = _shift_right(m, name, magnitude, bits + 2, distance) & kept
+            aligned = self._shift_right(m, name, magnitude, bits + 2, distance) & kept
             return _invert(aligned, negative, negative | integers & magnitude[-1])
 
         def narrow_term(name: str, magnitude: Any, distance: Any, negative: Any) -> Any:
-            aligned = _shift_right(m, name, magnitude, widths.narrow_fraction_bits + 2, distance)
-            return _invert(aligned, negative, negative)
+            width = widths.narrow_fraction_bits + 2
+            return _invert(
+                self._shift_right(m, name, magnitude, width, distance), negative, negative
+            )
 
         exponents = s.exponents + s.narrow_exponents
         lanes = [
@@ -191,12 +222,53 @@ class Block(wiring.Component):
             for n, product in enumerate(s.products + s.narrow_products)
         ]
         c = "c", Cat(s.c_significand, Const(0, 1)), s.exponent - s.c_exponent, s.c_negative
-        out.take(
-            terms=[wide_term(*term) for term in (*lanes[: widths.lanes], c)],
-            narrow_terms=[narrow_term(*term) for term in lanes[widths.lanes :]],
-            ones=_population(Cat(s.negative[: widths.lanes], s.c_negative)),
-            narrow_ones=_population(s.negative[widths.lanes :]),
+        terms, negative = (
+            [wide_term(*term) for term in lanes[: widths.lanes]],
+            s.negative[: widths.lanes],
         )
+        if widths.groups:
+            long = self._long_terms(m, s, select, terms[: widths.groups], c)
+            terms = terms[widths.groups :]
+        else:
+            terms, negative, long = [*terms, wide_term(*c)], Cat(negative, s.c_negative), {}
+        out.take(
+            terms=terms,
+            narrow_terms=[narrow_term(*term) for term in lanes[widths.lanes :]],
+            ones=_population(negative),
+            narrow_ones=_population(s.negative[widths.lanes :]),
+            **long,
+        )
+
+    def _long_terms(
+        self, m: Module, s: Stage, select: FormatSelect, lanes: list[Any], c: tuple[Any, ...]
+    ) -> dict[str, Any]:
+        """Each group, or in other formats the term of one of the `lanes`; and c."""
+        widths, bits = self._widths, self._widths.sum_fraction_bits
+        masks = {f: -1 << bits - self._gpu.alignment_bits(f) for f in widths.floats}
+        kept = sized(m, "long_kept", bits + widths.group_whole_bits, select.pick(masks.get))
+
+        def term(whole_bits: int, name: str, magnitude: Any, distance: Any, negative: Any) -> Any:
+            aligned = self._shift_right(m, name, magnitude, whole_bits + bits, distance)
+            return _invert(aligned & kept[: len(aligned)], negative, negative)
+
+        terms, whole_bits = [], widths.group_whole_bits
+        width = whole_bits + GROUP_FRACTION_BITS + 2 * widths.scale_fraction_bits
+        for n, lane in enumerate(lanes):
+            scaled = sized(m, f"group_{n}_scaled", width, s.group_sums[n] * s.group_factors[n])
+            distance = s.lane_exponent - s.group_exponents[n]
+            group = term(whole_bits, f"group_{n}", scaled, distance, s.group_negative[n])
+            terms.append(
+                select.choose(is_grouped, group, lane.shift_left(bits - widths.fraction_bits))
+            )
+        ones = _population(Cat(s.group_negative, s.c_negative))
+        return {"long_terms": [*terms, term(2, *c)], "long_ones": ones}
+
+    def _shift_right(self, m: Module, name: str, magnitude: Any, width: int, distance: Any) -> Any:
+        """`magnitude` at the top of `width` bits, then `distance` lower. What falls off is lost."""
+        distance = named(m, f"{name}_distance", distance[: self._widths.block_exponent_bits])
+        near = (width - 1).bit_length()
+        shifted = magnitude.shift_left(width - len(magnitude)) >> distance[:near]
+        return Mux(distance[near:].any(), 0, shifted)
 
     def _add(self, s: Stage, out: Stage) -> None:
         terms = [*s.terms, s.ones]
@@ -204,15 +276,19 @@ class Block(wiring.Component):
             # One sum of all terms: a sum of two sums would ripple carries twice.
             shift = self._widths.fraction_bits - self._widths.narrow_fraction_bits
             terms += [term.shift_left(shift) for term in (*s.narrow_terms, s.narrow_ones)]
+        if self._widths.groups:
+            shift = self._widths.sum_fraction_bits - self._widths.fraction_bits
+            terms = [*(term.shift_left(shift) for term in terms), *s.long_terms, s.long_ones]
         out.take(total=_sum(terms))
 
     def _count_zeros(self, m: Module, s: Stage, out: Stage) -> None:
         widths, select = self._widths, self._selects(m, "count", s.mode)[0]
-        lowest = [BIAS + f.lowest_exponent - widths.top - widths.padding for f in widths.outputs]
+        top = widths.top + widths.padding
+        lowest = [widths.bias + f.lowest_exponent - top for f in widths.outputs]
         room = named(m, "room", s.exponent - _by_output(s.mode, lowest))
         magnitude = sized(m, "magnitude", len(out.magnitude), abs(s.total)[:-1])
 
-        scale = widths.fraction_bits + 2 - 2 * widths.precision
+        scale = widths.sum_fraction_bits + 2 - 2 * widths.precision
         sums = {
             8: s.total.shift_right(scale),
             4: s.total.shift_right(scale + multiplier.INT4_SCALE),
@@ -251,14 +327,6 @@ class Block(wiring.Component):
 def _by_output(mode: Any, values: list[Any]) -> Any:
     """Choose from one value for each of the formats of a float result."""
     return Mux(mode.fp16_sums, values[1], values[0]) if len(values) > 1 else values[0]
-
-
-def _shift_right(m: Module, name: str, magnitude: Any, width: int, distance: Any) -> Any:
-    """`magnitude` at the top of `width` bits, then `distance` lower. What falls off is lost."""
-    distance = named(m, f"{name}_distance", distance[:EXPONENT_BITS])
-    near = (width - 1).bit_length()
-    shifted = magnitude.shift_left(width - len(magnitude)) >> distance[:near]
-    return Mux(distance[near:].any(), 0, shifted)
 
 
 def _invert(magnitude: Any, negative: Any, sign: Any) -> Any:

@@ -8,11 +8,11 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.gpus import Gpu
-from weftcore.hdl.common.pipeline import delayed, named
+from weftcore.hdl.common.pipeline import assign, delayed, named
 from weftcore.hdl.common.replicated import Replicated
 from weftcore.hdl.mma.block import Block, cycles_before_c
 from weftcore.hdl.mma.block_layouts import SUM_BITS
-from weftcore.hdl.mma.ports import MODE
+from weftcore.hdl.mma.ports import mode_layout, scale_bits
 from weftcore.hdl.mma.stages import FormatSelect
 
 
@@ -22,13 +22,14 @@ def chain_latency(gpu: Gpu, k: int, depth: int) -> int:
 
 def index_bits(gpu: Gpu, k: int) -> int:
     """Two bits for each element of a vector of the narrowest format."""
-    return 2 * (16 * k // min(format.bits for format in gpu.operand_formats)) * gpu.sparsity
+    return 2 * (16 * k // min(format.bits for format in gpu.operand_formats))
 
 
 class DotProduct(Replicated):
     """A chain of blocks over 16·k bits of `a`. `d` follows by `chain_latency` cycles of `enable`.
 
     With sparsity, `b` is twice as long, and a sparse operation takes from it what `index` selects.
+    With block-scaled formats, `a_scales` and `b_scales` come with `a` and `b`.
     """
 
     enable: Signal
@@ -36,6 +37,8 @@ class DotProduct(Replicated):
     a: Signal
     b: Signal
     index: Signal
+    a_scales: Signal
+    b_scales: Signal
     c: Signal
     d: Signal
 
@@ -43,7 +46,7 @@ class DotProduct(Replicated):
         self._gpu, self._k, self._depth = gpu, k, depth
         ports = {
             "enable": In(1),
-            "mode": In(MODE),
+            "mode": In(mode_layout(gpu)),
             "a": In(16 * k),
             "b": In(16 * k << gpu.sparsity),
             "c": In(SUM_BITS),
@@ -51,7 +54,8 @@ class DotProduct(Replicated):
         }
         if gpu.sparsity:
             ports["index"] = In(index_bits(gpu, k))
-        super().__init__(ports)
+        self._scales = ("a_scales", "b_scales") if gpu.scaled_formats else ()
+        super().__init__(ports | dict.fromkeys(self._scales, In(scale_bits(gpu, k))))
 
     @property
     def kind(self) -> str:
@@ -67,11 +71,13 @@ class DotProduct(Replicated):
             c = delayed(m, "c", self.c, cycles_before_c(depth))
 
         blocks, vector = self._k // gpu.block, 16 * gpu.block
+        scales = {name: getattr(self, name) for name in self._scales}
         for number in range(blocks):
             is_last = number == blocks - 1
             block = m.submodules[f"block_{number}"] = Block(gpu, depth, clamps=is_last)
             m.d.comb += [block.enable.eq(enable), block.mode.eq(mode), block.c.eq(c)]
             m.d.comb += [block.a.eq(a[:vector]), block.b.eq(b[:vector])]
+            m.d.comb += assign(block, **scales)
             c = block.d
             if not is_last:
                 # The next block's products are to be ready just when this block's sum is.
@@ -80,6 +86,9 @@ class DotProduct(Replicated):
                     a = delayed(m, f"a_after_{number}", a[vector:], cycles)
                     b = delayed(m, f"b_after_{number}", b[vector:], cycles)
                     mode = delayed(m, f"mode_after_{number}", mode, cycles)
+                    for name, own in scales.items():
+                        rest = own[scale_bits(gpu, gpu.block) :]
+                        scales[name] = delayed(m, f"{name}_after_{number}", rest, cycles)
         m.d.comb += self.d.eq(c)
         return m
 

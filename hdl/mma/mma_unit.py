@@ -13,11 +13,11 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import FP64, INSTRUCTION_BITS, Format
 from weftcore.golden.spec.gpus import Gpu
-from weftcore.hdl.common.pipeline import delayed, fires, named
+from weftcore.hdl.common.pipeline import assign, delayed, fires, named
 from weftcore.hdl.mma.block import STEPS_BY_NEED
 from weftcore.hdl.mma.dot_product import DotProduct, chain_latency, index_bits
 from weftcore.hdl.mma.fp64_tile import Fp64Tile
-from weftcore.hdl.mma.ports import MODE, encode_mode
+from weftcore.hdl.mma.ports import encode_mode, mode_layout, scale_bits
 
 _LARGEST_SIDE = 16
 
@@ -37,6 +37,10 @@ class MmaUnit(wiring.Component):
         b[j] : column j of B, likewise. With sparsity it is twice as long, and a dense operation
             reads the lower half.
         index[i] : with sparsity, two bits for each element of a[i]: its index in its group of four.
+        a_scales[i], b_scales[j] : with block-scaled formats, a byte for each 64 bits of a[i] or
+            b[j]: the scale of the elements there. `mode` then also has `scale_format`. Two
+            operands of FP4 have 4k elements; in any other pair each element has the low bits of a
+            byte.
         c[i·n + j] : FP32 or INT32; FP16 in the lower half.
         tag : comes back with the result.
     results : stream out, in order, `latency` cycles after the operation was taken
@@ -73,6 +77,10 @@ class MmaUnit(wiring.Component):
     ) -> None:
         gpu = Gpu.resolve(gpu)
         self.gpu = gpu.cut_down(formats, gpu.sparsity if sparsity is None else sparsity)
+        if not self.gpu.operand_formats:
+            if sparsity:
+                raise Error(f"sparsity: {self.gpu.formats[0]} has no sparse form")
+            self.gpu = self.gpu.replace(sparsity=False)
         self.formats, self.sparsity = self.gpu.formats, self.gpu.sparsity
         self.tile = m, n, k = _checked_tile(self.gpu, (4, 4, gpu.block) if tile is None else tile)
         if depth is None:
@@ -87,7 +95,7 @@ class MmaUnit(wiring.Component):
         self.has_wrapped = has_integers and 16 * k < INSTRUCTION_BITS
         sums = data.ArrayLayout(32, (m + m % 2 * self._has_fp64) * n)
         operation: dict[str, Any] = {
-            "mode": MODE,
+            "mode": mode_layout(self.gpu),
             "a": data.ArrayLayout(16 * k, m),
             "b": data.ArrayLayout(16 * k << self.sparsity, n),
             "c": sums,
@@ -96,6 +104,9 @@ class MmaUnit(wiring.Component):
         result = {"d": sums, "unsupported": 1, "tag": tag_shape}
         if self.sparsity:
             operation["index"] = data.ArrayLayout(index_bits(self.gpu, k), m)
+        if self.gpu.scaled_formats:
+            operation["a_scales"] = data.ArrayLayout(scale_bits(self.gpu, k), m)
+            operation["b_scales"] = data.ArrayLayout(scale_bits(self.gpu, k), n)
         if self.has_wrapped:
             operation["wrapped"] = result["wrapped"] = m * n
         if self._has_fp64:
@@ -110,7 +121,7 @@ class MmaUnit(wiring.Component):
     def tile_of(self, format: Format) -> tuple[int, int, int]:
         """The rows, columns and terms of one operation in this format; kept terms, if sparse."""
         m, n, k = self.tile
-        return -(-m // 2) if format == FP64 else m, n, 16 * k // format.bits
+        return -(-m // 2) if format == FP64 else m, n, 16 * k // format.lane_bits
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -126,7 +137,8 @@ class MmaUnit(wiring.Component):
             with m.If(enable):
                 return delayed(m, name, value, self.latency)
 
-        supported = inputs.payload.mode.as_value().matches(*map(encode_mode, self.gpu.modes))
+        modes = dict.fromkeys(map(encode_mode, self.gpu.modes + self.gpu.scaled_modes))
+        supported = inputs.payload.mode.as_value().matches(*modes)
         m.d.comb += [
             inputs.ready.eq(advance),
             results.valid.eq(occupied[-1]),
@@ -156,6 +168,10 @@ class MmaUnit(wiring.Component):
             ]
             if self.sparsity:
                 m.d.comb += dot.index.eq(operation.index[i])
+            if self.gpu.scaled_formats:
+                m.d.comb += assign(
+                    dot, a_scales=operation.a_scales[i], b_scales=operation.b_scales[j]
+                )
             sums.append(dot.d)
         if self.has_wrapped:
             m.d.comb += self.results.payload.wrapped.eq(Cat(d[32] ^ d[31] for d in sums))

@@ -8,15 +8,17 @@ It has two halves, `low` and `high`. With integers, each half is x0·y0 + 16·x1
 | FP8 | the second product | the first, as above | both |
 | INT8 | the first product | the second | low + high |
 | INT4 | 16 × two products | 16 × the other two | low + high |
+| Two of FP4 | as INT4, counting halves | as INT4 | low + high |
 
-Without integers, `high` is one plain multiplier and `low` exists only for FP8.
+FP6, and FP4 beside a wider operand, go as FP8. Without integers and FP4, `high` is one plain
+multiplier and `low` exists only for FP8.
 """
 
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, signed
 
-from weftcore.golden.spec.formats import FP16, INT4, Format
+from weftcore.golden.spec.formats import FP16, INT4, Format, Packing
 from weftcore.hdl.common.pipeline import named
 from weftcore.hdl.mma.floats import Float
 from weftcore.hdl.mma.stages import FormatSelect, sized
@@ -27,8 +29,19 @@ INT4_SCALE = 4
 HALF = signed(17)
 
 
-def is_fp8(format: Format) -> bool:
-    return format.is_float and format.bits == 8
+def is_narrow(format: Format) -> bool:
+    """Whether it has a product in each byte: FP8, FP6, or FP4 beside one of them."""
+    return format.is_float and format.bits <= 8 and not is_grouped(format)
+
+
+def is_grouped(format: Format) -> bool:
+    """Whether it is FP4 beside FP4."""
+    return format.packing is Packing.HALVES
+
+
+def is_whole(format: Format) -> bool:
+    """Whether its elements are multiplied as whole numbers, and have no exponents."""
+    return is_integer(format) or is_grouped(format)
 
 
 def is_integer(format: Format) -> bool:
@@ -43,10 +56,10 @@ def shared_factors(
     x0, y0 = b[:8], a[:4]
     if narrow:
         # The narrow significands are zero in other formats, and FP8's wide ones below bit 7.
-        x0 = Cat(b[:7] | narrow[1].significand, b[7] & ~select.where(is_fp8))
+        x0 = Cat(b[:7] | narrow[1].significand, b[7] & ~select.where(is_narrow))
         y0 = y0 | narrow[0].significand
     floats = Cat(x0, a[4:]), Cat(y0, b[:3], Const(0, 1), b[3:])
-    return [select.choose(is_integer, *pair) for pair in zip(words, floats, strict=True)]
+    return [select.choose(is_whole, *pair) for pair in zip(words, floats, strict=True)]
 
 
 def shared_halves(
@@ -55,7 +68,7 @@ def shared_halves(
     select, (a, b) = selects[0], words
     low, high = (_byte_factors(selects, a.word_select(n, 8), b.word_select(n, 8)) for n in (0, 1))
     low[0] = select.choose(_is_wide_float, Cat(a[:8], b[13:]), low[0])
-    low[2] = select.choose(is_integer, low[2], a[8:15])
+    low[2] = select.choose(is_whole, low[2], a[8:15])
     return _half(m, f"{name}_low", *low), _half(m, f"{name}_high", *high)
 
 
@@ -93,7 +106,19 @@ def _byte_factors(selects: list[FormatSelect], a: Any, b: Any) -> list[Any]:
     select, whole = selects[0], _extend(a, a_signed)
     x0 = select.choose(_is_int4, _extend(a[:4].shift_left(INT4_SCALE), a_signed), whole)
     x1 = select.choose(_is_int4, _extend(a[4:], a_signed), whole)
-    return [x0, _extend(b[:4], b_signed & select.where(_is_int4)), x1, _extend(b[4:], b_signed)]
+    integers = x0, _extend(b[:4], b_signed & select.where(_is_int4)), x1, _extend(b[4:], b_signed)
+    (x0, y0), (x1, y1) = _fp4_factors(a[:4], b[:4]), _fp4_factors(a[4:], b[4:])
+    pairs = zip((x0.shift_left(INT4_SCALE), y0, x1, y1), integers, strict=True)
+    return [select.choose(is_grouped, *pair) for pair in pairs]
+
+
+def _fp4_factors(a: Any, b: Any) -> tuple[Any, Any]:
+    """Two E2M1 in halves, from 0 to 12. The first takes the sign of their product."""
+
+    def halves(word: Any) -> Any:
+        return Mux(word[2], Cat(Const(0, 1), word[0], Const(1, 1)) << word[1], word[:2])
+
+    return Mux(a[3] ^ b[3], -halves(a), halves(a)), _extend(halves(b), 0)
 
 
 def _is_int4(format: Format) -> bool:
@@ -106,6 +131,6 @@ def _extend(value: Any, is_signed: Any) -> Any:
 
 def shared_product(m: Module, name: str, select: FormatSelect, low: Any, high: Any) -> Any:
     """The wide float product, or the sum of the integer products in two's complement."""
-    low = Mux(select.where(is_fp8), 0, low)
-    total = low + select.choose(is_integer, high, high.shift_left(7))
+    low = Mux(select.where(is_narrow), 0, low)
+    total = low + select.choose(is_whole, high, high.shift_left(7))
     return sized(m, name, 2 * SHARED_PRECISION, total)

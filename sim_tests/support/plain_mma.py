@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weftcore.golden.mma import Sparse24, reference
+from weftcore.golden.mma import BlockScaled, Sparse24, reference
 from weftcore.golden.mma.rounding import from_patterns, to_patterns
 from weftcore.golden.spec.formats import Mode
 
@@ -10,7 +10,10 @@ from weftcore.golden.spec.formats import Mode
 def plain_matmul(gpu, a, b, c, saturate=False):
     """a [..., m, k], b [..., k, n] and c [..., m, n], with no broadcasting."""
     sparse = isinstance(a, Sparse24)
-    mode = Mode.of(a.dtype, b.dtype, c.dtype, saturate=saturate, sparse=sparse)
+    types = a.dtype, b.dtype
+    if isinstance(a, BlockScaled):
+        a, b, types = a.patterns, b.patterns, (a.format, b.format)
+    mode = Mode.of(*types, c.dtype, saturate=saturate, sparse=sparse)
     rows, columns = to_patterns(a.values if sparse else a, mode.a), to_patterns(b, mode.b)
     positions, d = a.positions if sparse else None, to_patterns(c, mode.accumulator).copy()
     for *stack, i, j in np.ndindex(d.shape):

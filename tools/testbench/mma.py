@@ -11,9 +11,9 @@ from weftcore.golden import mma as golden
 from weftcore.golden.mma import packing
 from weftcore.golden.mma.operands import Operands
 from weftcore.golden.mma.rounding import from_patterns, to_patterns
-from weftcore.golden.spec.formats import FP64
+from weftcore.golden.spec.formats import FP64, SCALE_SHIFT, Format
 from weftcore.hdl.mma.mma_unit import MmaUnit
-from weftcore.hdl.mma.ports import MODE, encode_mode
+from weftcore.hdl.mma.ports import MODE, SCALED_BITS, encode_mode
 from weftcore.testbench import evidence
 from weftcore.testbench.bench import Bench, checked_stall
 from weftcore.testbench.products import multiply
@@ -68,7 +68,7 @@ class _Product:
         self._unit, self._mode, self._index = unit, operands.mode, operands.index
         mode = operands.mode
         self._a, self._b = to_patterns(operands.a, mode.a), to_patterns(operands.b, mode.b)
-        self._rows, self._columns, self._terms = unit.tile_of(mode.a)
+        self._rows, self._columns, self._terms = unit.tile_of(mode.wider)
         batch, m, n = operands.c.shape
         self._tiles = list(
             itertools.product(range(batch), _slices(0, m, self._rows), _slices(0, n, self._columns))
@@ -119,8 +119,8 @@ class _Product:
         c[: len(given), : given.shape[1]] = given
         operation = {
             "mode": encode_mode(mode) & ~_SATURATE | _SATURATE * clamps,
-            "a": _lines(self._a[t, i, step], mode.a.bits),
-            "b": _lines(self._b[t, facing, j].T, mode.b.bits),
+            **self._vectors("a", self._a[t, i, step], mode.a),
+            **self._vectors("b", self._b[t, facing, j].T, mode.b),
             "c": _lines(c.reshape(1, -1), max(32, mode.accumulator.bits))[0],
         }
         if self._index is not None:
@@ -130,6 +130,14 @@ class _Product:
         if mode.a == FP64:
             operation["fp64_skip"] = self._terms - (step.stop - step.start)
         return operation
+
+    def _vectors(self, name: str, patterns: NDArray[Any], format: Format) -> dict[str, Any]:
+        bits = self._mode.wider.lane_bits
+        if format.block_scale is None:
+            return {name: _lines(patterns, bits)}
+        scales, values = np.divmod(patterns, 1 << SCALE_SHIFT)
+        scales = scales[:, :: SCALED_BITS // bits]
+        return {name: _lines(values, bits), f"{name}_scales": _lines(scales, 8)}
 
     async def _collect(self, tile: int) -> None:
         result, place = await self._results.receive(), self._tiles[tile]

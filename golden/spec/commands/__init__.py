@@ -36,14 +36,17 @@ from weftcore.golden.spec.commands.floats import (
     float_elements,
 )
 from weftcore.golden.spec.commands.matrix import (
+    Fp4Format,
     Matrix,
     Mma,
     Product,
     Scales,
     Seed,
+    fp4_formats,
     mma_modes,
     packed_elements,
     packed_vector_bytes,
+    scaled_depth_bytes,
     sparse_line_bytes,
 )
 from weftcore.golden.spec.commands.scope import Scope
@@ -91,6 +94,7 @@ __all__ = [
     "ExtendedFloat",
     "Float",
     "FloatReduction",
+    "Fp4Format",
     "Function",
     "Load",
     "LutSetup",
@@ -114,10 +118,12 @@ __all__ = [
     "depthwise_group",
     "encode",
     "float_elements",
+    "fp4_formats",
     "lanes_can_transpose",
     "mma_modes",
     "packed_elements",
     "packed_vector_bytes",
+    "scaled_depth_bytes",
     "sparse_line_bytes",
 ]
 

@@ -31,7 +31,9 @@ class Queue(IntEnum):
 
 
 class Element(IntEnum):
-    """How the bytes of an operand are read. A byte of INT4 or UINT4 holds two values."""
+    """How the bytes of an operand are read. A byte of INT4 or UINT4 holds two values. E3M2,
+    E2M3 and E2M1 occur only with block scales.
+    """
 
     FP16 = formats.FP16.code
     BF16 = formats.BF16.code
@@ -45,10 +47,13 @@ class Element(IntEnum):
     UINT4 = formats.UINT4.code
     FP32 = formats.FP32.code
     INT32 = formats.INT32.code
+    E3M2 = formats.E3M2.code
+    E2M3 = formats.E2M3.code
+    E2M1 = formats.E2M1.code
 
     @cached_property
     def format(self) -> formats.Format:
-        return formats.FORMATS[self.name.lower()]
+        return formats.ALL_FORMATS[self.name.lower()]
 
 
 @dataclass(frozen=True, kw_only=True)

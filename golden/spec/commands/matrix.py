@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
 
 from weftcore.golden.spec.commands.base import (
@@ -19,12 +20,16 @@ from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import (
     EXPANDED_FORMATS,
     FP16,
+    FP32,
     INSTRUCTION_BITS,
+    MXFP4,
     SCALE_FORMATS,
+    SCALED_FORMATS,
     WEIGHT_FORMATS,
     Format,
     Mode,
     accumulator_formats,
+    scaled_format,
 )
 
 _LOCAL = LOCAL_ADDRESS_BITS
@@ -32,6 +37,21 @@ _WEIGHT_TYPES, _SCALE_TYPES, _EXPANDED_TYPES = (
     {format.code for format in formats}
     for formats in (WEIGHT_FORMATS, SCALE_FORMATS, EXPANDED_FORMATS)
 )
+# For each type of element, its format with one UE8M0 scale for each 32.
+MX_FORMATS = {Element(x.code): x for x in SCALED_FORMATS if x.block_scale == MXFP4.block_scale}
+ALWAYS_SCALED = Element.E3M2, Element.E2M3, Element.E2M1
+
+
+class Fp4Format(IntEnum):
+    """The scales of two E2M1 operands: UE8M0 for each 32 or each 16, or UE4M3 for each 16."""
+
+    MXFP4 = 0
+    MXFP4_16 = 1
+    NVFP4 = 2
+
+    @property
+    def format(self) -> Format:
+        return scaled_format(self.name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +152,14 @@ class Mma(Product):
     side, whatever `pitch` is. The latest Scales command expands them to the activations' type. Only
     the first ceil(`depth` / 2) weights count on the last k0, and `sparse` is illegal. The loop
     over blocks runs inside k0, so that a row of sums need not wait for itself.
+
+    With block-scaled formats, a vector of either operand is a run of blocks: each is 32 or 16
+    values, and then one byte of scale. FP6 has four values in three bytes, lowest bits first. FP4
+    has a block's first half in the low nibbles, and its second half in the high ones. A vector has
+    2 * `rows` values, or twice as many if both operands are E2M1; `depth` counts those in the same
+    units, and is rounded up to whole blocks. FP6 and FP4 always have scales, and so has FP8 beside
+    them. The latest Scales command says whether two operands of FP8 do, and which scales two of
+    FP4 have. All others are UE8M0, for each 32. Such a matmul is dense, with FP32 sums.
     """
 
     opcode = 7
@@ -142,10 +170,24 @@ class Mma(Product):
 
     @property
     def mode(self) -> Mode:
+        """After a reset. A Scales command can change only the scales: see `mode_after`."""
+        types = self.weight_type, self.input_type
         a, b = self.weight_type.format, self.input_type.format
+        if any(kind in ALWAYS_SCALED for kind in types):
+            a, b = (MX_FORMATS.get(kind, kind.format) for kind in types)
         a = b if self.expands else a
         sums = FP16 if self.half_sums else accumulator_formats(a)[0]
         return Mode(a, b, sums, bool(self.saturate), bool(self.sparse))
+
+    def mode_after(self, setup: "Scales", config: Config) -> Mode:
+        """With this Scales command in force."""
+        mode, types = self.mode, (self.weight_type, self.input_type)
+        if mode.is_grouped:
+            return Mode(setup.fp4_format.format, setup.fp4_format.format, FP32)
+        may_scale = config.scaled_modes and not (self.half_sums or self.sparse)
+        if setup.scaled_fp8 and may_scale and all(kind in MX_FORMATS for kind in types):
+            return Mode(MX_FORMATS[self.weight_type], MX_FORMATS[self.input_type], FP32)
+        return mode
 
     def illegal_field(self, config: Config) -> str | None:
         is_known = all(isinstance(kind, Element) for kind in (self.input_type, self.weight_type))
@@ -158,7 +200,7 @@ class Mma(Product):
         is_fp64 = self.weight_type == Element.FP64
         return first_illegal(
             opcode=config.mma is not None,
-            weight_type=mode in mma_modes(config),
+            weight_type=mode in mma_modes(config) or mode in config.scaled_modes,
             depth=self.depth <= config.mma_line_bytes << self.sparse,
             width=self.width <= config.cols >> is_fp64,
         )
@@ -189,16 +231,19 @@ class Seed(Command):
 
 @dataclass(frozen=True, kw_only=True)
 class Scales(Command):
-    """Say where the packed tiles of later Mma commands have their scales and zero points. After a
-    reset all fields are 0.
+    """Say which scales the operands of later Mma commands have, and where. After a reset all
+    fields are 0.
 
-    A tile has `cols` scales side by side, one for each column. They are at the Mma's `weights` plus
-    `scales` plus the `strides`, so one Scales command serves every buffer of the same layout. With
-    `column_zeros`, its `cols` zero points lie `zeros` bytes after its scales. Zero points have the
-    type and the packing of the weights.
+    A packed tile has `cols` scales side by side, one for each column. They are at the Mma's
+    `weights` plus `scales` plus the `strides`, so one Scales command serves every buffer of the
+    same layout. With `column_zeros`, its `cols` zero points lie `zeros` bytes after its scales.
+    Zero points have the type and the packing of the weights.
 
     A weight is (value - zero point) * scale, rounded to FP32 and then to the activations' type,
     both times to nearest with ties to even. Subnormals are kept, and an overflow is infinite.
+
+    Block scales lie within their vectors, so they need only the last two fields. A configuration
+    with no block-scaled format ignores those.
     """
 
     opcode = 11
@@ -210,11 +255,34 @@ class Scales(Command):
     scale_type: Element = choice(4, Element.FP16, "FP16, BF16 or FP32")
     zero: int = number(8, "zero point of all weights; of 4-bit ones, in its low half")
     column_zeros: int = flag("use `zeros` in place of `zero`")
+    scaled_fp8: int = flag("two dense FP8 operands with FP32 sums have block scales")
+    fp4_format: Fp4Format = choice(2, Fp4Format.MXFP4, "of two E2M1 operands")
+
+    @classmethod
+    def for_mode(cls, mode: Mode) -> "Scales":
+        """The one after which an Mma of this mode's types has this mode."""
+        fp4 = Fp4Format[mode.a.name.upper()] if mode.is_grouped else Fp4Format.MXFP4
+        is_fp8 = mode.is_scaled and mode.a.bits == mode.b.bits == 8
+        return cls(scaled_fp8=int(is_fp8), fp4_format=fp4)
 
     def illegal_field(self, config: Config) -> str | None:
+        is_ignored = not config.scaled_modes
         return first_illegal(
-            opcode=bool(config.weight_formats), scale_type=self.scale_type in _SCALE_TYPES
+            opcode=config.has_scales,
+            scale_type=self.scale_type in _SCALE_TYPES,
+            scaled_fp8=is_ignored or not self.scaled_fp8 or "mxfp8" in config.formats,
+            fp4_format=is_ignored or self.fp4_format in fp4_formats(config),
         )
+
+
+def fp4_formats(config: Config) -> list[Fp4Format]:
+    """The legal values of that field. The one that a reset leaves always is."""
+    return [x for x in Fp4Format if not x or x.format.family in config.formats]
+
+
+def scaled_depth_bytes(mode: Mode, operand: Format, depth: int) -> int:
+    """What a block-scaled vector takes in the scratchpad, for this `depth` of an Mma."""
+    return operand.packed_bytes(8 * depth // mode.wider.lane_bits)
 
 
 @cache

@@ -6,10 +6,9 @@ import pytest
 
 from weftcore.golden.mma import reference
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import E4M3, FORMATS, Format, Specials
+from weftcore.golden.spec.formats import ALL_FORMATS, E2M1, E2M3, E3M2, E4M3, UE4M3, UE8M0, Specials
 
-E2M1 = Format("e2m1", 12, ml_dtypes.float4_e2m1fn, 4, 2, 1, specials=Specials.NONE)
-NARROW = [format for format in (*FORMATS.values(), E2M1) if format.bits <= 16]
+NARROW = [format for format in (*ALL_FORMATS.values(), UE8M0, UE4M3) if format.bits <= 16]
 
 
 def values_of(format):
@@ -35,7 +34,11 @@ def test_the_stated_special_values_are_those_of_the_numpy_type(format):
     "format",
     [
         E2M1,
+        E2M3,
+        E3M2,
         E4M3,
+        UE4M3,
+        UE8M0,
         replace(E4M3, name="ieee_e4m3", scalar_type=ml_dtypes.float8_e4m3, specials=Specials.IEEE),
     ],
     ids=str,

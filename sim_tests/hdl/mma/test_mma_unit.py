@@ -65,6 +65,30 @@ def test_a_profile_of_ones_own_gives_a_unit_of_any_depth(gpu, blocks, depth, see
         check_mma(unit, a, b, c, 0.1, seed, saturate=mode.saturate)
 
 
+@pytest.mark.parametrize(
+    ("formats", "k", "depth"),
+    [
+        pytest.param(None, 16, 8, marks=pytest.mark.thorough),
+        pytest.param(("mxfp6", "mxfp4"), 16, 3, marks=pytest.mark.thorough),
+        pytest.param(("mxfp8",), 16, 1, marks=pytest.mark.thorough),
+        (("nvfp4",), 16, 8),
+    ],
+)
+def test_block_scaled_products_have_the_golden_bits(formats, k, depth):
+    unit, random = (
+        unit_of("blackwell_mx", formats, (1, 1, k), depth=depth),
+        np.random.default_rng(0),
+    )
+    modes = unit.gpu.scaled_modes
+    # Each class with every grouped mode, and with two of the others.
+    for kind in input_classes(modes[0]):
+        others = [modes[number] for number in random.integers(len(modes), size=2)]
+        for mode in {*others, *(mode for mode in modes if mode.is_grouped)}:
+            own = np.random.default_rng([mode.a.code, mode.b.code, *kind.encode()])
+            shape = 1, 1, unit.tile_of(mode.wider)[2] + 17
+            check_mma(unit, *stress_operands(mode, kind, own, 4, shape), stall=0.1)
+
+
 def operation(unit, mode, kind, random, tag):
     """One operation for a 1×1 tile, laid out as the unit's docstring says, and its result."""
 
