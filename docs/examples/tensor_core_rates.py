@@ -14,7 +14,7 @@ parser.add_argument("--side", type=int, default=512, help="M, K and N (default: 
 arguments = parser.parse_args()
 
 config, side = wc.Config.resolve(arguments.config), arguments.side
-dense = [name for name in config.formats if name != "fp64"]
+dense = [name for name in config.plain_formats if name != "fp64"]
 names = arguments.formats or dense + [f"sparse_{name}" for name in dense if config.sparsity]
 device, random = wc.Device(config), np.random.default_rng(0)
 

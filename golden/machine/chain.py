@@ -39,7 +39,7 @@ class Accumulators:
     @cached_property
     def whole_terms(self) -> int:
         """A multiple of this many products ends on an instruction and on a block."""
-        return math.lcm(self.mode.instruction_terms, self.gpu.block_length(self.mode.a))
+        return math.lcm(self.mode.instruction_terms, self.gpu.block_length(self.mode.wider))
 
     def write(self, sums: NDArray[Any]) -> None:
         self.sums[...] = sums

@@ -12,8 +12,8 @@ from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.matrix import full_and_last, row_region
 from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
 from weftcore.golden.machine.storage import Effect, Storage
-from weftcore.golden.mma.packing import unpack
-from weftcore.golden.spec.commands import Mma, Seed, sparse_line_bytes
+from weftcore.golden.mma.packing import unpack, unpack_blocks
+from weftcore.golden.spec.commands import Mma, Seed, vector_bytes
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FP64, UINT8, Format
 
@@ -21,23 +21,23 @@ _Parts = list[NDArray[np.uint8]]
 
 
 def multiply(command: Mma, core: Core, storage: Storage) -> list[Effect]:
-    config, mode, (blocks, _, _, k0, _, _) = core.config, command.mode, command.counts
-    dense_bytes, columns = config.mma_line_bytes, config.cols >> (mode.a == FP64)
-    weight_bytes = sparse_line_bytes(config, mode.a) if mode.sparse else dense_bytes
+    config, (blocks, _, _, k0, _, _) = core.config, command.counts
+    mode = command.mode_after(core.scales, config)
+    whole, columns = config.mma_line_bytes << mode.sparse, config.cols >> (mode.a == FP64)
+    weight_bytes, row_bytes = vector_bytes(config, mode, whole)
+    steps = [
+        (x, *vector_bytes(config, mode, n)) for x, n in full_and_last(k0, whole, command.depth)
+    ]
     parts = []
     for block, width in full_and_last(blocks, columns, command.width):
-        steps = full_and_last(k0, dense_bytes << mode.sparse, command.depth)
-        rows = [row_region(command, block, step, depth) for step, depth in steps]
-        tiles = [
-            _tiles(command, block, width, step, weight_bytes if mode.sparse else depth)
-            for step, depth in steps
-        ]
+        rows = [row_region(command, block, step, size) for step, _, size in steps]
+        tiles = [_tiles(command, block, width, step, size) for step, size, _ in steps]
         parts.append((block, width, rows, tiles))
     effects = claim(command, core, storage, [each for *_, a, b in parts for each in a + b])
 
     for block, width, rows, tiles in parts:
-        target = accumulators(command, config, storage, block, width)
-        b = rows_in(target, [storage[region] for region in rows], dense_bytes << mode.sparse)
+        target = accumulators(command, core, storage, block, width)
+        b = rows_in(target, [storage[region] for region in rows], row_bytes)
         weights = [storage[region] for region in tiles]
         if mode.sparse:
             a = reader(weights, weight_bytes, UINT8, (len(block), width, -1, weight_bytes))
@@ -57,12 +57,13 @@ def claim(command: Mma, core: Core, storage: Storage, reads: list[Region]) -> li
 
 
 def accumulators(
-    command: Mma, config: Config, storage: Storage, blocks: range, width: int
+    command: Mma, core: Core, storage: Storage, blocks: range, width: int
 ) -> Accumulators:
-    assert config.mma is not None
-    rows = command.counts[-2] * command.counts[-1]
+    gpu, rows = core.config.mma, command.counts[-2] * command.counts[-1]
+    assert gpu is not None
     region = accumulator_blocks(command.accumulator + blocks.start * rows, len(blocks), rows)
-    return Accumulators(config.mma, command.mode, region, width, storage[region])
+    mode = command.mode_after(core.scales, core.config)
+    return Accumulators(gpu, mode, region, width, storage[region])
 
 
 def rows_in(target: Accumulators, parts: _Parts, step_bytes: int) -> Reader:
@@ -103,7 +104,7 @@ def _tiles(command: Mma, blocks: range, width: int, steps: range, length: int) -
 def reader(parts: _Parts, length: int, format: Format, shape: tuple[int, ...]) -> Reader:
     """For [..., k0, byte] in parts. A short last step is padded to `length`, but not in FP64."""
     missing = -parts[-1].shape[-1] % (8 if format == FP64 else length)
-    if len(parts) == 1 and not missing and not format.is_packed:
+    if len(parts) == 1 and not missing and not (format.is_packed or format.block_scale):
         values = parts[0].view(format.dtype)
         return lambda: values.copy().reshape(shape)
 
@@ -116,6 +117,8 @@ def reader(parts: _Parts, length: int, format: Format, shape: tuple[int, ...]) -
 
 
 def values_in(data: NDArray[np.uint8], format: Format) -> NDArray[Any]:
+    if format.block_scale:
+        return unpack_blocks(data, format)
     return (unpack(data, format.bits) if format.is_packed else data).view(format.dtype)
 
 

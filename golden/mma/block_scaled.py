@@ -1,11 +1,13 @@
 """Arrays of FP8, FP6 or FP4 in which each few elements along one axis share a scale."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from weftcore.golden.mma.packing import pack_blocks, unpack_blocks
 from weftcore.golden.spec.arrays import host_array
 from weftcore.golden.spec.checks import whole_number
 from weftcore.golden.spec.errors import Error
@@ -74,12 +76,38 @@ class BlockScaled:
         values = _rounded(blocks / np.where(scales == 0, np.inf, scales * whole), to)
         values = values.reshape(*others, -(-k // length) * length)[..., :k]
         scales = np.where(is_finite, scales, np.nan)[..., 0]
-        return cls(
-            np.moveaxis(_exactly(values, to), -1, axis),
-            np.moveaxis(_exactly(scales, to.scale_format), -1, axis),
-            axis,
-            tensor_scale=tensor_scale,
-        )
+        parts = values.astype(to.dtype), _as_scales(scales, to.scale_format)
+        values, scales = (np.moveaxis(part, -1, axis) for part in parts)
+        return cls(values, scales, axis, tensor_scale=tensor_scale)
+
+    @classmethod
+    def unpack(cls, data: Any, format: str, axis: int = -1) -> Self:
+        """The inverse of `pack`, with whole blocks."""
+        to, data = scaled_format(format), host_array("data", data)
+        axis = _checked_axis("data", data, axis)
+        if data.dtype != np.uint8 or data.shape[axis] % to.block_bytes:
+            raise Error(
+                f"data must be uint8, with blocks of {to.block_bytes} bytes along axis {axis}, "
+                f"not {data.dtype} of shape {data.shape}"
+            )
+        rows = from_scaled_patterns(unpack_blocks(np.moveaxis(data, axis, -1), to), to)
+        values, scales = (np.moveaxis(part, -1, axis) for part in (rows.values, rows.scales))
+        return cls(values, scales, axis)
+
+    def pack(self) -> np.ndarray:
+        """The bytes that the device reads. Along `axis`, each block's values are followed by its
+        scale. The `tensor_scale` is not among them.
+        """
+        rows = pack_blocks(np.moveaxis(self.patterns, self.axis, -1), self.format)
+        return np.moveaxis(rows, -1, self.axis)
+
+    def transpose(self, axes: Sequence[int] | None = None) -> Self:
+        """As numpy's. The blocks stay as they are."""
+        moved = copy.copy(self)
+        moved.values, moved.scales = self.values.transpose(axes), self.scales.transpose(axes)
+        order = range(self.ndim)[::-1] if axes is None else [axis % self.ndim for axis in axes]
+        moved.axis = order.index(self.axis)
+        return moved
 
     def dequantize(self) -> np.ndarray:
         """The values that it stands for, rounded once to float32."""
@@ -109,9 +137,8 @@ class BlockScaled:
 
     @property
     def T(self) -> Self:
-        """With the axes in reverse order. The blocks stay as they are."""
-        axis = self.ndim - 1 - self.axis
-        return type(self)(self.values.T, self.scales.T, axis, tensor_scale=self.tensor_scale)
+        """With the axes in reverse order."""
+        return self.transpose()
 
     @property
     def patterns(self) -> np.ndarray:
@@ -153,6 +180,21 @@ class BlockScaled:
             f"values of shape {self.shape} with blocks along axis {self.axis} need scales of shape "
             f"{' or '.join(choices)}, not {self.scales.shape}"
         )
+
+
+def from_scaled_patterns(rows: np.ndarray, format: Format) -> BlockScaled:
+    """The inverse of `patterns`, for blocks along the last axis."""
+    scales, values = (part.astype(np.uint8) for part in np.divmod(rows, 1 << SCALE_SHIFT))
+    scales = scales[..., :: format.block_length].view(format.scale_format.dtype)
+    return BlockScaled(values.view(format.dtype), scales)
+
+
+def tensor_gain(a: BlockScaled, b: BlockScaled) -> np.float32 | None:
+    """What multiplies the sums of a @ b, if either has a `tensor_scale`."""
+    if a.tensor_scale is None and b.tensor_scale is None:
+        return None
+    with np.errstate(over="ignore", under="ignore"):
+        return np.float32(a.tensor_scale or 1) * np.float32(b.tensor_scale or 1)
 
 
 def scaled_pair(operands: Mapping[str, tuple[Any, int]]) -> tuple[BlockScaled, BlockScaled]:
@@ -225,7 +267,7 @@ def _rounded(x: np.ndarray, format: Format) -> np.ndarray:
     return np.ldexp(np.rint(np.ldexp(x, shift)), -shift)
 
 
-def _exactly(x: np.ndarray, format: Format) -> np.ndarray:
+def _as_scales(x: np.ndarray, format: Format) -> np.ndarray:
     """Values that the format holds, in its type."""
     if format != UE8M0:
         return x.astype(format.dtype)

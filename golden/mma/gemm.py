@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from weftcore.golden.mma import blocks, fp64
-from weftcore.golden.mma.block_scaled import BlockScaled
 from weftcore.golden.mma.operands import Operands
 from weftcore.golden.mma.rounding import from_patterns, ieee_add, round_to, to_patterns
 from weftcore.golden.mma.sparse import Sparse24
@@ -41,10 +40,8 @@ def matmul(
     `promote_every` starts a chain from zero for each so many columns of `a`, and adds the chains
     to `c` in IEEE FP32; `via_fp16` takes the route of `mma.sync` on Hopper and Blackwell.
 
-    Either operand may be `BlockScaled`. The tensor core knows no `tensor_scale`: apply that after.
+    Either operand may be `BlockScaled`, with no `tensor_scale`.
     """
-    if any(isinstance(x, BlockScaled) and x.tensor_scale is not None for x in (a, b)):
-        raise Error("the tensor core applies no tensor_scale: wc.golden.matmul does")
     gpu = Gpu.resolve(gpu)
     operands = Operands.of(gpu, a, b, c, saturate=saturate)
     mode = operands.mode

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from weftcore.golden.mma.block_scaled import BlockScaled, scaled_pair
+from weftcore.golden.mma.block_scaled import BlockScaled, scaled_pair, tensor_gain
 from weftcore.golden.mma.sparse import Sparse24
 from weftcore.golden.spec.arrays import as_numpy
 from weftcore.golden.spec.errors import Error
@@ -39,6 +39,8 @@ class Operands:
             a.check_along_rows()
         if isinstance(a, BlockScaled) or isinstance(b, BlockScaled):
             a, b = scaled_pair({"a": (a, -1), "b": (b, -2)})
+            if tensor_gain(a, b) is not None:
+                raise Error("an MMA unit applies no tensor_scale: multiply its results by that")
             a, b, types = a.patterns, b.patterns, (a.format, b.format)
         else:
             a, b = a if sparse else as_numpy("a", a), as_numpy("b", b)

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from weftcore.golden.mma import BlockScaled
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import is_packed
 from weftcore.golden.spec.gpus import Gpu
@@ -44,6 +45,10 @@ def operand_type(name: str, operand: Operand, allowed: tuple[str, ...]) -> np.dt
         raise Error(
             f"{name} must be an array, not {type(operand).__name__}: "
             f"pass np.asarray({name}, np.{allowed[0]})"
+        )
+    if isinstance(operand, BlockScaled):
+        raise Error(
+            f"{name} is block-scaled, as only a GEMM's factors can be: pass {name}.dequantize()"
         )
     if isinstance(operand, np.ma.MaskedArray):
         raise Error(f"{name} is a masked array, and operators have no masks: pass {name}.filled(0)")

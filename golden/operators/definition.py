@@ -9,7 +9,7 @@ from typing import Any, Concatenate, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.operators.arguments import FROM_NCHW, TO_NCHW, is_number
 from weftcore.golden.spec.arrays import Arguments, host_array, takes_any_array
 
@@ -35,7 +35,7 @@ class Call:
 
     def evaluate(self) -> NDArray[Any]:
         values: list[Any] = [
-            x if is_number(x) or isinstance(x, Sparse24) else host_array(name, x)
+            x if is_number(x) or isinstance(x, Sparse24 | BlockScaled) else host_array(name, x)
             for name, x in self.operands.items()
         ]
         if self.layout is None:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from weftcore.golden import mma
 from weftcore.golden.floats import from_fp32
 from weftcore.golden.integers import centered, sums_of_products
-from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma import BlockScaled, Sparse24
+from weftcore.golden.mma.block_scaled import from_scaled_patterns, tensor_gain
 from weftcore.golden.operators.arguments import gpu_of
 from weftcore.golden.operators.images import windows
 from weftcore.golden.operators.lanes import is_float
@@ -20,7 +21,7 @@ from weftcore.golden.spec.quantization import Requantization
 from weftcore.golden.spec.reduction_order import CHANNEL_GROUP, stretches
 from weftcore.golden.spec.window import Window
 
-Factor = NDArray[Any] | Sparse24
+Factor = NDArray[Any] | Sparse24 | BlockScaled
 
 
 class Arithmetic(NamedTuple):
@@ -39,8 +40,17 @@ def multiply(
     a: Factor, b: Factor, addend: Any = None, *, arithmetic: Arithmetic, gpu: Gpu | str | None
 ) -> NDArray[Any]:
     """a @ b with the addend. A sparse `b` is given as [..., n, k]."""
-    c, bias = (addend, None) if arithmetic.preloads else (None, addend)
-    return _drain(_accumulate(a, b, c, arithmetic, gpu_of(gpu)), bias, arithmetic)
+    gain = None
+    if isinstance(a, BlockScaled) and isinstance(b, BlockScaled):
+        gain, (a, b) = tensor_gain(a, b), (BlockScaled(x.values, x.scales, x.axis) for x in (a, b))
+    c, bias = (addend, None) if arithmetic.preloads and gain is None else (None, addend)
+    sums = _accumulate(a, b, c, arithmetic, gpu_of(gpu))
+    return _drain(_times(sums, gain), bias, arithmetic)
+
+
+def _times(sums: NDArray[Any], gain: np.float32 | None) -> NDArray[Any]:
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        return sums if gain is None else mma.round_to(np.asarray(sums * gain), np.float32)
 
 
 def multiply_rows(x: NDArray[Any], w: Factor, *bias: NDArray[Any], **options: Any) -> NDArray[Any]:
@@ -49,7 +59,7 @@ def multiply_rows(x: NDArray[Any], w: Factor, *bias: NDArray[Any], **options: An
 
 
 def convolve(
-    x: NDArray[Any],
+    x: Any,
     w: Any,
     bias: NDArray[Any] | None = None,
     *,
@@ -61,12 +71,11 @@ def convolve(
     """For x, and the result, in NCHW order."""
     (batch, _, *size), (outputs, depth), gpu = x.shape, w.shape[:2], gpu_of(gpu)
     height, width = window.output_size(*size)
-    if _needs_tensor_core(x, w, arithmetic):
+    if isinstance(x, BlockScaled):
+        sums = _times(_convolve_blocks(x, w, window, groups, gpu), tensor_gain(x, w))
+    elif _needs_tensor_core(x, w, arithmetic):
         padded = windows(x.view(f"u{x.itemsize}"), window, fill=0).view(x.dtype)
-        taps = padded.reshape(batch, groups, depth, height, width, *window.kernel)
-        rows = in_order_of_k(taps.transpose(1, 0, 3, 4, 5, 6, 2))
-        rows = rows.reshape(groups, batch * height * width, rows.shape[-1])
-        weights = flat_weights(w, groups)
+        rows, weights = _flat_windows(padded, groups), flat_weights(w, groups)
         weights = weights if isinstance(weights, Sparse24) else weights.swapaxes(1, 2)
         c = bias.reshape(groups, 1, -1) if bias is not None and arithmetic.preloads else None
         sums = _accumulate(rows, weights, c, arithmetic, gpu).swapaxes(0, 1)
@@ -86,8 +95,27 @@ def convolve(
     return _drain(sums, None if arithmetic.preloads else bias, arithmetic).transpose(0, 3, 1, 2)
 
 
+def _flat_windows(taps: NDArray[Any], groups: int) -> NDArray[Any]:
+    """[batch, channel, h, w, kh, kw] as [group, pixel, k]."""
+    batch, channels, height, width, *kernel = taps.shape
+    taps = taps.reshape(batch, groups, channels // groups, height, width, *kernel)
+    rows = in_order_of_k(taps.transpose(1, 0, 3, 4, 5, 6, 2))
+    return rows.reshape(groups, batch * height * width, rows.shape[-1])
+
+
+def _convolve_blocks(
+    x: BlockScaled, w: BlockScaled, window: Window, groups: int, gpu: Gpu
+) -> NDArray[Any]:
+    """[pixel, group, output]"""
+    image, filters = (BlockScaled.unpack(y.pack(), y.format.name, 1).patterns for y in (x, w))
+    rows = from_scaled_patterns(_flat_windows(windows(image, window, fill=0), groups), x.format)
+    weights = from_scaled_patterns(flat_weights(filters, groups), w.format).transpose((0, 2, 1))
+    return mma.matmul(rows, weights, gpu=gpu).swapaxes(0, 1)
+
+
 def _needs_tensor_core(a: Factor, b: Factor, arithmetic: Arithmetic) -> bool:
-    return is_float(a) or arithmetic.saturate or any(isinstance(x, Sparse24) for x in (a, b))
+    is_special = any(isinstance(x, Sparse24 | BlockScaled) for x in (a, b))
+    return is_special or arithmetic.saturate or is_float(a)
 
 
 def _accumulate(a: Any, b: Any, c: Any, arithmetic: Arithmetic, gpu: Gpu) -> NDArray[Any]:
@@ -128,14 +156,14 @@ def in_order_of_k(taps: NDArray[Any], group: int = CHANNEL_GROUP) -> NDArray[Any
     return np.concatenate(parts, axis=-1) if parts else taps.reshape(*taps.shape[:-3], 0)
 
 
-def flat_weights(w: Factor, groups: int) -> Factor:
+def flat_weights(w: Any, groups: int, group: int = CHANNEL_GROUP) -> Any:
     """[out, in / groups, kh, kw] as [group, out / groups, k]. Sparse ones are 2:4 along k."""
 
     def grouped(flat: NDArray[Any]) -> NDArray[Any]:
         return flat.reshape(groups, len(flat) // groups, flat.shape[-1])
 
     if not isinstance(w, Sparse24):
-        return grouped(in_order_of_k(w.transpose(0, 2, 3, 1)))
+        return grouped(in_order_of_k(w.transpose(0, 2, 3, 1), group))
     if keeps_its_metadata(w):
         values, index = (grouped(in_order_of_k(x, CHANNEL_GROUP // 2)) for x in (w.values, w.index))
         return Sparse24(values, index, math.prod(w.shape[1:]))

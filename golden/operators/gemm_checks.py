@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from weftcore.golden.mma.block_scaled import BlockScaled, scaled_pair
 from weftcore.golden.mma.sparse import Sparse24
 from weftcore.golden.operators.arguments import (
     FACTORS,
@@ -24,6 +25,7 @@ from weftcore.golden.spec.formats import (
     can_multiply,
     operand_format,
 )
+from weftcore.golden.spec.gpus import GPUS, Gpu
 from weftcore.golden.spec.quantization import Requantization
 
 ZeroPoints = tuple[int, Any]
@@ -35,10 +37,19 @@ _ROUNDED = tuple(name for name in _FLOATS if name != "float64")
 class Factors:
     """Two operands that can be multiplied, by their names. The `accumulators` are the types that
     their products may be added in, the default first.
+
+    `k_axes` are the axes that are summed. If one of the `operands` is block-scaled, both become so.
     """
 
-    def __init__(self, **operands: Operand) -> None:
+    def __init__(self, k_axes: tuple[int, int], **operands: Operand) -> None:
         (first, a), (second, b) = operands.items()
+        self.is_sparse = isinstance(a, Sparse24) or isinstance(b, Sparse24)
+        self.is_scaled = isinstance(a, BlockScaled) or isinstance(b, BlockScaled)
+        self.operands: tuple[Operand, Operand] = a, b
+        if self.is_scaled:
+            self.operands = scaled_pair({first: (a, k_axes[0]), second: (b, k_axes[1])})
+            self.types, self.accumulators = [a.dtype, b.dtype], ("float32",)
+            return
         if isinstance(a, Sparse24) and second == "w":
             raise Error("x is 2:4 sparse, but only w can be")
         self.types = types = [
@@ -51,7 +62,11 @@ class Factors:
                 "convert one"
             )
         self.accumulators = tuple(format.dtype.name for format in accumulator_formats(formats[0]))
-        self.is_sparse = isinstance(a, Sparse24) or isinstance(b, Sparse24)
+
+    def profile(self, gpu: Gpu | str | None) -> Gpu | str | None:
+        """Blackwell has the block-scaled formats, although its own profile leaves them out."""
+        is_blackwell = self.is_scaled and (gpu is None or Gpu.resolve(gpu) == GPUS["blackwell"])
+        return "blackwell_mx" if is_blackwell else gpu
 
     def check_bias(self, bias: Operand | None, outputs: int) -> None:
         if bias is not None:
@@ -80,6 +95,8 @@ class Factors:
             raise Error(f"{keyword} is for integers, and the operands are {self.types[0].name}")
         if promote_every is not None:
             promote_every = whole_number("promote_every", promote_every)
+            if self.is_scaled:
+                raise Error("promote_every is for FP8 operands without block scales")
             if "float8" not in self.types[0].name or accumulator != np.float32:
                 raise Error("promote_every is for FP8 operands with FP32 accumulators")
 

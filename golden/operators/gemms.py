@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.operators.arguments import Operand, broadcast, image_shape, operand_type
 from weftcore.golden.operators.definition import Call, golden_operator
 from weftcore.golden.operators.gemm_arithmetic import convolve, multiply, multiply_rows
@@ -40,10 +40,15 @@ def matmul(
     or float64, or float16 if c is; `out_dtype` rounds them once. `saturate` clamps integer sums
     after each GPU instruction. `promote_every` starts a chain of FP8 from zero for each so many
     values of k, and adds the chains in FP32. `a` may be a `Sparse24`.
+
+    Either operand may be `BlockScaled` along k, which takes Blackwell's arithmetic. If one has a
+    `tensor_scale`, the chain starts from zero; it is multiplied by the product of both tensor
+    scales, and then c is added, each in FP32.
     """
     if isinstance(b, Sparse24):
         raise Error("b is 2:4 sparse, but only a can be: transpose the matmul, or use linear")
-    factors = Factors(a=a, b=b)
+    factors = Factors((-1, -2), a=a, b=b)
+    (a, b), gpu = factors.operands, factors.profile(gpu)
     if isinstance(a, Sparse24):
         a.check_along_rows()
     for name, operand in ("a", a), ("b", b):
@@ -83,12 +88,13 @@ def linear(
     promote_every: int | None = None,
     gpu: Gpu | str | None = None,
 ) -> Call:
-    """x @ w.T + bias: w is [out, in] and may be a `Sparse24`, and the bias is [out].
+    """x @ w.T + bias: w is [out, in] and may be `Sparse24` or `BlockScaled`; the bias is [out].
 
     A float bias is added in FP32 to the finished sum. In FP64, and with `saturate`, it starts the
     chain. The keywords are those of `matmul`.
     """
-    factors = Factors(x=x, w=w)
+    factors = Factors((-1, -1), x=x, w=w)
+    (x, w), gpu = factors.operands, factors.profile(gpu)
     if len(w.shape) != 2:
         raise Error(f"w must have the two axes [out, in], not the shape {w.shape}")
     if isinstance(w, Sparse24):
@@ -126,9 +132,11 @@ def conv2d(
 
     `padding` is a number, a pair, or ((top, bottom), (left, right)), and holds the zero point of
     x. The bias and the keywords are those of `linear`. Floats are summed by group of 64 channels,
-    then kernel row, kernel column and channel; a `Sparse24` w is 2:4 in that order.
+    then kernel row, kernel column and channel; a `Sparse24` w is 2:4 in that order. `BlockScaled`
+    operands have their blocks along the channels, and zeros fill each tap's last block.
     """
-    factors = Factors(x=x, w=w)
+    factors = Factors((-1 if layout == "NHWC" else -3, -3), x=x, w=w)
+    (x, w), gpu = factors.operands, factors.profile(gpu)
     _, channels, height, width = image_shape(x, layout)
     if len(w.shape) != 4 or 0 in w.shape[2:]:
         raise Error(
@@ -144,6 +152,11 @@ def conv2d(
         raise Error(
             f"w is [out, in / groups, kh, kw] = {w.shape}, which takes {w.shape[1] * groups} "
             f"channels with groups={groups}, but x is {layout} = {x.shape} and has {channels}"
+        )
+    if isinstance(w, BlockScaled) and groups > 1 and w.shape[1] % w.format.block_length:
+        raise Error(
+            f"each group must have whole blocks of {w.format.block_length} channels, "
+            f"but has {w.shape[1]}"
         )
     factors.check_bias(bias, outputs)
     window = Window.of(w.shape[2:], stride, padding, dilation)

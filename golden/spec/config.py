@@ -115,8 +115,10 @@ class Config:
             raise Error(f"rows = {self.rows} is no multiple of {gpu}'s block of {gpu.block}")
         if "fp64" in formats and (self.rows % 4 or self.cols % 2):
             raise Error("fp64 needs rows to be a multiple of 4, and cols of 2")
-        if self.sparsity and set(formats) <= {"fp64", *SCALED_FAMILIES}:
-            raise Error(f"sparsity: {formats[0]} has no sparse form")
+        if not self.plain_formats:
+            raise Error("formats needs one without block scales too, such as 'e4m3' or 'bf16'")
+        if self.sparsity and self.plain_formats == ("fp64",):
+            raise Error("sparsity: fp64 has no sparse form")
         if self.scratchpad_kib < _LEAST_MMA_SCRATCHPAD_KIB:
             raise Error(
                 f"scratchpad_kib = {self.scratchpad_kib} is too small for an MMA unit: "
@@ -249,6 +251,11 @@ class Config:
     def array_formats(self) -> tuple[str, ...]:
         """Beside an MMA unit, the array has INT8 alone."""
         return self.formats if self.gpu is None else ("int8",) * self.array
+
+    @property
+    def plain_formats(self) -> tuple[str, ...]:
+        """The `formats` without block scales."""
+        return tuple(name for name in self.formats if name not in SCALED_FAMILIES)
 
     @property
     def has_floats(self) -> bool:

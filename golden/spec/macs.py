@@ -9,8 +9,8 @@ def vector_macs(config: Config, mode: Mode, on_mma: bool) -> tuple[Counter, int]
     """Every multiplier of the engine counts, also where a tile is padded. A sparse tile's zeros
     reach none.
     """
-    operand = max(mode.a, mode.b, key=lambda format: format.bits)
-    depth = 8 * (config.mma_line_bytes if on_mma else config.rows) // operand.bits
+    operand = mode.wider
+    depth = 8 * (config.mma_line_bytes if on_mma else config.rows) // operand.lane_bits
     return _counter(operand), depth * (config.cols >> (operand == FP64))
 
 

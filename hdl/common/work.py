@@ -6,6 +6,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FORMAT_CODE_BITS
 
 # Whether an activation vector enters an engine, and whether the expander delivers weight vectors.
+# Of two block-scaled operands, `input_type` is the wider.
 MATRIX_WORK = data.StructLayout(
     {"has_vector": 1, "on_mma": 1, "input_type": FORMAT_CODE_BITS, "expands": 1}
 )

@@ -123,10 +123,10 @@ class Counters(wiring.Component):
         config = self._config
         on_array = (x for x in OPERAND_FORMATS if x.family in config.array_formats)
         modes = [(Mode(x, x, INT32), False) for x in on_array]
-        modes += [(mode, True) for mode in mma_modes(config)]
+        modes += [(mode, True) for mode in mma_modes(config) + config.scaled_modes]
         codes: dict[tuple[Counter, int, bool], set[int]] = defaultdict(set)
         for mode, on_mma in modes:
-            codes[(*vector_macs(config, mode, on_mma), on_mma)].add(mode.b.code)
+            codes[(*vector_macs(config, mode, on_mma), on_mma)].add(mode.wider.code)
         increments: dict[Counter, Any] = {}
         for (counter, macs, on_mma), own in codes.items():
             enters = matrix.has_vector & (matrix.on_mma == on_mma)

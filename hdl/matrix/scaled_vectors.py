@@ -70,6 +70,11 @@ def decode(m: Module, config: Config, command: Any, setup: Any, fields: Any) -> 
             )
 
 
+def has_wider_weights(config: Config, fields: Any) -> Any:
+    pairs = [(x.a.code, x.b.code) for x in config.scaled_modes if x.a.bits > x.b.bits]
+    return Cat((fields.weight_type == a) & (fields.input_type == b) for a, b in pairs).any()
+
+
 def stored_bytes(config: Config, number: Any, depth: Any) -> Any:
     """What a vector of this form and `depth` takes in the scratchpad."""
     size = depth

@@ -12,6 +12,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.commands import COMMANDS, OUTCOME, view_as
 from weftcore.hdl.common.pipeline import assign, fires, level, named, registered
 from weftcore.hdl.common.work import MATRIX_WORK
+from weftcore.hdl.matrix import scaled_vectors
 from weftcore.hdl.matrix.array_engine import ArrayEngine
 from weftcore.hdl.matrix.engine import setup_layout
 from weftcore.hdl.matrix.mma_engine import MmaEngine
@@ -106,6 +107,9 @@ class MatrixUnit(wiring.Component):
             on_mma=running == Mma.opcode,
             input_type=vectors.p.input_type,
         )
+        if config.scaled_modes:
+            with m.If(scaled_vectors.has_wider_weights(config, vectors.payload)):
+                m.d.comb += self.work.input_type.eq(vectors.p.weight_type)
         if config.has_scales:
             self._set_up(m, sequencer, running)
         if config.weight_formats:

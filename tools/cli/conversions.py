@@ -71,7 +71,7 @@ def _default_operands(files: Sequence[tuple[str, Array]], config: Config | None)
         raise Error(f"{kinds}, which do not mix: {_advice(*operands)}")
     if config is None or a.family in (*config.formats, *config.array_formats):
         return operands
-    own = (*config.array_formats, *config.formats)
+    own = (*config.array_formats, *config.plain_formats)
     fitting = [name for name in own if all(_fits(x, _TYPES[name]) for x in operands)]
     converting = f", or convert the values with --format {fitting[0]}" if fitting else ""
     raise Error(

@@ -74,7 +74,7 @@ def _tiles(config: Config, command: Product) -> Iterator[tuple[tuple[int, ...], 
             accumulator=command.accumulator + index[0] * m1 * m0,
             counts=(1, 1, 1, 1, m1, m0),
             width=command.width if index[0] == blocks - 1 else engine.columns,
-            depth=command.depth if index[3] == k0 - 1 else engine.vector_bytes,
+            depth=command.depth if index[3] == k0 - 1 else engine.whole_depth,
             accumulate=int(command.accumulate or any(index[1:])),
             **dict.fromkeys(("wait", "signal", "core", "barrier"), 0),
         )

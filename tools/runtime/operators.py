@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from weftcore.compiler.ir import Builder, Graph
 from weftcore.compiler.ir.builder import Tensor as GraphTensor
 from weftcore.compiler.ops.calls import build_call
-from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.operators import OperatorMethods
 from weftcore.golden.operators.arguments import Operand
 from weftcore.golden.operators.definition import Call
@@ -60,7 +60,7 @@ class Operators(OperatorMethods[Array]):
 
 def _bind(build: Builder, packed: tuple[str, ...], name: str, x: Operand) -> GraphTensor:
     """An input that the device reads in place, or a constant for the host to pack."""
-    if isinstance(x, Sparse24):
+    if isinstance(x, Sparse24 | BlockScaled):
         return build.constant(name, x)
     if isinstance(x, Tensor):
         feed = x._with(replace(x.view, dtype=np.dtype(np.uint8))) if x.dtype == bool else x

@@ -213,7 +213,8 @@ def _matrix_work(program: Program, arguments: LaunchArguments) -> list[tuple[int
             mode = command.mode
             engine = Engine.running(config, command)
             columns = (blocks - 1) * engine.columns + command.width
-            depth = k2 * k1 * (((k0 - 1) * engine.vector_bytes + command.depth) * 8 // mode.b.bits)
+            bits = 8 * ((k0 - 1) * engine.whole_depth + command.depth)
+            depth = k2 * k1 * (bits // mode.wider.lane_bits)
             work.append((math.prod((m1, m0, columns, depth)), engine.peak_macs))
     return work
 

@@ -63,7 +63,7 @@ def command_kinds(config: Config) -> list[type[Command]]:
     has_mma = config.mma is not None
     has = {Matrix: config.has_array, Mma: has_mma, Seed: has_mma}
     has |= dict.fromkeys((Float, ExtendedFloat), config.has_floats)
-    has |= {Scales: bool(config.weight_formats), LutSetup: config.activation_unit}
+    has |= {Scales: config.has_scales, LutSetup: config.activation_unit}
     has[Depthwise] = config.taps_per_cycle > 0
     return [kind for kind in COMMANDS.values() if has.get(kind, kind is not Scope)]
 

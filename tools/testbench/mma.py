@@ -11,7 +11,7 @@ from weftcore.golden import mma as golden
 from weftcore.golden.mma import packing
 from weftcore.golden.mma.operands import Operands
 from weftcore.golden.mma.rounding import from_patterns, to_patterns
-from weftcore.golden.spec.formats import FP64, SCALE_SHIFT, Format
+from weftcore.golden.spec.formats import FP64, SCALE_SHIFT, Mode
 from weftcore.hdl.mma.mma_unit import MmaUnit
 from weftcore.hdl.mma.ports import MODE, SCALED_BITS, encode_mode
 from weftcore.testbench import evidence
@@ -119,8 +119,8 @@ class _Product:
         c[: len(given), : given.shape[1]] = given
         operation = {
             "mode": encode_mode(mode) & ~_SATURATE | _SATURATE * clamps,
-            **self._vectors("a", self._a[t, i, step], mode.a),
-            **self._vectors("b", self._b[t, facing, j].T, mode.b),
+            **self._vectors("a", self._a[t, i, step]),
+            **self._vectors("b", self._b[t, facing, j].T),
             "c": _lines(c.reshape(1, -1), max(32, mode.accumulator.bits))[0],
         }
         if self._index is not None:
@@ -131,13 +131,8 @@ class _Product:
             operation["fp64_skip"] = self._terms - (step.stop - step.start)
         return operation
 
-    def _vectors(self, name: str, patterns: NDArray[Any], format: Format) -> dict[str, Any]:
-        bits = self._mode.wider.lane_bits
-        if format.block_scale is None:
-            return {name: _lines(patterns, bits)}
-        scales, values = np.divmod(patterns, 1 << SCALE_SHIFT)
-        scales = scales[:, :: SCALED_BITS // bits]
-        return {name: _lines(values, bits), f"{name}_scales": _lines(scales, 8)}
+    def _vectors(self, name: str, patterns: NDArray[Any]) -> dict[str, Any]:
+        return {key: _lines(*own) for key, own in vector_fields(self._mode, name, patterns).items()}
 
     async def _collect(self, tile: int) -> None:
         result, place = await self._results.receive(), self._tiles[tile]
@@ -148,6 +143,15 @@ class _Product:
         self._sums[place] = sums[:rows, :columns]
         self._wrapped[tile] = result.get("wrapped", 0)
         self._cycles[place] = self._results.received_in
+
+
+def vector_fields(mode: Mode, name: str, rows: NDArray[Any]) -> dict[str, tuple[NDArray[Any], int]]:
+    """The unit's inputs for the patterns of "a" or "b", each with the bits of an element."""
+    bits = mode.wider.lane_bits
+    if not mode.is_scaled:
+        return {name: (rows, bits)}
+    scales, values = np.divmod(rows, 1 << SCALE_SHIFT)
+    return {name: (values, bits), f"{name}_scales": (scales[:, :: SCALED_BITS // bits], 8)}
 
 
 def _slices(start: int, stop: int, step: int) -> list[slice]:

@@ -11,10 +11,11 @@ from weftcore.golden.spec.commands import (
     Scales,
     Seed,
     Vector,
+    fp4_formats,
     mma_modes,
     packed_elements,
     packed_vector_bytes,
-    sparse_line_bytes,
+    vector_bytes,
 )
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
@@ -33,7 +34,7 @@ class MmaCommandSource(CommandSource):
 
     def matrix_setup(self) -> list[Command]:
         """What the matmuls that are drawn next need before them."""
-        return self.commands(1, [Scales]) if self._config.weight_formats else []
+        return self.commands(1, [Scales]) if self._config.has_scales else []
 
     def products(self, count: int, saved: range) -> list[Command]:
         """Commands that follow each other into the same few rows of sums, on either engine.
@@ -70,11 +71,15 @@ class MmaCommandSource(CommandSource):
         super()._check(command)
 
     def _mode(self) -> Mode:
-        family = self._random.choice(self._config.formats)
-        return self._random.choice([x for x in mma_modes(self._config) if x.a.family == family])
+        config, dice = self._config, self._random
+        family = dice.choice(config.formats)
+        return dice.choice(
+            [x for x in mma_modes(config) + config.scaled_modes if x.a.family == family]
+        )
 
     def _mma(self) -> Mma:
-        if self._config.weight_formats and self._random.random() < 0.7:
+        share = 0.3 if self._config.scaled_modes else 0.7
+        if self._config.weight_formats and self._random.random() < share:
             return self._packed_mma()
         return self._mma_of(self._counts(6), self._mode())
 
@@ -96,7 +101,7 @@ class MmaCommandSource(CommandSource):
             return dice.choice([0, dice.randint(-most, most), dice.randint(-most, most)])
 
         reach = len(self._scratchpad) // 8
-        return Scales(
+        setup = Scales(
             scales=offset(reach),
             strides=tuple(offset(dice.choice([8, reach // 2])) for _ in range(4)),
             zeros=offset(reach),
@@ -104,13 +109,23 @@ class MmaCommandSource(CommandSource):
             zero=self._up_to(256) - 1,
             column_zeros=dice.getrandbits(1),
         )
+        if not self._config.scaled_modes:
+            return setup
+        scaled_fp8 = int("mxfp8" in self._config.formats and dice.random() < 0.7)
+        return replace(
+            setup, scaled_fp8=scaled_fp8, fp4_format=dice.choice(fp4_formats(self._config))
+        )
 
     def _mma_of(self, counts: tuple[int, ...], mode: Mode) -> Mma:
         config, dice = self._config, self._random
         row, columns = config.mma_line_bytes << mode.sparse, config.cols >> (mode.a == FP64)
         depth, width = self._up_to(row), dice.choice([columns, self._up_to(columns)])
         k, n = row if counts[3] > 1 else depth, columns if counts[0] > 1 else width
-        line = sparse_line_bytes(config, mode.a) if mode.sparse else k
+        # There is room for whichever block scales a Scales command gives these types.
+        alike = [
+            x for x in config.scaled_modes if (x.a.code, x.b.code) == (mode.a.code, mode.b.code)
+        ]
+        line, k = map(max, zip(*(vector_bytes(config, x, k) for x in (mode, *alike)), strict=True))
         rows, input_strides = self._walk(self._scratchpad, counts, k)
         weights, (*weight_strides, pitch) = self._walk(self._scratchpad, (*counts[:4], n), line)
         return Mma(

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from weftcore.golden.mma.sparse import Sparse24
+from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.mma.stress import input_classes, stress_operands
 from weftcore.golden.spec.checks import whole_number
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import FORMATS, Mode, accumulator_formats
+from weftcore.golden.spec.formats import ALL_FORMATS, Mode, accumulator_formats
 from weftcore.golden.spec.gpus import FAMILIES, GPUS, Datapath, Gpu
 
 __all__ = ["Product", "products", "profiles"]
@@ -19,7 +19,7 @@ class Product(NamedTuple):
     """The arguments of one a @ b + c, and the input class that they are of."""
 
     a: Any
-    b: np.ndarray
+    b: Any
     c: np.ndarray
     saturate: bool
     kind: str
@@ -43,7 +43,11 @@ def products(
     values; integers at their extremes and at the limits of 32 bits. A failure shrinks in shape.
     """
     gpu = Gpu.resolve(gpu)
-    mode = draw(st.sampled_from(gpu.modes)) if mode is None else resolve_mode(gpu, mode)
+    mode = (
+        draw(st.sampled_from(gpu.modes + gpu.scaled_modes))
+        if mode is None
+        else resolve_mode(gpu, mode)
+    )
     kind = draw(st.sampled_from(input_classes(mode)))
     if isinstance(shape, st.SearchStrategy):
         shape = draw(shape)
@@ -53,8 +57,11 @@ def products(
         shape = m, n, k + k % 2 * mode.sparse
     random = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     a, b, c = stress_operands(mode, kind, random, 1, checked_shape(mode, shape))
-    a = Sparse24(a.values[0], a.index[0]) if mode.sparse else a[0]
-    return Product(a, b[0], c[0], mode.saturate, kind)
+    if mode.is_scaled:
+        a, b = (BlockScaled(x.values[0], x.scales[0], x.axis - 1) for x in (a, b))
+    else:
+        a, b = Sparse24(a.values[0], a.index[0]) if mode.sparse else a[0], b[0]
+    return Product(a, b, c[0], mode.saturate, kind)
 
 
 @st.composite
@@ -81,9 +88,9 @@ def resolve_mode(gpu: Gpu, mode: Mode | str) -> Mode:
     """A mode that `gpu` has. The name of a format alone takes its default accumulator."""
     if not isinstance(mode, Mode):
         name = str(mode).lower()
-        if name in FORMATS:
+        if name in ALL_FORMATS:
             gpu.select_formats(name)
-            name = f"{name}_{accumulator_formats(FORMATS[name])[0]}"
+            name = f"{name}_{accumulator_formats(ALL_FORMATS[name])[0]}"
         mode = Mode.parse(name)
     gpu.check(mode)
     return mode

@@ -63,7 +63,7 @@ _INTEGER_CHANNELS = 96
 def check_dot_products(target: Target, seed: int) -> None:
     """Every mode of the MMA unit, on each of its classes of inputs."""
     config, random = target.config, np.random.default_rng(seed)
-    for family in config.formats:
+    for family in config.plain_formats:
         modes = [mode for mode in mma_modes(config) if mode.a.family == family]
         tiles = -(-_DOT_PRODUCTS_OF_A_FORMAT // (len(modes) * _ROWS * config.cols))
         for mode in modes:

@@ -41,6 +41,7 @@ class CoveragePlan:
 
     def __init__(self, config: Config, *, has_clock: bool = True) -> None:
         self.coverage = coverage = Coverage()
+        self._config = config
         self._groups = {
             kind: _GROUPS[kind](config) for kind in (*command_kinds(config), spec.Scope)
         }
@@ -49,6 +50,13 @@ class CoveragePlan:
                 coverage.point(_point(kind, name), bins)
             for names in group.crosses:
                 coverage.cross(*(_point(kind, name) for name in names))
+        if config.scaled_modes:
+            coverage.point("scaled.mode", config.scaled_modes)
+            coverage.point("scaled.weights", config.mma.scaled_formats if config.mma else ())
+            coverage.point("scaled.whole_depth", _FLAG)
+            coverage.point("scaled.accumulate", _FLAG)
+            coverage.cross("scaled.weights", "scaled.whole_depth")
+            coverage.cross("scaled.weights", "scaled.accumulate")
         pairs = itertools.permutations(Queue, 2)
         coverage.point("token", {f"{a.name} to {b.name}".lower(): (a, b) for a, b in pairs})
         if has_clock:
@@ -62,12 +70,24 @@ class CoveragePlan:
             coverage.point("stall", [*_STALLS, *["barrier"] * (config.cores > 1)])
 
     def sample_program(self, program: Program) -> None:
+        setups = [spec.Scales()] * self._config.cores
         for command in program.commands:
             kind = type(command)
+            if isinstance(command, spec.Scales):
+                setups[command.core] = command
+            elif isinstance(command, spec.Mma):
+                self._sample_scales(command, setups[command.core])
             points = self._groups[kind].points.items()
             self.coverage.sample({_point(kind, name): read(command) for name, (read, _) in points})
             for giver in (queue for queue in Queue if command.wait >> queue & 1):
                 self.coverage.sample(token=(giver, command.queue))
+
+    def _sample_scales(self, command: spec.Mma, setup: spec.Scales) -> None:
+        if (mode := command.mode_after(setup, self._config)).is_scaled:
+            is_whole = command.depth == self._config.mma_line_bytes
+            points = {"mode": mode, "weights": mode.a, "whole_depth": is_whole}
+            points["accumulate"] = command.accumulate
+            self.coverage.sample({f"scaled.{name}": value for name, value in points.items()})
 
     def sample_run(self, run: Run, memory: MemoryModel, ring_slots: int) -> None:
         pace = {"memory.latency": memory.latency, "memory.stalls": memory.stall > 0}
@@ -187,6 +207,10 @@ def _scales(config: Config) -> _Group:
     signs = {"negative": lambda n: n < 0, "zero": 0, "positive": lambda n: n > 0}
     points = _field("scale_type", [Element(format.code) for format in SCALE_FORMATS])
     points |= _field("column_zeros") | _field("scales", signs) | _field("zeros", signs)
+    if config.scaled_modes:
+        points |= _field("fp4_format", spec.fp4_formats(config))
+    if "mxfp8" in config.formats:
+        points |= _field("scaled_fp8")
     return _Group(points, [("scale_type", "column_zeros")])
 
 

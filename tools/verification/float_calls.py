@@ -50,7 +50,7 @@ class FloatDraws:
         return self.one_of(self.float_type(), *map(np.dtype, ("int8", "uint8", "int32")))
 
     def factor_type(self) -> np.dtype[Any]:
-        formats = [FORMATS[name] for name in self.config.formats if name != "fp64"]
+        formats = [FORMATS[name] for name in self.config.plain_formats if name != "fp64"]
         return self.one_of(*(format.dtype for format in formats if format.is_float))
 
     def out_dtype(self) -> Arguments:

@@ -30,7 +30,7 @@ def product_calls(
     """A call of one of `PRODUCTS` whose weights are the A of `mode`, or of any mode."""
     if mode is None:
         # Integers have many modes, and would crowd out the floats.
-        family = draw(st.sampled_from(config.formats))
+        family = draw(st.sampled_from(config.plain_formats))
         mode = draw(st.sampled_from([m for m in mma_modes(config) if m.a.family == family]))
     assert mode is not None
     draws = _ProductDraws(draw, config, max_side, mode)

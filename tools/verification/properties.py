@@ -33,6 +33,7 @@ from weftcore.verification.rates import check_rates
 from weftcore.verification.registers import check_registers
 from weftcore.verification.resets import check_resets, check_timeouts
 from weftcore.verification.results import check_call, check_graph
+from weftcore.verification.scaled import check_scaled_products, check_scaled_ranges, scaled_calls
 from weftcore.verification.scopes import check_scopes
 from weftcore.verification.streams import check_kernel, check_stream
 
@@ -81,6 +82,9 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
             if has_bytes or name not in _NEED_AN_ENGINE
         },
         "mma": {name: product_calls(name, config, side) for name in PRODUCTS if config.mma},
+        "scaled": {
+            name: scaled_calls(name, config, side) for name in PRODUCTS if config.scaled_modes
+        },
         "float": {
             name: float_calls(name, config, side) for name in FLOAT_OPERATORS if config.has_floats
         },
@@ -114,6 +118,7 @@ def long_runs(config: Config) -> dict[str, Property]:
     checks = {
         "arithmetic.mma": (check_dot_products, 2 * bool(config.mma)),
         "arithmetic.packed": (check_expansion, 2 * bool(config.weight_formats)),
+        "arithmetic.scaled": (check_scaled_products, 2 * bool(config.scaled_modes)),
         "arithmetic.floats": (check_float_lanes, 2 * config.has_floats),
         "arithmetic.reductions": (check_float_reductions, int(config.has_floats)),
         "arithmetic.integers": (check_integer_lanes, 2),
@@ -125,6 +130,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "registers": (check_registers, 3),
         "faults.fields": (check_faults, 6),
         "faults.packed": (check_packed_ranges, 2 * bool(config.weight_formats)),
+        "faults.scaled": (check_scaled_ranges, 2 * bool(config.scaled_modes)),
         "faults.dispatch": (check_dispatch, 2),
         "faults.timeouts": (check_timeouts, 4),
         "resets": (check_resets, 12),

@@ -46,8 +46,8 @@ from weftcore.golden.spec.commands.matrix import (
     mma_modes,
     packed_elements,
     packed_vector_bytes,
-    scaled_depth_bytes,
     sparse_line_bytes,
+    vector_bytes,
 )
 from weftcore.golden.spec.commands.scope import Scope
 from weftcore.golden.spec.commands.transfers import Load, Store, Transfer
@@ -123,8 +123,8 @@ __all__ = [
     "mma_modes",
     "packed_elements",
     "packed_vector_bytes",
-    "scaled_depth_bytes",
     "sparse_line_bytes",
+    "vector_bytes",
 ]
 
 COMMANDS: dict[int, type[Command]] = {

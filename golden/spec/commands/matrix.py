@@ -280,9 +280,12 @@ def fp4_formats(config: Config) -> list[Fp4Format]:
     return [x for x in Fp4Format if not x or x.format.family in config.formats]
 
 
-def scaled_depth_bytes(mode: Mode, operand: Format, depth: int) -> int:
-    """What a block-scaled vector takes in the scratchpad, for this `depth` of an Mma."""
-    return operand.packed_bytes(8 * depth // mode.wider.lane_bits)
+def vector_bytes(config: Config, mode: Mode, depth: int) -> tuple[int, int]:
+    """What a weight vector and an activation vector of this `depth` take in the scratchpad."""
+    if mode.is_scaled:
+        terms = 8 * depth // mode.wider.lane_bits
+        return mode.a.packed_bytes(terms), mode.b.packed_bytes(terms)
+    return sparse_line_bytes(config, mode.a) if mode.sparse else depth, depth
 
 
 @cache

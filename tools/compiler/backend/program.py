@@ -243,6 +243,7 @@ class Program:
         dtype: DTypeLike | None = None,
         saturate: bool = False,
         sparse: bool = False,
+        formats: str | tuple[str, str] | None = None,
     ) -> AccumulatorView:
         """rows[m…, k…] times weights[k…, n], into the accumulators from row `at`.
 
@@ -252,12 +253,18 @@ class Program:
         Floats, `saturate` and `sparse` go to the MMA unit, for which both operands must lie side
         by side along k. `dtype=np.float16` accumulates in FP16. Sparse weights come from `pack`,
         and packed ones, for rows[m…, k] of FP16 or BF16, from `PackedLayout.weights`.
+
+        With `formats`, such as "nvfp4" or ("mxfp8", "mxfp4"), the rows and the weights are
+        block-scaled: they are the bytes that `BlockScaled.pack` gives.
         """
         zeros = checks.zero_points(zero_points)
         checks.local(self.config, "rows", rows)
         saturate, sparse = truth_value("saturate", saturate), truth_value("sparse", sparse)
         dtype = None if dtype is None else checks.element_type(dtype)
         modes: dict[str, Any] = {"saturate": saturate, "sparse": sparse}
+        is_plain = not (saturate or sparse or isinstance(weights, PackedWeights))
+        if formats is not None and not (is_plain and (dtype is None or dtype == np.float32)):
+            raise Error("with block-scaled formats, a matmul is dense and has float32 sums")
         if isinstance(weights, PackedWeights):
             if tuple(zero_points) != (0, 0):
                 raise Error("packed weights have their zero points in their layout")
@@ -267,10 +274,13 @@ class Program:
             self._emit(commands, [rows, weights.records], [sums], weights.setup())
             return sums
         checks.local(self.config, "weights", weights)
-        engine = Engine.of(self.config, rows.dtype, weights.dtype, dtype, **modes)
+        if formats is None:
+            engine = Engine.of(self.config, rows.dtype, weights.dtype, dtype, **modes)
+        else:
+            engine = checks.scaled_engine(self.config, formats, rows, weights)
         sums = checks.matmul(engine, rows, weights, zeros, at)
         commands = matrix.matmuls(engine, sums, rows, weights, accumulate, zero_points)
-        self._emit(commands, reads=[rows, weights, *zeros], writes=[sums])
+        self._emit(commands, [rows, weights, *zeros], [sums], engine.setup)
         return sums
 
     def pack(self, weights: Sparse24) -> NDArray[Any]:

@@ -47,7 +47,7 @@ class MatMul(Gemm):
         return weights
 
     def evaluate(self, operands: list[Any], result: TensorType, gpu: Gpu | str | None) -> Array:
-        a, b, *bias = operands
+        a, b, *bias = self.unpacked(operands, axes=(-1, -2))
         b = np.asarray(b) if isinstance(b, QuantizedWeights) else b
         return multiply(a, b, *bias, arithmetic=self.arithmetic(result.dtype), gpu=gpu)
 
@@ -90,12 +90,12 @@ class MatMul(Gemm):
             return 0
         is_quantized = isinstance(weights, QuantizedWeights)
         bits = weights.format.bits if is_quantized else engine.mode.a.bits >> engine.mode.sparse
-        size = math.prod(weights.shape) * bits // 8
+        size = weights.nbytes if self.scaling else math.prod(weights.shape) * bits // 8
         return size if self.macs(graph) / engine.peak_macs <= size / config.bus_bytes else 0
 
     def _factors(self, placement: Placement, engine: Engine) -> tuple[View, View]:
         graph, (a_name, b_name) = placement.graph, self.inputs[:2]
-        is_packed = engine.mode.b.is_packed
+        is_packed = engine.packs_nibbles
         if is_packed:
             a = placement.constant(packed_weights(engine, host_operand(graph, a_name)))
         else:

@@ -212,7 +212,7 @@ def _work(command: Command) -> str:
             taps = counted(math.prod(command.kernel), "tap")
             return f"{pixels:,} x {outputs:,} sums of {taps} to @{command.target}"
         case Scales():
-            return "where packed weights have their scales"
+            return "which scales the operands have, and where"
         case LutSetup():
             return f"the integer lanes' constants, and a look-up table from @{command.lut}"
         case Setup():

@@ -49,18 +49,21 @@ def buffers_sentence(tiling: Tiling) -> str:
 def command_lines(engine: Engine, command: Product) -> Iterator[str]:
     """The loops of the sequencer, which `docs/commands.md` names."""
     blocks, k2, k1, k0, m1, m0 = command.counts
-    last_terms = command.depth // command.mode.b.dtype.itemsize
+    bits = (
+        engine.mode.wider.lane_bits if engine.mode.is_scaled else 8 * engine.mode.b.dtype.itemsize
+    )
+    terms, last_terms = 8 * engine.whole_depth // bits, 8 * command.depth // bits
     over_tiles = [
         ("block", blocks, _sizes(blocks, engine.columns, command.width, "columns")),
         *((name, count, "") for name, count in (("k2", k2), ("k1", k1)) if count > 1),
-        ("k0", k0, _sizes(k0, engine.vector_elements, last_terms, "terms")),
+        ("k0", k0, _sizes(k0, terms, last_terms, "terms")),
     ]
     if command.expands:
         over_tiles.append(over_tiles.pop(0))
     over_rows = [("m1", m1, "")] * (m1 > 1) + [("m0", m0, "")]
     for depth, (name, count, comment) in enumerate([*over_tiles, *over_rows]):
         if depth == len(over_tiles):
-            tile = f"swap in a tile [{engine.vector_elements} x {engine.columns}]"
+            tile = f"swap in a tile [{terms} x {engine.columns}]"
             yield _line(depth, tile, "the next one loads meanwhile")
         yield _line(depth, f"for {name} in range({count}):", comment)
     interval = engine.timing.interval

@@ -102,7 +102,7 @@ def _check_sizes(macs: int, results: int, **sizes: int) -> None:
 
 def _operands(config: Config, **shapes: tuple[int, ...]) -> dict[str, Array]:
     """Every format holds these whole numbers exactly. None is 0, so a 0 on the page is padding."""
-    dtype = FORMATS["int8" if config.has_array else config.formats[0]].dtype
+    dtype = FORMATS["int8" if config.has_array else config.plain_formats[0]].dtype
     values = np.array([x for x in range(-_LARGEST_VALUE, _LARGEST_VALUE + 1) if x]).astype(dtype)
     for name, shape in shapes.items():
         if (size := math.prod(shape)) > _MOST_ELEMENTS:

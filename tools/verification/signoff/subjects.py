@@ -65,6 +65,20 @@ SUBJECTS = {
         ("expander",),
         only="commands|arithmetic.packed|extents.loops|rates|faults.fields|faults.packed|resets",
     ),
+    # Without integers, FP4 alone splits the multipliers.
+    "scaled": Subject(
+        Config(
+            gpu="blackwell_mx",
+            formats=("bf16", "mxfp8", "mxfp6", "nvfp4"),
+            cols=2,
+            lanes=1,
+            float_lanes=1,
+            scratchpad_kib=32,
+            accumulator_kib=2,
+        ),
+        ("mma", "matrix"),
+        only="commands|arithmetic.mma|arithmetic.scaled|extents.loops|rates|faults|resets",
+    ),
     # Two lanes have no neighbours to join, and only one distance to fold over.
     "lanes": Subject(
         Config.preset("volta").replace(cols=8, lanes=1, scratchpad_kib=32, accumulator_kib=4),

@@ -15,6 +15,7 @@ from weftcore.golden.spec.checks import whole_number
 from weftcore.golden.spec.commands import LUT_ENTRIES, FloatReduction, Operation, Reduction
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formats import scaled_format
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
 
 _BYTES = np.dtype(np.int8), np.dtype(np.uint8)
@@ -92,6 +93,22 @@ def padding(sides: Any, target: View) -> list[tuple[int, int]]:
     if pairs.shape != (target.ndim, 2) or not is_whole or (pairs.sum(1) > target.shape).any():
         raise Error(f"padding must be (before, after) within each axis of {target.shape}: {sides}")
     return [(int(before), int(after)) for before, after in pairs]
+
+
+def scaled_engine(config: Config, formats: Any, rows: Local, weights: Local) -> Engine:
+    names = (formats, formats) if isinstance(formats, str) else formats
+    if not isinstance(names, tuple | list) or len(names) != 2:
+        raise Error(
+            f"formats must be a name, or those of the rows and the weights, not {formats!r}"
+        )
+    first, second = map(scaled_format, names)
+    for name, view, format, axis in (("rows", rows, first, -1), ("weights", weights, second, -2)):
+        if view.dtype != np.uint8 or view.ndim < -axis or view.shape[axis] % format.block_bytes:
+            raise Error(
+                f"{name} of {format} must be uint8, with blocks of {format.block_bytes} bytes "
+                f"along k, not {view.dtype} of shape {view.shape}"
+            )
+    return Engine.scaled(config, first, second)
 
 
 def matmul(

@@ -11,17 +11,33 @@ from numpy.typing import DTypeLike, NDArray
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.mma.packing import pack
 from weftcore.golden.mma.rounding import to_patterns
-from weftcore.golden.spec.commands import Mma, Product, mma_modes, sparse_line_bytes
+from weftcore.golden.spec.commands import (
+    Mma,
+    Product,
+    Scales,
+    mma_modes,
+    sparse_line_bytes,
+    vector_bytes,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import FP64, Format, Mode, can_multiply, operand_format
+from weftcore.golden.spec.formats import (
+    FP32,
+    FP64,
+    Format,
+    Mode,
+    Packing,
+    can_multiply,
+    operand_format,
+)
 from weftcore.golden.spec.timing import EngineTiming, engine_timing
 
 
 @dataclass(frozen=True)
 class Engine:
     """The weights are the `mode`'s A, and the rows its B. Sizes along k count the elements of a
-    view, and a byte with two 4-bit values is one of those.
+    view, and a byte with two 4-bit values is one of those. Block-scaled operands are views of
+    their bytes.
     """
 
     config: Config
@@ -61,6 +77,25 @@ class Engine:
         return cls(config, mode, on_mma=True)
 
     @classmethod
+    def scaled(
+        cls,
+        config: Config,
+        rows: Format,
+        weights: Format,
+        names: Sequence[str] = ("rows", "weights"),
+    ) -> "Engine":
+        """For these block-scaled formats."""
+        for name, format in zip(names, (rows, weights), strict=True):
+            if format.family not in config.formats:
+                raise Error(
+                    f"{name} is {format}, but the configuration {config} multiplies only "
+                    f"{', '.join(config.formats)}: take the preset 'blackwell_mx'"
+                )
+        if not can_multiply(rows, weights):
+            raise Error(f"{names[0]} is {rows} and {names[1]} is {weights}, whose scales differ")
+        return cls(config, Mode(weights, rows, FP32), on_mma=True)
+
+    @classmethod
     def running(cls, config: Config, command: Product) -> "Engine":
         return cls(config, command.mode, on_mma=isinstance(command, Mma))
 
@@ -75,8 +110,31 @@ class Engine:
         return self.is_ordered or self.mode.sparse
 
     @property
-    def vector_bytes(self) -> int:
+    def packs_nibbles(self) -> bool:
+        """Whether the host must put two 4-bit integers of each operand in a byte."""
+        return self.mode.a.packing is Packing.NIBBLES
+
+    @property
+    def whole_depth(self) -> int:
+        """A command's `depth`, for a whole vector."""
         return self.config.mma_line_bytes << self.mode.sparse if self.on_mma else self.config.rows
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        """Of a whole activation vector in the scratchpad."""
+        return vector_bytes(self.config, self.mode, self.whole_depth)[1]
+
+    def last_depth(self, size: int) -> int:
+        """A command's `depth`, for a row of so many bytes."""
+        return ((size - 1) % self.vector_bytes + 1) * self.whole_depth // self.vector_bytes
+
+    @property
+    def setup(self) -> Scales | None:
+        """What must be in force, where it can change this mode."""
+        mode = self.mode
+        is_fp8 = mode.a.is_float and mode.a.bits == mode.b.bits == 8
+        may_differ = mode.is_grouped or (is_fp8 and "mxfp8" in self.config.formats)
+        return Scales.for_mode(mode) if may_differ else None
 
     @property
     def vector_elements(self) -> int:
@@ -92,10 +150,14 @@ class Engine:
 
     @property
     def peak_macs(self) -> int:
-        return self.config.peak_macs(self.mode.a.name, on_mma=self.on_mma, sparse=self.mode.sparse)
+        return self.config.peak_macs(
+            self.mode.wider.name, on_mma=self.on_mma, sparse=self.mode.sparse
+        )
 
     def weight_elements(self, k: int) -> int:
         """What a column of weights takes for `k` elements of a row."""
+        if self.mode.is_scaled:
+            return k // self.mode.b.block_bytes * self.mode.a.block_bytes
         if not self.mode.sparse:
             return k
         line = sparse_line_bytes(self.config, self.mode.a) // self.mode.a.dtype.itemsize

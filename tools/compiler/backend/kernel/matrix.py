@@ -35,7 +35,7 @@ def reduction_loops(engine: Engine, rows: View, weights: View) -> tuple[list[Loo
     along_k = replace(rows, shape=rows.shape[first:], strides=rows.strides[first:])
     axes = range(along_k.ndim) if engine.keeps_order else along_k.order
     loops = loops_over((along_k, weights), axes)
-    if engine.mode.sparse:
+    if engine.mode.sparse or engine.mode.is_scaled:
         return merged(loops[:-1]), Loop(loops[-1].trips, (size, size))
     loops = merged(loops)
     if loops and loops[-1].strides[0] == size:
@@ -59,7 +59,7 @@ def matmuls(
         template = _on_array(rows, weights, along, zero_points)
     template = replace(
         template,
-        depth=(along.trips * rows.dtype.itemsize - 1) % engine.vector_bytes + 1,
+        depth=engine.last_depth(along.trips * rows.dtype.itemsize),
         input_type=Element(engine.mode.b.code),
         weight_type=Element(engine.mode.a.code),
     )

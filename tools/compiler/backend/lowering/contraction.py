@@ -120,8 +120,8 @@ class Contraction:
 
 
 def channel_group(engine: Engine) -> int:
-    """In elements of a view: a byte holds two 4-bit channels."""
-    return CHANNEL_GROUP // 2 if engine.mode.b.is_packed else CHANNEL_GROUP
+    """In elements of a view: a byte holds two 4-bit channels, and block scales take room."""
+    return engine.mode.b.packed_bytes(CHANNEL_GROUP) // engine.mode.b.dtype.itemsize
 
 
 def needs_flat_windows(engine: Engine, window: Window, channels: int) -> bool:

@@ -143,6 +143,7 @@ class Nest:
                 dtype=mode.accumulator.dtype,
                 saturate=mode.saturate,
                 sparse=mode.sparse,
+                formats=(mode.b.name, mode.a.name) if mode.is_scaled else None,
             )
         assert sums is not None
         return sums

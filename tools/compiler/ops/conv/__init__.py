@@ -57,6 +57,7 @@ class Conv(Gemm):
 
     def evaluate(self, operands: list[Any], result: TensorType, gpu: Gpu | str | None) -> Array:
         window, groups, arithmetic = self.window, self.groups, self.arithmetic(result.dtype)
+        operands = self.unpacked(operands, axes=(1, 1))
         return convolve(*operands, window=window, groups=groups, arithmetic=arithmetic, gpu=gpu)
 
     def partition(self, config: Config, graph: Graph, fused: Fused | None = None) -> Partition:
@@ -78,7 +79,7 @@ class Conv(Gemm):
 
     def shard(self, shard: Shard, box: Box) -> Self:
         (x, w, *bias), outputs = self.inputs, box[1]
-        filters, depth = shard.graph.shape(w)[:2]
+        filters, depth = shard.graph.shape(w)[0], shard.graph.shape(x)[1] // self.groups
         per_group = filters // self.groups
         groups = range(outputs.start // per_group, -(-outputs.stop // per_group))
         channels = range(groups.start * depth, groups.stop * depth)

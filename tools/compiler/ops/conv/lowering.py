@@ -37,6 +37,7 @@ from weftcore.compiler.optimisations import Optimisation
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.operators.gemm_arithmetic import flat_weights, keeps_its_metadata
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.reduction_order import CHANNEL_GROUP
 from weftcore.golden.spec.window import NO_PADDING, Window
 
 if TYPE_CHECKING:
@@ -194,7 +195,7 @@ def _image(placement: Placement, layer: "Conv", engine: Engine) -> tuple[View, W
     name, window = layer.inputs[0], layer.window
     if on_chip := placement.on_chip.get(name):
         return on_chip.with_padding(window.padding), replace(window, padding=NO_PADDING)
-    if not engine.mode.b.is_packed:
+    if not engine.packs_nibbles:
         return placement.view(name), window
     image = host_operand(placement.graph, name)
     image = image.reshape(len(image), layer.groups, -1, *image.shape[2:])
@@ -209,7 +210,12 @@ def _image(placement: Placement, layer: "Conv", engine: Engine) -> tuple[View, W
 def _packed(engine: Engine, weights: Array | Sparse24, groups: int, is_flat: bool) -> Array:
     """Constant weights as [g, o, kh, kw, c], or flat."""
     if is_flat:
-        return packed_weights(engine, flat_weights(weights, groups))[:, :, None, None]
+        group = (
+            engine.weight_elements(channel_group(engine))
+            if engine.mode.is_scaled
+            else CHANNEL_GROUP
+        )
+        return packed_weights(engine, flat_weights(weights, groups, group))[:, :, None, None]
     if not isinstance(weights, Sparse24):
         taps = weights.reshape(groups, -1, *weights.shape[1:]).transpose(0, 1, 3, 4, 2)
         return packed_weights(engine, taps)

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,19 @@ from weftcore.compiler.ir.fused import FusionHead
 from weftcore.compiler.ir.ranges import SLACK, UNKNOWN, Range
 from weftcore.compiler.ops.elementwise.integers import Add, Lut, of_channels
 from weftcore.compiler.ops.elementwise.lanes import is_pointwise
-from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.operators.gemm_arithmetic import Arithmetic
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.formats import Format
 from weftcore.golden.spec.quantization import Requantization
+
+
+class Scaling(NamedTuple):
+    """The block-scaled formats of a GEMM's factors, and the terms of each sum."""
+
+    x: Format
+    weights: Format
+    terms: int
 
 
 class Gemm(FusionHead):
@@ -30,6 +39,8 @@ class Gemm(FusionHead):
 
     Constant weights may be a `Sparse24`, which for a matmul is [..., n, k]. 4-bit operands must be
     constants. A layer that `is_correction` of another's zero points counts as no work.
+
+    With `scaling`, both factors are uint8: the bytes of `BlockScaled.pack`. `depth` counts those.
     """
 
     factors = 2
@@ -43,6 +54,7 @@ class Gemm(FusionHead):
     saturate: bool = False
     promote_every: int | None = None
     is_correction: bool = False
+    scaling: Scaling | None = None
 
     @abstractmethod
     def depth(self, graph: Graph) -> int:
@@ -54,6 +66,8 @@ class Gemm(FusionHead):
 
     def value_range(self, graph: Graph, operands: Sequence[Range]) -> Range:
         (x, w, *bias), dtype = operands, graph.dtype(self.output)
+        if self.scaling:
+            return UNKNOWN
         if self.requantization:
             return Range(self.requantization.low, self.requantization.high)
         if dtype.kind in "iu":
@@ -77,12 +91,22 @@ class Gemm(FusionHead):
         preloaded = addend[0] if addend and self.preloads else None
         sparse = isinstance(graph.constants.get(self.inputs[1]), Sparse24)
         names = [graph.label(name) for name in self.inputs[:2]]
+        if self.scaling:
+            return Engine.scaled(config, self.scaling.x, self.scaling.weights, names)
         return Engine.of(
             config, x, weights, preloaded, saturate=self.saturate, sparse=sparse, names=names
         )
 
     def macs(self, graph: Graph) -> int:
-        return 0 if self.is_correction else self.depth(graph) * math.prod(graph.shape(self.output))
+        terms = self.scaling.terms if self.scaling else self.depth(graph)
+        return 0 if self.is_correction else terms * math.prod(graph.shape(self.output))
+
+    def unpacked(self, operands: list[Any], axes: tuple[int, int]) -> list[Any]:
+        """As the golden definitions take them. `axes` are the factors' k."""
+        for side, format in enumerate(self.scaling[:2] if self.scaling else ()):
+            factor = BlockScaled.unpack(operands[side], format.name, axes[side])
+            operands = [*operands[:side], factor, *operands[side + 1 :]]
+        return operands
 
     def can_absorb(self, graph: Graph, epilogue: Sequence[Layer], guest: Layer) -> bool:
         """The drain does a table and then a residual add, or else formulas on the float lanes."""

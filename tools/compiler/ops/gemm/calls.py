@@ -1,6 +1,8 @@
 """The layers for calls of `matmul`, `linear` and `conv2d`."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,14 @@ from weftcore.compiler.ops.calls import builds
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import Requantize
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
-from weftcore.compiler.ops.gemm import Gemm
+from weftcore.compiler.ops.gemm import Gemm, Scaling
 from weftcore.compiler.ops.matmul import MatMul
 from weftcore.compiler.ops.move import Broadcast, Copy
 from weftcore.compiler.ops.move.building import reshape, swap_last_axes
-from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma import BlockScaled, Sparse24
+from weftcore.golden.mma.block_scaled import tensor_gain
 from weftcore.golden.operators.gemm_arithmetic import Arithmetic, convolve, multiply, multiply_rows
-from weftcore.golden.spec.formats import accumulator_formats, operand_format
+from weftcore.golden.spec.formats import FP32, accumulator_formats, operand_format
 
 
 @builds(multiply)
@@ -32,7 +35,22 @@ def _linear(build: Builder, x: Tensor, w: Tensor, *bias: Tensor, arithmetic: Ari
 
 @builds(convolve)
 def _conv2d(build: Builder, *inputs: Tensor, arithmetic: Arithmetic, **geometry: Any) -> Tensor:
-    return _gemm(build, Conv(name="", inputs=(), output="", **geometry), inputs, arithmetic)
+    (x, w, *bias), like = inputs, Conv(name="", inputs=(), output="", **geometry)
+    like, factors, gain = _as_bytes(build, like, x, w, math.prod(w.shape[1:]))
+    return _gemm(build, like, [*factors, *bias], arithmetic, gain)
+
+
+def _as_bytes(
+    build: Builder, like: Gemm, x: Tensor, w: Tensor, terms: int
+) -> tuple[Gemm, list[Tensor], np.float32 | None]:
+    """The host packs block-scaled factors. Gives the layer for them, and their tensors' gain."""
+    a, b = build.value(x.name), build.value(w.name)
+    if not (isinstance(a, BlockScaled) and isinstance(b, BlockScaled)):
+        return like, [x, w], None
+    factors = [build.constant(x.name, a.pack()), build.constant(w.name, b.pack())]
+    for packed, given in zip(factors, (x, w), strict=True):
+        build.graph.labels[packed.name] = build.graph.label(given.name)
+    return replace(like, scaling=Scaling(a.format, b.format, terms)), factors, tensor_gain(a, b)
 
 
 def _transposed(build: Builder, weights: Tensor) -> Tensor:
@@ -65,6 +83,7 @@ def _multiply(build: Builder, inputs: list[Tensor], arithmetic: Arithmetic) -> T
     """A vector becomes a matrix of one row or column, and the result loses that axis again."""
     a, b, *addends = inputs
     lost = [axis for axis, x in ((-1, b), (-2, a)) if len(x.shape) == 1]
+    like, (a, b), gain = _as_bytes(build, MatMul(name="", inputs=(), output=""), a, b, a.shape[-1])
     b = reshape(build, b, (*b.shape, 1)) if -1 in lost else b
     a = reshape(build, a, (1, *a.shape)) if -2 in lost else a
 
@@ -75,18 +94,33 @@ def _multiply(build: Builder, inputs: list[Tensor], arithmetic: Arithmetic) -> T
                 sizes.insert(len(sizes) + 1 + axis, 1)
         return reshape(build, c, tuple(sizes))
 
-    like = MatMul(name="", inputs=(), output="")
-    y = _gemm(build, like, [a, b, *map(with_lost_axes, addends)], arithmetic)
+    y = _gemm(build, like, [a, b, *map(with_lost_axes, addends)], arithmetic, gain)
     return reshape(build, y, tuple(np.delete(y.shape, lost).tolist()))
 
 
-def _gemm(build: Builder, like: Gemm, inputs: Sequence[Tensor], arithmetic: Arithmetic) -> Tensor:
-    """With no terms, the result is the addend or zero, finished as the accumulators would be."""
-    x, w, *addend = inputs
+def _gemm(
+    build: Builder,
+    like: Gemm,
+    inputs: Sequence[Tensor],
+    arithmetic: Arithmetic,
+    gain: np.float32 | None = None,
+) -> Tensor:
+    """With no terms, the result is the addend or zero, finished as the accumulators would be.
+
+    A `gain` multiplies the sums before the addend joins them.
+    """
+    (x, w, *addend), dtype, axis = inputs, arithmetic.dtype, like.channel_axis
+    if gain is not None:
+        y = _gemm(build, like, [x, w], arithmetic._replace(dtype=FP32.dtype, preloads=False))
+        y = apply_formula(build, "multiply", [y, np.array(gain)], FP32.dtype if addend else dtype)
+        for c in addend:
+            c = reshape(build, c, (*c.shape, *[1] * (-1 - axis)))
+            y = apply_formula(build, "add", [y, c], dtype)
+        return y
     if 0 not in (*x.shape, *w.shape):
         return build.emit(like, inputs, **arithmetic._asdict())
-    dtype, axis = arithmetic.dtype, like.channel_axis
-    accumulator = accumulator_formats(operand_format(x.dtype, "x"))[0].dtype
+    format = like.scaling.x if like.scaling else operand_format(x.dtype, "x")
+    accumulator = accumulator_formats(format)[0].dtype
     y = addend[0] if addend else build.constant("zero", np.zeros((), accumulator))
     y = reshape(build, y, (*y.shape, *[1] * (-1 - axis)))
     y = build.emit(Broadcast, [y], shape=like.result_shape([x.shape, w.shape]))

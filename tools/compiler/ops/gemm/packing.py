@@ -22,7 +22,7 @@ def packed_weights(engine: Engine, operand: NDArray[Any] | Sparse24) -> NDArray[
     """[..., k] as the engine reads it."""
     if isinstance(operand, Sparse24):
         return engine.pack(operand)
-    return pack_nibbles(operand, axis=-1) if engine.mode.a.is_packed else operand
+    return pack_nibbles(operand, axis=-1) if engine.packs_nibbles else operand
 
 
 def pack_nibbles(values: NDArray[Any], axis: int) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from weftcore.compiler.ir.reference import evaluate
 from weftcore.export.ip.benches.vectors import SEED, Vectors
 from weftcore.export.ip.layout import Layout
 from weftcore.golden.machine.transfer import memory_runs
+from weftcore.golden.mma import BlockScaled
 from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Store, encode
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FORMATS, FP64
@@ -71,6 +72,9 @@ def for_accelerator(accelerator: Any, config: Config) -> Vectors:
         device.linear(draw(formats[0], 32, 8 * rows), draw(formats[0], cols, 8 * rows))
     for name in formats:
         device.matmul(draw(name, 3, 10), draw(name, 10, 5))
+    for format in () if config.mma is None else config.mma.scaled_formats:
+        x = BlockScaled.quantize(random.normal(size=(3, 40)), format.name)
+        device.matmul(x, x.T)
     device.max_pool2d(draw("int8", 1, 3, 4, 4), 2)
     if config.has_floats:
         device.softmax(random.normal(size=(2, 5)).astype(np.float32))

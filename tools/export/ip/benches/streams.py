@@ -19,6 +19,7 @@ from weftcore.golden.systolic import lane_numbers, wrapped_sums
 from weftcore.hdl import SystolicArray
 from weftcore.hdl.mma.mma_unit import MmaUnit
 from weftcore.hdl.mma.ports import encode_mode
+from weftcore.testbench.mma import vector_fields
 from weftcore.verilog.ports import flat_ports
 
 _TILES = 4
@@ -85,13 +86,13 @@ def for_output_array(array: SystolicArray, config: Config) -> Vectors:
 
 def for_mma(unit: MmaUnit, config: Config) -> Vectors:
     """Some operations in each of the unit's modes."""
-    random, modes = np.random.default_rng(SEED), unit.gpu.modes
+    random, modes = np.random.default_rng(SEED), unit.gpu.modes + unit.gpu.scaled_modes
     inputs: list[Item] = []
     results: list[Item] = []
     vectors = Vectors(["streams_test.v"], macs=0, cycles=1000)
     for mode in modes:
         count = 1 if mode.a == FP64 else max(2, _MMA_OPERATIONS // len(modes))
-        m, n, k = unit.tile_of(mode.a)
+        m, n, k = unit.tile_of(mode.wider)
         a, b, c = stress_operands(mode, input_classes(mode)[0], random, count, (m, n, k))
         d = mma.matmul(a, b, c, gpu=unit.gpu, saturate=mode.saturate)
         operands = Operands.of(unit.gpu, a, b, c, saturate=mode.saturate)
@@ -113,10 +114,16 @@ def _operation(unit: MmaUnit, operands: Operands, number: int) -> Item:
 
     operation = {
         "mode": encode_mode(mode),
-        "a": packed("a", to_patterns(operands.a[number], mode.a), mode.a.bits),
-        "b": packed("b", to_patterns(operands.b[number], mode.b).T, mode.b.bits),
         "c": _accumulator_bits(operands.c[number], mode),
     }
+    for side, values, format in (
+        ("a", operands.a[number], mode.a),
+        ("b", operands.b[number].T, mode.b),
+    ):
+        for name, (patterns, bits) in vector_fields(
+            mode, side, to_patterns(values, format)
+        ).items():
+            operation[name] = packed(name, patterns, bits)
     if operands.index is not None:
         operation["index"] = packed("index", operands.index[number], 2)
     return operation
