@@ -76,6 +76,16 @@ def test_packed_and_plain_tiles_follow_each_other():
     multiply(config, lambda _: commands, stall=0.2)
 
 
+@pytest.mark.thorough
+def test_block_scaled_and_plain_tiles_follow_each_other():
+    formats = ["mxfp8", "mxfp6", "nvfp4"]
+    config = Config(gpu="blackwell_mx", formats=formats, cols=2, scratchpad_kib=32)
+    places = {"memory": range(1), "scratchpad": range(16 * config.word_bytes), "rows": range(ROWS)}
+    drawn = MmaCommandSource(config, 3, **places).commands(20, [Mma, Mma, Scales])
+    commands = [each for each in drawn if not isinstance(each, Mma) or each.width == config.cols]
+    multiply(config, lambda _: commands, stall=0.2)
+
+
 def test_a_row_enters_in_every_clock_across_tiles_and_commands():
     """Rows and weights lie in neighbouring words, so they never want the same bank."""
     command = Matrix(counts=(1, 1, 1, 3, 1, ROWS), weights=8, depth=3, width=5, accumulate=1)
