@@ -7,6 +7,7 @@ from pathlib import Path
 from weftcore.studies.benchmarks import (
     attention,
     baseline,
+    block_scaled,
     bus_width,
     compiling,
     cores,
@@ -52,6 +53,8 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "cores-resnet18": partial(cores.resnet18, models),
         "matmul-fp16": operators.matmul_fp16,
         "packed": streaming.matrix_vector,
+        "block-scaled": block_scaled.matmuls,
+        "block-scaled-vector": block_scaled.matrix_vector,
         "attention": attention.long_head,
         "minilm": networks.minilm,
         "token-int4": decoders.token_int4,
