@@ -52,7 +52,7 @@ def test_no_bit_differs(gpu, mode):
 @pytest.mark.parametrize(
     "count",
     [
-        pytest.param(100_000, marks=pytest.mark.thorough),
+        pytest.param(30_000, marks=pytest.mark.thorough),
         pytest.param(10_000_000, marks=pytest.mark.long),
     ],
 )

@@ -68,10 +68,10 @@ def test_a_profile_of_ones_own_gives_a_unit_of_any_depth(gpu, blocks, depth, see
 @pytest.mark.parametrize(
     ("formats", "k", "depth"),
     [
-        pytest.param(None, 16, 8, marks=pytest.mark.thorough),
-        pytest.param(("mxfp6", "mxfp4"), 16, 3, marks=pytest.mark.thorough),
+        pytest.param(None, 16, 8, marks=pytest.mark.long),
+        pytest.param(("mxfp6", "mxfp4"), 16, 3, marks=pytest.mark.long),
         pytest.param(("mxfp8",), 16, 1, marks=pytest.mark.thorough),
-        (("nvfp4",), 16, 8),
+        pytest.param(("nvfp4",), 16, 8, marks=pytest.mark.thorough),
     ],
 )
 def test_block_scaled_products_have_the_golden_bits(formats, k, depth):
