@@ -144,6 +144,24 @@ def test_windows_span_the_tiles_of_a_small_chip(name):
     check_graph(Target(config, "golden"), graph, inputs)
 
 
+def test_tiles_side_by_side_each_carry_their_own_rows():
+    graph, inputs = network((1, 8, 9, 80), 9, Window.of((3, 2), 2, (1, 0)))
+    config = TINY.replace(accumulator_kib=1)
+    assert graph.layers[0].output not in (result := compiled(graph, config=config)).views
+    assert result.tilings[0].tile.width < 80
+    check_graph(Target(config, "golden"), graph, inputs)
+
+
+@pytest.mark.parametrize("own_pass", [math.inf, -math.inf], ids=["joined", "in turn"])
+def test_the_pooled_image_stays_on_chip_for_the_next_layer(own_pass, monkeypatch):
+    monkeypatch.setattr(Pool, "planned_cycles", lambda *_: own_pass)
+    graph, inputs = network((2, 8, 30, 30), 16, Window.of(3, 2, 1))
+    build, pooled = Builder(graph), graph.outputs.pop()
+    graph.outputs.append(conv(build, build.tensor(pooled), 4).name)
+    assert pooled not in compiled(graph).views
+    check_graph(Target(INT8, "golden"), graph, inputs)
+
+
 def test_an_image_with_other_users_is_stored_as_well():
     graph, inputs = network((1, 16, 40, 40), 16, Window.of(3, 2, 1))
     graph.outputs.append(graph.layers[0].output)
