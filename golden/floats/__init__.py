@@ -6,7 +6,16 @@ Operands are float32 arrays or numbers, and broadcast. Every NaN result is all o
 from weftcore.golden.floats.conversions import from_fp32, to_fp32
 from weftcore.golden.floats.functions import apply
 from weftcore.golden.floats.operations import clamp, operate
-from weftcore.golden.floats.reductions import reduce
+from weftcore.golden.floats.reductions import reduce, sum_products
 from weftcore.golden.mma.rounding import round_to_tf32
 
-__all__ = ["apply", "clamp", "from_fp32", "operate", "reduce", "round_to_tf32", "to_fp32"]
+__all__ = [
+    "apply",
+    "clamp",
+    "from_fp32",
+    "operate",
+    "reduce",
+    "round_to_tf32",
+    "sum_products",
+    "to_fp32",
+]

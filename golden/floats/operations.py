@@ -43,10 +43,14 @@ def _multiply_add(a: Floats, b: Floats, c: Floats) -> NDArray[np.float64]:
     """The product is exact in float64. The sum is rounded to odd there, which a later rounding to
     fewer bits cannot tell from the exact sum.
     """
-    product, addend = a.astype(np.float64) * b, c.astype(np.float64)
-    total = product + addend
-    taken = total - product
-    lost = (product - (total - taken)) + (addend - taken)
+    return add_to_odd(a.astype(np.float64) * b, c.astype(np.float64))
+
+
+def add_to_odd(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
+    """x + y, cut to a float64, whose last bit is set if that lost anything."""
+    total = x + y
+    taken = total - x
+    lost = (x - (total - taken)) + (y - taken)
     patterns = total.view(np.int64)
     patterns -= lost * total < 0
     patterns |= np.abs(lost) > 0

@@ -1,4 +1,4 @@
-"""Float and ExtendedFloat."""
+"""Float, ExtendedFloat and FloatDepthwise."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -7,15 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weftcore.golden.floats import apply, clamp, from_fp32, operate, reduce, to_fp32
+from weftcore.golden.floats import apply, clamp, from_fp32, operate, reduce, sum_products, to_fp32
 from weftcore.golden.machine.overlaps import claim_apart, claim_elements
 from weftcore.golden.machine.region import Region, Space, scratchpad
 from weftcore.golden.machine.storage import Storage
-from weftcore.golden.spec.commands import Float, Function, Operation, Source
+from weftcore.golden.spec.commands import (
+    Element,
+    Float,
+    FloatDepthwise,
+    Function,
+    Operation,
+    Source,
+)
 from weftcore.golden.spec.commands.floats import NEIGHBOURS, reduces
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formulas import Order
 
+_Bytes = NDArray[np.uint8]
 _Arrays = dict[str, NDArray[Any]]
 
 
@@ -59,6 +67,29 @@ def _compute(command: Float, constants: _Arrays, data: _Arrays, results: NDArray
     results[...] = result = from_fp32(x, command.target_type.format)
     with np.errstate(invalid="ignore"):
         return not np.isfinite(result).all()
+
+
+def sum_taps(command: FloatDepthwise, storage: Storage) -> Callable[[], bool]:
+    """As `compute_floats`."""
+
+    def elements(address: int, counts: Any, strides: Any, kind: Element) -> Region:
+        size = kind.format.dtype.itemsize
+        return scratchpad(address, (*counts, command.channels, size), (*strides, size, 1))
+
+    loops = (*command.counts, *command.kernel), (*command.source_strides, *command.tap_strides)
+    windows = elements(command.source, *loops, command.source_type)
+    kernels = elements(command.weights, command.kernel, command.weight_strides, command.weight_type)
+    target = elements(command.target, command.counts, command.target_strides, Element.FP32)
+    claim_apart(storage, [windows, kernels], target)
+    return partial(_sum_taps, command, storage[windows], storage[kernels], storage[target])
+
+
+def _sum_taps(command: FloatDepthwise, windows: _Bytes, kernels: _Bytes, target: _Bytes) -> bool:
+    pixels = to_fp32(windows.view(command.source_type.format.dtype)[..., 0])
+    weights = to_fp32(kernels.view(command.weight_type.format.dtype)[..., 0])
+    sums = sum_products((pixels[:, :, *tap], weights[tap]) for tap in np.ndindex(*command.kernel))
+    target.view(np.float32)[..., 0] = sums
+    return not np.isfinite(sums).all()
 
 
 def _elements(command: Float, name: str, source: Source) -> Region:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from weftcore.golden.machine import mma
 from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.depthwise import convolve_channels
-from weftcore.golden.machine.floats import compute_floats
+from weftcore.golden.machine.floats import compute_floats, sum_taps
 from weftcore.golden.machine.limits import check_window, is_too_long
 from weftcore.golden.machine.matrix import multiply
 from weftcore.golden.machine.packed import multiply_packed
@@ -33,6 +33,7 @@ from weftcore.golden.spec.commands import (
     Command,
     Depthwise,
     Float,
+    FloatDepthwise,
     Load,
     Matrix,
     Mma,
@@ -250,6 +251,8 @@ class Machine:
                 return [convolve_channels(command, core, storage)]
             case Float():
                 return [partial(self._flag, compute_floats(command, self.config, storage))]
+            case FloatDepthwise():
+                return [partial(self._flag, sum_taps(command, storage))]
             case Transpose():
                 return [transpose(command, storage)]
             case _:

@@ -1,5 +1,10 @@
-"""What a GEMM gives: on a tensor core for floats, saturation and sparsity, and else exactly."""
+"""What a GEMM gives: on a tensor core for floats, saturation and sparsity, and else exactly.
 
+A float depthwise convolution is summed as the float lanes do.
+"""
+
+import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -7,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.golden import mma
-from weftcore.golden.floats import from_fp32
+from weftcore.golden.floats import from_fp32, sum_products, to_fp32
 from weftcore.golden.integers import centered, sums_of_products
 from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.mma.block_scaled import from_scaled_patterns, tensor_gain
@@ -18,7 +23,12 @@ from weftcore.golden.operators.scaling import requantized
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.gpus import Gpu
 from weftcore.golden.spec.quantization import Requantization
-from weftcore.golden.spec.reduction_order import CHANNEL_GROUP, stretches
+from weftcore.golden.spec.reduction_order import (
+    CHANNEL_GROUP,
+    is_summed_on_lanes,
+    lane_part,
+    stretches,
+)
 from weftcore.golden.spec.window import Window
 
 Factor = NDArray[Any] | Sparse24 | BlockScaled
@@ -73,6 +83,8 @@ def convolve(
     height, width = window.output_size(*size)
     if isinstance(x, BlockScaled):
         sums = _times(_convolve_blocks(x, w, window, groups, gpu), tensor_gain(x, w))
+    elif not isinstance(w, Sparse24) and is_summed_on_lanes(x.dtype, w.shape, groups):
+        sums = _sum_on_lanes(x.repeat(outputs // groups, axis=1), w, window).transpose(0, 2, 3, 1)
     elif _needs_tensor_core(x, w, arithmetic):
         padded = windows(x.view(f"u{x.itemsize}"), window, fill=0).view(x.dtype)
         rows, weights = _flat_windows(padded, groups), flat_weights(w, groups)
@@ -111,6 +123,19 @@ def _convolve_blocks(
     rows = from_scaled_patterns(_flat_windows(windows(image, window, fill=0), groups), x.format)
     weights = from_scaled_patterns(flat_weights(filters, groups), w.format).transpose((0, 2, 1))
     return mma.matmul(rows, weights, gpu=gpu).swapaxes(0, 1)
+
+
+def _sum_on_lanes(x: NDArray[Any], w: NDArray[Any], window: Window) -> NDArray[Any]:
+    pixels, (down, across) = windows(to_fp32(x), window, fill=0), lane_part(window.kernel)
+
+    def part(top: int, left: int) -> NDArray[Any]:
+        key = ..., slice(top, top + down), slice(left, left + across)
+        taps, filters = pixels[key], w[:, :, None][key]
+        places = np.ndindex(taps.shape[-2:])
+        return sum_products((taps[..., *tap], filters[..., *tap]) for tap in places)
+
+    corners = itertools.product(*map(range, (0, 0), window.kernel, (down, across)))
+    return functools.reduce(mma.ieee_add, itertools.starmap(part, corners))
 
 
 def _needs_tensor_core(a: Factor, b: Factor, arithmetic: Arithmetic) -> bool:

@@ -1,10 +1,18 @@
 """The order of the terms of a convolution, wherever it can change the result."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weftcore.golden.spec.formulas.terms import LANE_ELEMENTS
 
 # The order of cuDNN's channels-last kernels on an H100.
 CHANNEL_GROUP = 64
+# From so many outputs for each input channel on, a tensor core is quicker than the float lanes.
+_TENSOR_CORE_MULTIPLIER = 16
+# The most taps in one sum of the float lanes. Any scratchpad holds so many.
+_LANE_TAPS = 256
 
 
 class Stretch(NamedTuple):
@@ -24,3 +32,20 @@ def stretches(kernel: tuple[int, int], channels: int, group: int = CHANNEL_GROUP
             result.append(Stretch(start, (down, across), part))
             start += len(part)
     return result
+
+
+def is_summed_on_lanes(dtype: np.dtype[Any], filters: tuple[int, ...], groups: int) -> bool:
+    """Whether a convolution with dense filters of this shape is a depthwise one of floats, which is
+    summed by the float lanes and not by a tensor core.
+    """
+    is_float = any(kind.format.is_float and kind.format.dtype == dtype for kind in LANE_ELEMENTS)
+    is_depthwise = groups > 1 and filters[1] == 1
+    return is_float and is_depthwise and filters[0] < _TENSOR_CORE_MULTIPLIER * groups
+
+
+def lane_part(kernel: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns of a kernel that the lanes sum at once. The sums of such parts are then
+    added in FP32, row by row.
+    """
+    across = min(kernel[1], _LANE_TAPS)
+    return min(kernel[0], _LANE_TAPS // across), across

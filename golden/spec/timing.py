@@ -14,6 +14,7 @@ from weftcore.golden.spec.commands import (
     TABLE_ENTRY_BYTES,
     Depthwise,
     Element,
+    FloatDepthwise,
     Matrix,
     Product,
     depthwise_group,
@@ -85,6 +86,7 @@ DEPTHWISE_COMMAND = VECTOR_START + DEPTHWISE_SUMS + INTEGER_LANE
 FLOAT_COMMAND = SCRATCHPAD_READ + FLOAT_LANE + VECTOR_WRITE
 # From one use of a reduction's partial result to the next.
 REDUCTION_RECURRENCE = FLOAT_REDUCTION + 1
+FLOAT_DEPTHWISE_COMMAND = FLOAT_COMMAND + FLOAT_MULTIPLY_ADD + FLOAT_REDUCTION
 TRANSPOSE_COMMAND = VECTOR_START + TRANSPOSER
 
 
@@ -141,6 +143,15 @@ def depthwise_cycles(config: Config, command: Depthwise) -> int:
     earlier = (groups - 1) * max(whole + wait, pixels)
     total = max(window + earlier + last, groups * pixels + tail)
     return groups * constants + total + DEPTHWISE_COMMAND
+
+
+def float_depthwise_steps(config: Config, command: FloatDepthwise) -> int:
+    """A tap reads its weights, and then a pixel for each output. With few outputs it lasts until
+    the first of their sums can be used again, except at the end.
+    """
+    taps = -(-command.channels // config.fp32_lanes) * math.prod(command.kernel)
+    outputs = math.prod(command.counts)
+    return (taps - 1) * max(outputs, REDUCTION_RECURRENCE) + outputs + taps
 
 
 def reduction_steps(config: Config, rows: int, channels: int, ways: int, neighbours: bool) -> int:

@@ -11,6 +11,7 @@ from weftcore.golden.spec.commands import (
     MOST_TOKENS,
     Command,
     Depthwise,
+    FloatDepthwise,
     LutSetup,
     Queue,
     Scales,
@@ -60,6 +61,7 @@ class Dispatcher(wiring.Component):
         beat, header = self.beats.payload, view_as(Command, self.beats.p.data)
         has = {Scales: self._config.has_scales, LutSetup: self._config.activation_unit}
         has[Depthwise] = self._config.taps_per_cycle > 0
+        has[FloatDepthwise] = self._config.has_floats
         kinds = [kind for kind in COMMANDS.values() if has.get(kind, True)]
         opcodes = [[kind.opcode for kind in kinds if kind.queue == q] for q in Queue]
         named_queue = named(m, "named_queue", Cat(header.opcode.matches(*own) for own in opcodes))

@@ -15,6 +15,7 @@ from weftcore.golden.spec.commands import (
     Element,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     LutSetup,
     Reduction,
     Scope,
@@ -26,7 +27,11 @@ from weftcore.golden.spec.commands import (
     float_elements,
     lanes_can_transpose,
 )
-from weftcore.golden.spec.commands.floats import can_join_neighbours, rows_at_once
+from weftcore.golden.spec.commands.floats import (
+    PARTIALS_PER_LANE,
+    can_join_neighbours,
+    rows_at_once,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import choices_of
 from weftcore.hdl.common.commands import view_as
@@ -44,6 +49,7 @@ def is_legal(config: Config, word: Any) -> Value:
         (opcode == ExtendedFloat.opcode)
         & _float_is_legal(config, ExtendedFloat, word)
         & _reduction_is_legal(config, view_as(ExtendedFloat, word)),
+        *[_is_legal_float_depthwise(config, view_as(FloatDepthwise, word))] * config.has_floats,
     ).any()
 
 
@@ -66,11 +72,6 @@ def _depthwise_is_legal(config: Config, command: Any) -> Any:
     if not config.taps_per_cycle:
         return 0
 
-    def product_fits(one: Any, other: Any, most: int) -> Value:
-        """As a staircase of comparisons, which is smaller and quicker than a multiplier."""
-        corners = {most // count: count for count in range(1, most + 1)}
-        return Cat(~reaches(one, x) & ~reaches(other, y) for x, y in corners.items()).any()
-
     covered = [
         outputs * stride + outputs + taps
         for outputs, stride, taps in zip(
@@ -78,15 +79,17 @@ def _depthwise_is_legal(config: Config, command: Any) -> Any:
         )
     ]
     narrow, wide = (
-        product_fits(command.group, command.multiplier, depthwise_group(config, element))
+        _product_fits(command.group, command.multiplier, depthwise_group(config, element))
         for element in (Element.INT8, Element.INT32)
     )
     return Cat(
         *(command[name].matches(*DEPTHWISE_ELEMENTS) for name in ("source_type", "weight_type")),
         command.target_type.matches(*VECTOR_ELEMENT_BYTES),
-        product_fits(command.kernel[0], command.kernel[1], DEPTHWISE_STEPS * config.taps_per_cycle),
+        _product_fits(
+            command.kernel[0], command.kernel[1], DEPTHWISE_STEPS * config.taps_per_cycle
+        ),
         *(size == own for size, own in zip(command.patch, covered, strict=True)),
-        product_fits(command.kernel[0], command.patch[1], LINE_BUFFER_PIXELS),
+        _product_fits(command.kernel[0], command.patch[1], LINE_BUFFER_PIXELS),
         Mux(command.target_type == Element.INT32, wide, narrow),
         command.last_group <= command.group,
     ).all()
@@ -100,6 +103,15 @@ def _float_is_legal(config: Config, kind: type[Float], word: Any) -> Value:
         *(element.matches(*float_elements(config)) for element in types),
         *(source != Source.ACCUMULATORS for source in (command.b_source, command.c_source)),
         *(command[name].matches(*choices_of(kind, name)) for name in ("operation", "function")),
+    ).all()
+
+
+def _is_legal_float_depthwise(config: Config, command: Any) -> Value:
+    types = command.source_type, command.weight_type
+    return Cat(
+        command.opcode == FloatDepthwise.opcode,
+        *(element.matches(*float_elements(config)) for element in types),
+        _product_fits(command.counts[0], command.counts[1], PARTIALS_PER_LANE),
     ).all()
 
 
@@ -122,3 +134,9 @@ def _transpose_is_legal(config: Config, command: Any) -> Value:
         (command.log_size == log_size) & ((command.height | command.width) < most)
         for log_size, most in enumerate(config.transposer_bytes >> step for step in range(3))
     ).any()
+
+
+def _product_fits(one: Any, other: Any, most: int) -> Value:
+    """As a staircase of comparisons, which is smaller and quicker than a multiplier."""
+    corners = {most // count: count for count in range(1, most + 1)}
+    return Cat(~reaches(one, x) & ~reaches(other, y) for x, y in corners.items()).any()

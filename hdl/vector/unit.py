@@ -11,6 +11,7 @@ from weftcore.golden.spec.commands import (
     Depthwise,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     LutSetup,
     Setup,
     Transpose,
@@ -79,7 +80,7 @@ class VectorUnit(wiring.Component):
             for kind in (Setup, Vector, Transpose, *optional)
         }
         if config.has_floats:
-            is_float = opcode.matches(Float.opcode, ExtendedFloat.opcode)
+            is_float = opcode.matches(Float.opcode, ExtendedFloat.opcode, FloatDepthwise.opcode)
             runs[Float] = registered(m, "runs_float", is_float)
         self._share(m, buffers, transposer, integer_path, runs[Vector])
         wiring.connect(m, integer_path.drain, wiring.flipped(self.drain))

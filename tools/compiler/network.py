@@ -92,7 +92,8 @@ def compile_graph(
         with naming(layer.name):
             sharding.lower_on_cores(workspaces, placement, layer)
         # The margin is filled last: earlier, it would hold up this layer's first loads.
-        if (image := placement.on_chip.get(layer.output)) and not image.has_margin_already:
+        images = filter(None, map(placement.on_chip.get, layer.outputs))
+        for image in (image for image in images if not image.has_margin_already):
             for border in split_padding(image.padded, image.sides)[1]:
                 program.fill(border, image.zero_point)
         if len(program) > start:

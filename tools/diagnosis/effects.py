@@ -11,7 +11,15 @@ from weftcore.diagnosis.finding import Finding
 from weftcore.diagnosis.samples import Bytes, Numbers
 from weftcore.diagnosis.units import ACCUMULATORS, SCRATCHPAD, unit_of
 from weftcore.golden.machine.region import Region, Space
-from weftcore.golden.spec.commands import Command, Float, Product, Source, Vector
+from weftcore.golden.spec.commands import (
+    Command,
+    Element,
+    Float,
+    FloatDepthwise,
+    Product,
+    Source,
+    Vector,
+)
 from weftcore.golden.spec.commands.floats import reduces
 from weftcore.golden.spec.config import Config
 
@@ -106,7 +114,7 @@ def _element(
         start = address - address % max(dtype.itemsize, 4)
         column = start // 4 % config.cols
         return _byte_name(config, target.space, start), column, dtype, start
-    if not isinstance(command, Vector | Float):
+    if not isinstance(command, Vector | Float | FloatDepthwise):
         return _byte_name(config, target.space, address), None, np.dtype("u1"), address
     *point, channel, byte = np.argwhere(_addresses(target) == address)[0].tolist()
     lane = None if reduces(command) else _lane(config, command, channel)
@@ -116,11 +124,14 @@ def _element(
         name += f" (the reduction at the loop indices {index})"
     else:
         name += f" (channel {channel} at the loop indices {index}, from lane {lane})"
-    return name, lane, command.target_type.format.dtype, address - byte
+    kind = Element.FP32 if isinstance(command, FloatDepthwise) else command.target_type
+    return name, lane, kind.format.dtype, address - byte
 
 
-def _lane(config: Config, command: Vector | Float, channel: int) -> int:
+def _lane(config: Config, command: Vector | Float | FloatDepthwise, channel: int) -> int:
     """A group of channels fills the lanes, and ends with a row of the accumulators."""
+    if isinstance(command, FloatDepthwise):
+        return channel % config.fp32_lanes
     if isinstance(command, Float):
         lanes, drains = config.fp32_lanes, command.a_source == Source.ACCUMULATORS
     else:

@@ -7,6 +7,7 @@ from weftcore.golden.spec.commands import (
     Depthwise,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     Load,
     LutSetup,
     Matrix,
@@ -129,6 +130,7 @@ _BY_COMMAND: dict[type[Command], Unit] = {
     ),
     Float: _FLOAT_LANES,
     ExtendedFloat: _FLOAT_LANES,
+    FloatDepthwise: _FLOAT_LANES,
     Transpose: Unit(
         "transposer",
         "with the vector unit's block buffers",

@@ -15,6 +15,7 @@ from weftcore.golden.spec.commands import (
     Command,
     Depthwise,
     Float,
+    FloatDepthwise,
     Load,
     LutSetup,
     Matrix,
@@ -73,6 +74,8 @@ class WorkModel:
                 return _depthwise(config, command)
             case Float():
                 return _float(config, command)
+            case FloatDepthwise():
+                return _float_depthwise(config, command)
             case _:
                 return {}
 
@@ -148,6 +151,18 @@ def _float(config: Config, command: Float) -> Work:
         _SCRATCHPAD: accesses,
         _ACCUMULATORS: has_sums * points * len(widths),
         Counter.FLOAT_OPERATIONS: points * command.channels,
+    }
+
+
+def _float_depthwise(config: Config, command: FloatDepthwise) -> Work:
+    widths = _group_widths(command.channels, config.fp32_lanes, None)
+    loops = (*command.kernel, *command.counts), (*command.tap_strides, *command.source_strides)
+    pixel, weight = (x.format.dtype.itemsize for x in (command.source_type, command.weight_type))
+    reads = _operand_reads(*loops, widths, pixel, 0)
+    reads += _operand_reads(command.kernel, command.weight_strides, widths, weight, 0)
+    return {
+        _SCRATCHPAD: reads + math.prod(command.counts) * len(widths),
+        Counter.FLOAT_OPERATIONS: math.prod(loops[0]) * command.channels,
     }
 
 

@@ -15,6 +15,7 @@ from weftcore.golden.spec.commands import (
     Command,
     Depthwise,
     Float,
+    FloatDepthwise,
     LutSetup,
     Product,
     Scales,
@@ -115,6 +116,9 @@ def _steps(command: Command, config: Config) -> tuple[int, int]:
             steps = -(-math.prod(command.kernel) // max(config.taps_per_cycle, 1))
             outputs = math.prod(command.counts[1:])
             return command.counts[0], max(outputs * steps, math.prod(command.patch))
+        case FloatDepthwise():
+            groups = -(-command.channels // max(config.fp32_lanes, 1))
+            return groups * math.prod(command.kernel), math.prod(command.counts)
         case Transpose():
             return math.prod(command.counts), max(command.height, command.width)
         case Float() if reduces(command):

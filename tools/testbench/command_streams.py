@@ -15,6 +15,7 @@ from weftcore.golden.spec.commands import (
     Depthwise,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     LutSetup,
     Matrix,
     Mma,
@@ -62,7 +63,7 @@ def command_kinds(config: Config) -> list[type[Command]]:
     """Those that a unit of the configuration runs. No unit runs a Scope."""
     has_mma = config.mma is not None
     has = {Matrix: config.has_array, Mma: has_mma, Seed: has_mma}
-    has |= dict.fromkeys((Float, ExtendedFloat), config.has_floats)
+    has |= dict.fromkeys((Float, ExtendedFloat, FloatDepthwise), config.has_floats)
     has |= {Scales: config.has_scales, LutSetup: config.activation_unit}
     has[Depthwise] = config.taps_per_cycle > 0
     return [kind for kind in COMMANDS.values() if has.get(kind, kind is not Scope)]

@@ -22,6 +22,7 @@ from weftcore.golden.spec.commands import (
     Element,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     FloatReduction,
     Function,
     Load,
@@ -81,6 +82,7 @@ class CommandSource:
             Depthwise: self._depthwise,
             Float: lambda: self._float(Float),
             ExtendedFloat: self._extended_float,
+            FloatDepthwise: self._float_depthwise,
         }
 
     def commands(self, count: int, kinds: Sequence[type[Command]] = KINDS) -> list[Command]:
@@ -323,6 +325,31 @@ class CommandSource:
             target_type=target_type,
             column_zeros=dice.getrandbits(1),
             per_channel=int(dice.random() < 0.3),
+        )
+
+    def _float_depthwise(self) -> FloatDepthwise:
+        config, dice, kernel = self._config, self._random, self._counts(2)
+        outputs = self._up_to(dice.choice([8, 8, PARTIALS_PER_LANE]))
+        counts = (rows := self._up_to(outputs)), outputs // rows
+        channels = self._up_to(dice.choice([config.fp32_lanes, 2 * config.fp32_lanes + 1]))
+        types = [dice.choice([Element.FP32, dice.choice(float_elements(config))]) for _ in range(2)]
+        pixel, tap = (channels * kind.format.dtype.itemsize for kind in types)
+        source, strides = self._walk(self._scratchpad, (*counts, *kernel), pixel)
+        weights, weight_strides = self._walk(self._scratchpad, kernel, tap)
+        target, target_strides = self._walk(self._scratchpad, counts, 4 * channels)
+        return FloatDepthwise(
+            source=source,
+            weights=weights,
+            target=target,
+            channels=channels,
+            counts=counts,
+            kernel=kernel,
+            source_strides=strides[:2],
+            tap_strides=strides[2:],
+            weight_strides=weight_strides,
+            target_strides=target_strides,
+            source_type=types[0],
+            weight_type=types[1],
         )
 
     def _extended_float(self) -> Float:

@@ -21,6 +21,7 @@ from weftcore.golden.spec.commands import (
     Element,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     FloatReduction,
     Function,
     Load,
@@ -156,6 +157,13 @@ def check_float_reductions(target: Target, seed: int) -> None:
         with np.errstate(all="ignore"):
             for pairs in ([a * b, c], [a, near], [a, -near], specials):
                 _check_reduction(target, np.transpose(pairs), reduction=how, log_ways=1)
+    # The last term cancels the first, and so uncovers the low bits of the running sum.
+    a, b, c = float_values.triples(random, _VALUES)
+    near, specials = float_values.neighbours(random, a), float_values.special_triples()
+    with np.errstate(all="ignore"):
+        small = float_values.with_exponents(random, np.frexp(a)[1] - random.integers(0, 40, len(a)))
+        for terms in ([a, small, -near], [a * b, c, small, -c], [a, a, -near], specials):
+            _check_running_sums(target, np.array(terms, np.float32))
     for log_ways in range((PARTIALS_PER_LANE * config.fp32_lanes).bit_length()):
         for neighbours in range(1 + can_join_neighbours(config, ways := 1 << log_ways)):
             length = int(random.integers(ways, 3 * ways + 1))
@@ -182,6 +190,19 @@ def _check_reduction(target: Target, values: NDArray[Any], **fields: Any) -> Non
         **fields,
     )
     _check_work(target, values.tobytes(), [command], 4 * rows)
+
+
+def _check_running_sums(target: Target, terms: NDArray[Any]) -> None:
+    taps, channels = terms.shape
+    data = terms.tobytes() + np.ones(channels, np.float32).tobytes()
+    command = FloatDepthwise(
+        weights=terms.nbytes,
+        target=len(data),
+        channels=channels,
+        kernel=(1, taps),
+        tap_strides=(0, 4 * channels),
+    )
+    _check_work(target, data, [command], 4 * channels)
 
 
 def _check_floats(target: Target, operands: tuple[NDArray[Any], ...], **fields: Any) -> None:

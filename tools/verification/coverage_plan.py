@@ -12,11 +12,12 @@ from weftcore.axi.behaviour import OPTIONS
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.spec import commands as spec
 from weftcore.golden.spec.commands import Command, Element, Queue, Source
-from weftcore.golden.spec.commands.floats import NEIGHBOURS, rows_at_once
+from weftcore.golden.spec.commands.floats import NEIGHBOURS, PARTIALS_PER_LANE, rows_at_once
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import choices_of
 from weftcore.golden.spec.formats import EXPANDED_FORMATS, SCALE_FORMATS
 from weftcore.golden.spec.registers import MEMORY_BASES
+from weftcore.golden.spec.timing import REDUCTION_RECURRENCE
 from weftcore.runtime.run import Run
 from weftcore.sim.memory_model import PAGE_BYTES, MemoryModel
 from weftcore.testbench import Coverage
@@ -338,6 +339,24 @@ def _extended_float(config: Config) -> _Group:
     return _Group(points)
 
 
+def _float_depthwise(config: Config) -> _Group:
+    outputs = {
+        "too few to hide the adder": range(1, REDUCTION_RECURRENCE),
+        "more": range(REDUCTION_RECURRENCE, PARTIALS_PER_LANE),
+        "the most": PARTIALS_PER_LANE,
+    }
+    points = {
+        "outputs": (lambda c: math.prod(c.counts), outputs),
+        "taps": (lambda c: math.prod(c.kernel), {"1": 1, "more": lambda n: n > 1}),
+        **_field("source_type", spec.float_elements(config)),
+        **_field("weight_type", spec.float_elements(config)),
+        **_field("channels", _against(config.fp32_lanes)),
+        **_loops("rows", "columns"),
+        **_strides("source_strides"),
+    }
+    return _Group(points, [("outputs", "taps")])
+
+
 def _scope(config: Config) -> _Group:
     least_counts = {"0": 0, "small": range(1, 1 << 10), "large": lambda n: n >= 1 << 10}
     points = _field("base", list(range(MEMORY_BASES))) | _field("least_count", least_counts)
@@ -358,5 +377,6 @@ _GROUPS: dict[type[Command], Callable[[Config], _Group]] = {
     spec.Depthwise: _depthwise,
     spec.Float: _float,
     spec.ExtendedFloat: _extended_float,
+    spec.FloatDepthwise: _float_depthwise,
     spec.Scope: _scope,
 }

@@ -24,6 +24,7 @@ from weftcore.verification.execution import Target
 from weftcore.verification.extents import check_far_addresses, check_long_loops
 from weftcore.verification.faults import check_dispatch, check_faults
 from weftcore.verification.float_calls import FLOAT_OPERATORS, float_calls
+from weftcore.verification.float_cnns import float_cnns
 from weftcore.verification.float_networks import float_networks
 from weftcore.verification.networks import depthwise_networks, networks, pooled_networks
 from weftcore.verification.packed import check_expansion, check_packed_ranges
@@ -105,6 +106,7 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
         found["float.network"] = Property(
             float_networks(config, min(side, 12)), _check_network, count
         )
+        found["float.cnn"] = Property(float_cnns(config, min(side, 12)), _check_network, count)
         found["float.decoder"] = Property(attention_layers(config, side), _check_network, count)
     if config.weight_formats:
         found["packed.network"] = Property(packed_networks(config, side), _check_network, count)

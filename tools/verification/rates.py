@@ -14,6 +14,7 @@ from weftcore.golden.spec.commands import (
     Element,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     FloatReduction,
     Load,
     LutSetup,
@@ -118,6 +119,18 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
         yield work([total], waits, timing.REDUCTION_RECURRENCE)
         rows = timing.REDUCTION_RECURRENCE
         yield work([replace(total, counts=(1, rows), target_strides=(0, 4))], waits, rows)
+        # Each further tap reads its weights, and a pixel for each output.
+        for outputs in (1, 9):
+            taps = FloatDepthwise(
+                target=4 * (n + outputs),
+                counts=(1, outputs),
+                kernel=(1, n),
+                source_strides=(0, 4),
+                tap_strides=(0, 4),
+                weight_strides=(0, 4),
+                target_strides=(0, 4),
+            )
+            yield work([taps], waits, max(outputs, timing.REDUCTION_RECURRENCE) + 1)
     if (side := config.transposer_bytes) >= 8:
         yield work([Transpose(height=side, width=side, counts=(1, 1, 1, n))], waits, side)
 

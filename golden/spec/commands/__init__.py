@@ -29,6 +29,7 @@ from weftcore.golden.spec.commands.depthwise import (
 from weftcore.golden.spec.commands.floats import (
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     FloatReduction,
     Function,
     Operation,
@@ -93,6 +94,7 @@ __all__ = [
     "Element",
     "ExtendedFloat",
     "Float",
+    "FloatDepthwise",
     "FloatReduction",
     "Fp4Format",
     "Function",
@@ -144,6 +146,7 @@ COMMANDS: dict[int, type[Command]] = {
         Scales,
         LutSetup,
         Depthwise,
+        FloatDepthwise,
     )
 }
 

@@ -23,6 +23,8 @@ _MINUS_INFINITY, _PLUS_INFINITY = 0xFF800000, 0x7F800000
 # The partial results of a reduction that each float lane can hold.
 PARTIALS_PER_LANE = 64
 NEIGHBOURS = 4
+# The significant bits of a running sum in `FloatDepthwise`.
+RUNNING_SUM_BITS = 32
 
 
 class Source(IntEnum):
@@ -215,6 +217,50 @@ class ExtendedFloat(Float):
             log_ways=ways <= self.channels,
             neighbours=not self.neighbours or can_join_neighbours(config, ways),
             counts=self.counts[1] <= rows_at_once(config, ways),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FloatDepthwise(Command):
+    """Convolve each channel with its own kernel, on the float lanes, into sums of FP32.
+
+    The channels of a pixel lie side by side, as do those of a tap and of an output. At each output
+    row r and column c, in each channel:
+
+        target[r, c] = the sum over the taps (i, j) of source[r, c, i, j] * weights[i, j]
+
+    The operands become FP32 as for `Float`. Each product is rounded to FP32, and added to a sum
+    that starts from +0, row by row of the kernel. That sum has FP32's range and 32 significant
+    bits, and is rounded to odd: it is cut, and its last bit is set if that lost anything. At the
+    end it is rounded to FP32. NaNs and the NOT_FINITE flag are as in `Float`.
+
+    The strides of the source place a window and those of the taps a pixel within it, so any stride
+    and dilation is possible. Each lane holds 64 partial results, so `counts[0]` * `counts[1]` is at
+    most 64. No byte may be written twice, or both read and written.
+    """
+
+    opcode = 15
+    queue = Queue.VECTOR
+
+    source: int = number(_LOCAL, "address of the first window's first pixel")
+    weights: int = number(_LOCAL, "address of the first tap")
+    target: int = number(_LOCAL, "address of the result")
+    channels: int = count(COUNT_BITS, "elements side by side")
+    counts: tuple[int, ...] = count(6, "output rows, output columns", repeat=2)
+    kernel: tuple[int, ...] = count(COUNT_BITS, "height, width", repeat=2)
+    source_strides: tuple[int, ...] = number(_LOCAL, "output row, column", signed=True, repeat=2)
+    tap_strides: tuple[int, ...] = number(_LOCAL, "kernel row, column", signed=True, repeat=2)
+    weight_strides: tuple[int, ...] = number(_LOCAL, "kernel row, column", signed=True, repeat=2)
+    target_strides: tuple[int, ...] = number(_LOCAL, "output row, column", signed=True, repeat=2)
+    source_type: Element = choice(4, Element.FP32, "type of the pixels")
+    weight_type: Element = choice(4, Element.FP32, "type of the weights")
+
+    def illegal_field(self, config: Config) -> str | None:
+        return first_illegal(
+            opcode=config.has_floats,
+            source_type=self.source_type in float_elements(config),
+            weight_type=self.weight_type in float_elements(config),
+            counts=self.counts[0] * self.counts[1] <= PARTIALS_PER_LANE,
         )
 
 

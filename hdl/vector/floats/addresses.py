@@ -9,29 +9,40 @@ from amaranth.utils import exact_log2
 
 from weftcore.golden.spec.commands import (
     LOCAL_ADDRESS_BITS,
+    Element,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
+    Function,
     Operation,
     Source,
-    float_elements,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FORMAT_CODE_BITS
+from weftcore.golden.spec.formats import FORMAT_CODE_BITS, FP32
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import COMMANDS, command_layout, view_as
+from weftcore.hdl.common.commands import (
+    COMMANDS,
+    command_layout,
+    field_shapes,
+    fields_from,
+    view_as,
+)
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import assign, fires, named, new_stream, registered, stage, struct
 from weftcore.hdl.vector.beats import beat_layout, located, read_layout
-from weftcore.hdl.vector.floats.lane import OPERANDS
+from weftcore.hdl.vector.floats.lane import MODE, OPERANDS
 from weftcore.hdl.vector.floats.reducer import join_layout
+from weftcore.hdl.vector.floats.sizes import in_bytes
 from weftcore.hdl.vector.floats.sweeps import SweepSequencer
+from weftcore.hdl.vector.floats.taps import TapSequencer
 from weftcore.hdl.vector.groups import cut_into_groups
 
 _LOCAL = LOCAL_ADDRESS_BITS
+_MINUS_ZERO = 1 << FP32.bits - 1
 
 
 def as_extended(m: Module, word: Any) -> Any:
-    """Either float command as an `ExtendedFloat`. The word must be there a cycle early."""
+    """A `Float` or an `ExtendedFloat` as the latter. The word must be there a cycle early."""
     layout, plain = command_layout(ExtendedFloat), view_as(Float, word)
     start = layout["operation"].offset
     own = {name: field.shape for name, field in layout if field.offset >= start}
@@ -41,17 +52,25 @@ def as_extended(m: Module, word: Any) -> Any:
     return layout(Cat(word[:start], registered(m, "extended_fields", fields)))
 
 
-def by_size(config: Config, element: Any, values: dict[int, Any]) -> Any:
-    """Of `values`, the one for the size of `element` in bytes."""
-    chosen = values[4]
-    for size in (1, 2):
-        kinds = [kind for kind in float_elements(config) if kind.format.dtype.itemsize == size]
-        chosen = Mux(element.matches(*kinds), values[size], chosen) if kinds else chosen
-    return chosen
+def is_depthwise(m: Module, word: Any) -> Any:
+    """The word must be there a cycle early."""
+    return registered(m, "is_depthwise", view_as(Float, word).opcode == FloatDepthwise.opcode)
 
 
-def in_bytes(config: Config, elements: Any, element: Any) -> Value:
-    return by_size(config, element, {1 << log: elements.shift_left(log) for log in range(3)})
+def lane_fields(m: Module, word: Any, command: Any, sums_taps: Any) -> Any:
+    """What the lanes do with each step. For a `FloatDepthwise`, which `sums_taps`, that is to
+    multiply two operands of the scratchpad.
+    """
+    shapes = dict(MODE.members) | field_shapes(ExtendedFloat, "b_type", "c_type")
+    fields = struct(m, "lane_fields", data.StructLayout(shapes), **fields_from(command, shapes))
+    own = view_as(FloatDepthwise, word)
+    with m.If(sums_taps):
+        m.d.comb += assign(fields, a_source=Source.SCRATCHPAD, a_type=own.source_type)
+        m.d.comb += assign(fields, b_source=Source.SCRATCHPAD, b_type=own.weight_type)
+        m.d.comb += assign(fields, c_source=Source.CONSTANT, c=_MINUS_ZERO)
+        m.d.comb += assign(fields, operation=Operation.MULTIPLY_ADD, function=Function.NONE)
+        m.d.comb += assign(fields, low=Float.low, high=Float.high, target_type=Element.FP32)
+    return fields
 
 
 class FloatAddressGenerator(wiring.Component):
@@ -60,7 +79,7 @@ class FloatAddressGenerator(wiring.Component):
     beats : stream out
         One per cycle. A step has a beat for each operand in the scratchpad whose bytes are not
         those of the step before, and at least one. Its last has `is_step`, and reads the sums.
-        A reduction has further steps, which read nothing.
+        A reduction has further steps, which read nothing, and so may a depthwise command.
     """
 
     commands: Any
@@ -76,6 +95,9 @@ class FloatAddressGenerator(wiring.Component):
             "is_written": 1,
             "last": 1,
         }
+        span = data.StructLayout({"address": _LOCAL, "size": range(config.word_bytes + 1)})
+        step = {**dict.fromkeys(OPERANDS, span), "row": _LOCAL, "has_operands": 1}
+        self._step = data.StructLayout({**step, "result": data.StructLayout(self._result)})
         word = {"loads": len(OPERANDS), "type": FORMAT_CODE_BITS, "is_broadcast": 1}
         self._tag = data.StructLayout(
             {**word, "is_step": 1, "result": data.StructLayout(self._result)}
@@ -85,14 +107,32 @@ class FloatAddressGenerator(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        command = as_extended(m, self.commands.payload)
-        reads = self._expand_into_reads(m, command, self._generate_addresses(m, command))
+        word = self.commands.payload
+        command, sums_taps = as_extended(m, word), is_depthwise(m, word)
+        points = self._generate_addresses(m, command, self.commands.valid & ~sums_taps)
+        taps = self._add_taps(m, self.commands.valid & sums_taps)
+        either = new_stream("either", self._step)
+        m.d.comb += [
+            either.valid.eq(points.valid | taps.valid),
+            either.payload.eq(Mux(sums_taps, taps.payload, points.payload)),
+            *(source.ready.eq(either.ready) for source in (points, taps)),
+        ]
+        steps = stage(m, "steps", either, either.payload)
+        reads = self._expand_into_reads(m, lane_fields(m, word, command, sums_taps), steps)
         wiring.connect(m, located(m, self._config, reads), wiring.flipped(self.beats))
         tag = self.beats.p.tag
         m.d.comb += self.commands.ready.eq(fires(self.beats) & tag.is_step & tag.result.last)
         return m
 
-    def _generate_addresses(self, m: Module, command: Any) -> Any:
+    def _add_taps(self, m: Module, is_due: Any) -> Any:
+        m.submodules.taps = taps = TapSequencer(self._config, self._step)
+        is_walked = Signal()
+        m.d.comb += assign(taps.commands, valid=is_due & ~is_walked, payload=self.commands.payload)
+        with m.If(fires(taps.commands) | self.commands.ready):
+            m.d.sync += is_walked.eq(~self.commands.ready)
+        return taps.steps
+
+    def _generate_addresses(self, m: Module, command: Any, is_due: Any) -> Any:
         """The loops and the groups each go round and round, and either carries into the other.
 
         A reduction walks the groups between the two loops, so a third loop there counts them.
@@ -104,7 +144,7 @@ class FloatAddressGenerator(wiring.Component):
         log_lanes = self._log_lanes(m)
         loops = LoopNest(3, tag=0, **address_bits)
         m.submodules.loops = ResetInserter(is_finished)(loops)
-        m.d.comb += loops.nests.valid.eq(self.commands.valid)
+        m.d.comb += loops.nests.valid.eq(is_due)
         last_group = Mux(reduces, command.channels >> log_lanes, 0)
         strides = {name: command[f"{name}_strides"] for name in names}
         m.d.comb += loops.describe(
@@ -134,12 +174,9 @@ class FloatAddressGenerator(wiring.Component):
         def address(name: str) -> Value:
             return point[name] + in_bytes(config, group.channel, command[f"{name}_type"])
 
-        span = data.StructLayout({"address": _LOCAL, "size": range(config.word_bytes + 1)})
-        layout = {**dict.fromkeys(OPERANDS, span), "row": _LOCAL, "has_operands": 1}
-        layout["result"] = data.StructLayout(self._result)
-        step = struct(
-            m, "step", data.StructLayout(layout), row=point.a + group.rows, has_operands=1
-        )
+        due = new_stream("due", self._step)
+        step = due.payload
+        m.d.comb += assign(step, row=point.a + group.rows, has_operands=1)
         for name in OPERANDS:
             is_broadcast = command[f"{name}_source"] == Source.BROADCAST
             m.d.comb += assign(
@@ -156,7 +193,7 @@ class FloatAddressGenerator(wiring.Component):
             last=is_last_point & group.is_last,
         )
 
-        sweeps, due = self._add_sweeps(m, point), new_stream("due", 0)
+        sweeps = self._add_sweeps(m, point)
         m.d.comb += [
             due.valid.eq(pairs.valid | sweeps.is_sweeping),
             pairs.ready.eq(due.ready & (sweeps.takes_group | ~reduces)),
@@ -172,7 +209,7 @@ class FloatAddressGenerator(wiring.Component):
                 is_written=sweeps.has_result,
                 last=sweeps.is_last,
             )
-        return stage(m, "steps", due, step)
+        return due
 
     def _log_lanes(self, m: Module) -> Any:
         """Of the lanes that a group takes: a reduction may have fewer partial results than that."""

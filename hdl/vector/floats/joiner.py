@@ -1,25 +1,31 @@
-"""The sum, the larger or the smaller of two FP32 numbers."""
+"""The sum, the larger or the smaller of two floats."""
+
+from dataclasses import replace
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from weftcore.golden.spec.commands import FloatReduction
+from weftcore.golden.spec.commands.floats import RUNNING_SUM_BITS
 from weftcore.golden.spec.formats import FP32
 from weftcore.hdl.common.pipeline import named
 from weftcore.hdl.common.replicated import Replicated
 from weftcore.hdl.mma import floats
 from weftcore.hdl.mma.stages import pipeline
 
+# FP32, with further bits below its fraction.
+EXTRA_BITS = RUNNING_SUM_BITS - 1 - FP32.fraction_bits
+WIDE = replace(FP32, bits=FP32.bits + EXTRA_BITS, fraction_bits=RUNNING_SUM_BITS - 1)
 # Enough to round after cancelling one bit, and a sticky bit.
 _GUARD_BITS = 3
-_TOTAL_BITS = 1 + FP32.fraction_bits + 1 + _GUARD_BITS
-_RESULT = {"negative": 1, "infinite": 2}
+_TOTAL_BITS = 1 + RUNNING_SUM_BITS + _GUARD_BITS
+_RESULT = {"negative": 1, "infinite": 2, "is_running": 1}
 _STAGES = {
-    "order": {"first": FP32.bits, "second": FP32.bits},
+    "order": {"first": WIDE.bits, "second": WIDE.bits, "is_running": 1},
     "add": _RESULT | {"total": _TOTAL_BITS, "room": FP32.exponent_bits},
     "normalise": _RESULT | {"fraction": _TOTAL_BITS - 1, "field": FP32.exponent_bits + 1},
-    "round": {"y": FP32.bits},
+    "round": {"y": WIDE.bits},
 }
 
 
@@ -27,10 +33,12 @@ class Joiner(Replicated):
     """y joins a and b, `latency` cycles of `enable` later. `reduction` holds still meanwhile.
 
     A sum puts the larger magnitude first. MAX and MIN put their result first, and add nothing.
+    All three are `WIDE`. A sum is rounded to FP32, or if it `is_running` to odd in all its bits.
     """
 
     enable: Signal
     reduction: Signal
+    is_running: Signal
     a: Signal
     b: Signal
     y: Signal
@@ -39,7 +47,15 @@ class Joiner(Replicated):
 
     def __init__(self) -> None:
         mode = {"enable": In(1), "reduction": In(range(len(FloatReduction)))}
-        super().__init__({**mode, "a": In(32), "b": In(32), "y": Out(32)})
+        super().__init__(
+            {
+                **mode,
+                "is_running": In(1),
+                "a": In(WIDE.bits),
+                "b": In(WIDE.bits),
+                "y": Out(WIDE.bits),
+            }
+        )
 
     @property
     def kind(self) -> str:
@@ -55,10 +71,10 @@ class Joiner(Replicated):
         is_below = a[-1] ^ (is_smaller & (a[-1] == b[-1]))
         loses = is_below ^ (self.reduction == FloatReduction.MIN)
         swaps = named(m, "swaps", Mux(adds, is_smaller, loses))
-        ordered.take(first=Mux(swaps, b, a), second=Mux(swaps, a, b))
+        ordered.take(first=Mux(swaps, b, a), second=Mux(swaps, a, b), is_running=self.is_running)
 
-        first = floats.unpack_as(m, "first", ordered.first, FP32)
-        second = floats.unpack_as(m, "second", ordered.second, FP32)
+        first = floats.unpack_as(m, "first", ordered.first, WIDE)
+        second = floats.unpack_as(m, "second", ordered.second, WIDE)
         distance = (first.exponent - second.exponent)[: FP32.exponent_bits]
         aligned = floats.shift_sticky(m, Mux(adds, second.significand, 0), _GUARD_BITS, distance)
         aligned, larger = named(m, "aligned", aligned), first.significand.shift_left(_GUARD_BITS)
@@ -79,6 +95,9 @@ class Joiner(Replicated):
 
         s = normalised
         magnitude = floats.pack(m, "rounded", FP32, s.fraction, s.field, nearest=True)
-        rounded.take(y=floats.result(FP32, s.negative, magnitude, s.infinite))
+        odd = s.fraction[-WIDE.fraction_bits :] | s.fraction[: -WIDE.fraction_bits].any()
+        running = floats.pack(m, "running", WIDE, odd, s.field, nearest=False)
+        magnitude = Mux(s.is_running, running, magnitude.shift_left(EXTRA_BITS))
+        rounded.take(y=floats.result(WIDE, s.negative, magnitude, s.infinite))
         m.d.comb += self.y.eq(rounded.y)
         return m

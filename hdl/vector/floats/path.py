@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import float_elements
+from weftcore.golden.spec.commands import FloatReduction, float_elements
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.byte_lanes import low_mask
 from weftcore.hdl.common.commands import fields_from
@@ -17,12 +17,13 @@ from weftcore.hdl.vector.beats import issue
 from weftcore.hdl.vector.floats.addresses import (
     FloatAddressGenerator,
     as_extended,
-    by_size,
-    in_bytes,
+    is_depthwise,
+    lane_fields,
 )
 from weftcore.hdl.vector.floats.comparisons import is_not_finite
 from weftcore.hdl.vector.floats.lane import MODE, FloatLane, Sections, sections_in_use
 from weftcore.hdl.vector.floats.reducer import Reducer
+from weftcore.hdl.vector.floats.sizes import by_size, in_bytes
 from weftcore.hdl.vector.groups import SUMS_LEAD, select_sums
 from weftcore.hdl.vector.ports import datapath_ports
 
@@ -64,19 +65,23 @@ class FloatPath(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, as_extended(m, self.commands.payload)
+        config, payload = self._config, self.commands.payload
+        command, sums_taps = as_extended(m, payload), is_depthwise(m, payload)
+        fields = lane_fields(m, payload, command, sums_taps)
         m.submodules.addresses = addresses = FloatAddressGenerator(config)
         wiring.connect(m, wiring.flipped(self.commands), addresses.commands)
 
         beats, is_draining = addresses.beats, Signal()
         mode: Any = Signal(MODE, reset_less=True)
         reduction = Signal.like(command.reduction, name="reduction", reset_less=True)
+        joins_lanes = Signal(reset_less=True)
         issue(m, beats, self, when=~is_draining)
         with m.If(self.is_written):
             m.d.sync += [self.is_busy.eq(0), is_draining.eq(0)]
         with m.If(fires(beats) & ~self.is_busy):
-            m.d.sync += [self.is_busy.eq(1), *assign(mode, **fields_from(command, MODE.members))]
-            m.d.sync += reduction.eq(command.reduction)
+            m.d.sync += [self.is_busy.eq(1), *assign(mode, **fields_from(fields, MODE.members))]
+            m.d.sync += reduction.eq(Mux(sums_taps, FloatReduction.SUM, command.reduction))
+            m.d.sync += joins_lanes.eq(~sums_taps & (command.reduction != 0))
         with m.If(fires(addresses.commands)):
             m.d.sync += is_draining.eq(1)
 
@@ -119,6 +124,7 @@ class FloatPath(wiring.Component):
             reducer,
             enable=self.is_busy & reduces,
             reduction=reduction,
+            from_zero=~joins_lanes,
             join=tag.join,
             width=tag.width,
             elements=Cat(lane.result for lane in lanes),
@@ -126,10 +132,10 @@ class FloatPath(wiring.Component):
         m.d.comb += reducer.join.is_valid.eq(is_step & tag.join.is_valid)
         is_step, tag = self._follow(m, is_step, tag, "reducer", reduces, Reducer.latency)
 
-        results = [Mux(reduces, reducer.result, lanes[0].result), *(x.result for x in lanes[1:])]
-        flags = [Mux(reduces, is_not_finite(reducer.result), lanes[0].not_finite)]
-        flags += [lane.not_finite for lane in lanes[1:]]
-        width = named(m, "written_width", Mux(reduces, 1, tag.width))
+        pairs = list(zip(reducer.results, lanes, strict=True))
+        results = [Mux(reduces, joined, lane.result) for joined, lane in pairs]
+        flags = [Mux(reduces, is_not_finite(joined), lane.not_finite) for joined, lane in pairs]
+        width = named(m, "written_width", Mux(joins_lanes, 1, tag.width))
         self._pack(m, mode, results, tag, width)
         is_valid = named(m, "has_results", is_step & tag.is_written)
         is_raised = is_valid & (Cat(flags) & low_mask(width, count)).any()

@@ -16,6 +16,7 @@ from weftcore.golden.spec.commands import (
     Element,
     ExtendedFloat,
     Float,
+    FloatDepthwise,
     FloatReduction,
     Function,
     Load,
@@ -38,7 +39,7 @@ from weftcore.verification.float_values import anywhere, arguments, bits, for_ro
 pytestmark = pytest.mark.thorough
 
 BYTES, COPY, PART = 0x4000, 0x10000, 1 << 13
-KINDS = [Float] * 4 + [ExtendedFloat] * 3 + [Setup, Vector, Transpose]
+KINDS = [Float] * 4 + [ExtendedFloat] * 3 + [FloatDepthwise] * 2 + [Setup, Vector, Transpose]
 
 
 def assert_as_the_machine(rig, commands):
@@ -115,6 +116,11 @@ READS = {"operation": Operation.MULTIPLY_ADD, "channels": 9}
         (ExtendedFloat(**SUM, log_ways=6, counts=(1, 3)), Fault.ILLEGAL_COMMAND),
         (ExtendedFloat(**SUM, log_ways=3, neighbours=1), Fault.ILLEGAL_COMMAND),
         (ExtendedFloat(**SUM, target_type=Element.FP16), Fault.ILLEGAL_COMMAND),
+        (FloatDepthwise(target=64, kernel=(1, 2), tap_strides=(0, -4)), Fault.SCRATCHPAD_RANGE),
+        (FloatDepthwise(weights=END - 3, target=64), Fault.SCRATCHPAD_RANGE),
+        (FloatDepthwise(target=END - 35, channels=9), Fault.SCRATCHPAD_RANGE),
+        (FloatDepthwise(counts=(5, 13)), Fault.ILLEGAL_COMMAND),
+        (FloatDepthwise(weight_type=Element.FP64), Fault.ILLEGAL_COMMAND),
     ],
 )
 def test_a_fault_names_its_own_command_while_others_overlap_it(command, fault):

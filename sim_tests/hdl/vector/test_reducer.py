@@ -44,7 +44,7 @@ def simulate(dut, how, x, order):
     groups = [(row[start:][:width], start == starts[-1]) for start in starts for row in x]
 
     def tick():
-        seen.append(simulation.get(reducer.result))
+        seen.append(simulation.get(reducer.results[0]))
         simulation.tick()
 
     def body():

@@ -6,7 +6,14 @@ import pytest
 from support.configs import ODD
 from support.effort import one_case_in
 from support.units import OnChip, QueueDriver, UnitRun
-from weftcore.golden.spec.commands import Depthwise, ExtendedFloat, Float, Transpose, Vector
+from weftcore.golden.spec.commands import (
+    Depthwise,
+    ExtendedFloat,
+    Float,
+    FloatDepthwise,
+    Transpose,
+    Vector,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.vector.unit import VectorUnit
 from weftcore.testbench import Bench, given
@@ -36,6 +43,7 @@ def vector_unit(config):
         (WIDE.replace(depthwise_taps=4, lanes=2), Depthwise),
         (WIDE.replace(depthwise_taps=2, lanes=2, depthwise_outputs=2), Depthwise),
         (FLOATS, Float),
+        (FLOATS, FloatDepthwise),
         (FLOATS.replace(float_lanes=1), ExtendedFloat),
     ],
     ids=str,

@@ -138,6 +138,15 @@ class Placement:
         self.views[name] = view
         return view
 
+    def copy(self, name: str) -> View | None:
+        """Room in memory for a result that is on chip, if the host reads it after a run."""
+        if name not in self.on_chip or name not in self.graph.watched:
+            return None
+        kind = self.graph.types[name]
+        view = self.temporary(kind.shape, kind.dtype, CHANNELS_LAST)
+        self.views[name] = self._wholes[name] = view
+        return view
+
     @contextlib.contextmanager
     def in_passing(self, name: str) -> Iterator[View]:
         """Within the block, an image is on chip at no real place: it exists only tile by tile."""
@@ -179,5 +188,5 @@ class Placement:
 
     def finish(self) -> dict[str, View]:
         """Where the tensors lie that are whole after a run, once all layers are lowered."""
-        views = self.views | {name: self.view(name) for name in self.graph.kept}
+        views = {name: self.view(name) for name in self.graph.kept} | self.views
         return views if self._planner is None else self._planner.place(views, self.graph.kept)

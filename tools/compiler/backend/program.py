@@ -15,6 +15,7 @@ from weftcore.compiler.backend.call_log import CallLog, CommandGroup, CommandLis
 from weftcore.compiler.backend.kernel import (
     checks,
     depthwise,
+    float_depthwise,
     floats,
     matrix,
     reductions,
@@ -27,6 +28,7 @@ from weftcore.compiler.backend.kernel.packed import PackedWeights
 from weftcore.compiler.backend.ordering import Mark
 from weftcore.compiler.backend.view import View
 from weftcore.golden.mma import Sparse24
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.checks import truth_value, whole_number
 from weftcore.golden.spec.commands import (
     Combine,
@@ -370,8 +372,17 @@ class Program:
         the target has m times the channels of the windows.
 
         The windows are strides over a patch of the image, with any stride and dilation.
-        `zero_points` are as in `matrix`, and the other options as in `vector`.
+        `zero_points` are as in `matrix`, and the other options as in `vector`. Floats take none of
+        those and no m: the float lanes sum their products tap after tap, into a float32 target.
         """
+        if isinstance(windows, View) and is_float(windows):
+            has_options = tuple(checks.zero_points(zero_points)) or any(zero_points)
+            checks.float_depthwise(
+                self.config, target, windows, weights, has_options or table or requantize or lut
+            )
+            commands = float_depthwise.float_depthwises(self.config, target, windows, weights)
+            self._emit(commands, [windows, weights], [target])
+            return
         config, zeros = self.config, next(iter(checks.zero_points(zero_points)), None)
         per_channel = {"the table": table, "the zero points": zeros}
         checks.depthwise(config, target, windows, weights, per_channel)

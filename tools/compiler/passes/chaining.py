@@ -1,6 +1,7 @@
 """Pairs each depthwise layer or product with the 1×1 convolution that alone reads it."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -9,21 +10,23 @@ from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.conv.chained import Chained
 from weftcore.compiler.ops.elementwise.integers import Lut, Multiply
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.reduction_order import lane_part
 from weftcore.golden.spec.window import Window
 
 
 def chain(graph: Graph, config: Config, has_depthwise: bool) -> None:
     """A pair runs where its convolution did. No core can read another's scratchpad."""
-    if config.cores > 1 or not config.has_array:
+    if config.cores > 1:
         return
-    uses, kept = graph.uses(), set(graph.kept)
+    readers = Counter(name for layer in graph.layers for name in layer.inputs)
     firsts = {
         layer.output: layer
         for layer in graph.layers
-        if uses[layer.output] == 1
-        and layer.output not in kept
-        and (isinstance(layer, Multiply) or (has_depthwise and _is_depthwise(config, graph, layer)))
+        if _can_lead(config, graph, layer, has_depthwise)
+        and layer.outputs == (layer.output,)
+        and readers[layer.output] == 1
     }
     pairs = {
         layer: Chained.of(firsts[layer.inputs[0]], layer)
@@ -32,6 +35,18 @@ def chain(graph: Graph, config: Config, has_depthwise: bool) -> None:
     }
     taken = {pair.first for pair in pairs.values()}
     graph.layers = [pairs.get(layer, layer) for layer in graph.layers if layer not in taken]
+
+
+def _can_lead(config: Config, graph: Graph, layer: Layer, has_depthwise: bool) -> bool:
+    """A float layer also stores its result, if the host has to check its range."""
+    if isinstance(conv := layer.members[0], Conv) and conv.on_lanes:
+        return (
+            layer.output not in graph.outputs
+            and lane_part(conv.window.kernel) == conv.window.kernel
+        )
+    if layer.output in graph.kept or not config.has_array:
+        return False
+    return isinstance(layer, Multiply) or (has_depthwise and _is_depthwise(config, graph, layer))
 
 
 def _is_depthwise(config: Config, graph: Graph, layer: Layer) -> bool:
@@ -50,5 +65,6 @@ def _is_pointwise(graph: Graph, layer: Layer) -> bool:
     if not (isinstance(conv, Conv) and conv.groups == 1 and conv.window == Window()):
         return False
     are_bytes = all(graph.dtype(name) in (np.int8, np.uint8) for name in conv.inputs[:2])
+    are_floats = is_float(graph.types[conv.inputs[0]])
     is_dense = isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)
-    return are_bytes and is_dense and not (conv.saturate or conv.preloads)
+    return (are_bytes or are_floats) and is_dense and not (conv.saturate or conv.preloads)

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from weftcore.compiler.backend.kernel.operands import Local, whole_words
+from weftcore.compiler.backend.lowering.contraction import needs_flat_windows
 from weftcore.compiler.backend.placement import CHANNELS_LAST, OnChipImage
 from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.conv.chained import Chained
 from weftcore.compiler.ops.conv.pooled import Pooled
 from weftcore.compiler.ops.elementwise.integers import Add, Lut
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.config import Config, least_scratchpad_bytes
 from weftcore.golden.spec.window import NO_PADDING
 
@@ -27,25 +29,30 @@ def allocate(config: Config, graph: Graph) -> tuple[dict[str, OnChipImage], list
         for name in layer.inputs:
             readers[name].append(number)
 
-    images, alive, rooms, kept = {}, dict[str, tuple[int, int]](), [], set(graph.kept)
+    images, alive, rooms, kept = {}, dict[str, tuple[int, int]](), [], _kept(graph)
     lowest = max(config.scratchpad_bytes // 2, least_scratchpad_bytes(config))
     for number, layer in enumerate(graph.layers):
-        name = layer.output
         before = [images[other] for other in alive]
         alive = {other: bounds for other, bounds in alive.items() if readers[other][-1] >= number}
-        # Only convolutions plan their tiles around the images, so no other layer may run meanwhile.
-        is_possible = name not in kept and all(convs[number : readers[name][-1] + 1])
-        users = [conv for user in readers[name] if (conv := convs[user])]
-        if is_possible and (image := _image(config, graph, name, users)):
-            size, end = whole_words(config, image.padded.nbytes), config.scratchpad_bytes
-            for low, high in sorted(alive.values(), reverse=True):
-                end = end if high <= end - size else min(end, low)
-            if end - size >= lowest:
-                image = replace(image, padded=replace(image.padded, address=end - size))
-                images[name] = replace(image, has_margin_already=image in before)
-                alive[name] = images[name].padded.bounds
+        for name in (name for name in reversed(layer.outputs) if readers[name]):
+            # Only convolutions plan their tiles around the images, so no other may run meanwhile.
+            is_possible = name not in kept and all(convs[number : readers[name][-1] + 1])
+            users = [conv for user in readers[name] if (conv := convs[user])]
+            if is_possible and (image := _image(config, graph, name, users)):
+                size, end = whole_words(config, image.padded.nbytes), config.scratchpad_bytes
+                for low, high in sorted(alive.values(), reverse=True):
+                    end = end if high <= end - size else min(end, low)
+                if end - size >= lowest:
+                    image = replace(image, padded=replace(image.padded, address=end - size))
+                    images[name] = replace(image, has_margin_already=image in before)
+                    alive[name] = images[name].padded.bounds
         rooms.append(min((low for low, _ in alive.values()), default=config.scratchpad_bytes))
     return images, rooms
+
+
+def _kept(graph: Graph) -> set[str]:
+    """A float image whose range the host checks is stored as well, and still read on chip."""
+    return {*graph.outputs, *(name for name in graph.watched if not is_float(graph.types[name]))}
 
 
 def _image(config: Config, graph: Graph, name: str, users: list[Conv]) -> OnChipImage | None:
@@ -58,14 +65,24 @@ def _image(config: Config, graph: Graph, name: str, users: list[Conv]) -> OnChip
     # With few channels, the loader's overlapping windows are worth more.
     if len(zero_points) > 1 or channels < config.rows:
         return None
+    if any(_gathers_windows(config, graph, conv) for conv in sliding):
+        return None
     rows, columns = np.max([NO_PADDING, *(conv.window.padding for conv in sliding)], 0).tolist()
     shape = batch, channels, size[0] + sum(rows), size[1] + sum(columns)
     padded = Local.dense(0, shape, graph.dtype(name), CHANNELS_LAST)
     return OnChipImage(padded, (tuple(rows), tuple(columns)), min(zero_points, default=0))
 
 
+def _gathers_windows(config: Config, graph: Graph, conv: Conv) -> bool:
+    """Only the loader can do that."""
+    engine, channels = conv.engine(config, graph), graph.shape(conv.inputs[1])[1]
+    return not conv.on_lanes and needs_flat_windows(engine, conv.window, channels)
+
+
 def _plain_conv(config: Config, graph: Graph, layer: Layer) -> Conv | None:
-    """An 8-bit convolution on the array, with at most a table and a residual add fused into it."""
+    """A float convolution, or an 8-bit one on the array with at most a table and a residual add
+    fused into it.
+    """
     if isinstance(layer, Pooled):
         return _plain_conv(config, graph, layer.conv)
     if isinstance(layer, Chained):
@@ -73,10 +90,11 @@ def _plain_conv(config: Config, graph: Graph, layer: Layer) -> Conv | None:
         is_product = not isinstance(layer.first.members[0], Conv)
         return second if is_product else second and _plain_conv(config, graph, layer.first)
     conv, *epilogue = layer.members
-    if not isinstance(conv, Conv) or conv.saturate or not config.has_array:
+    if not (isinstance(conv, Conv) and isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)):
+        return None
+    if is_float(kind := graph.types[conv.inputs[0]]):
+        return None if kind.dtype == np.float64 else conv
+    if conv.saturate or not config.has_array:
         return None
     are_bytes = all(graph.dtype(name) in (np.int8, np.uint8) for name in conv.inputs[:2])
-    is_dense = isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)
-    return (
-        conv if are_bytes and is_dense and all(isinstance(x, Lut | Add) for x in epilogue) else None
-    )
+    return conv if are_bytes and all(isinstance(x, Lut | Add) for x in epilogue) else None

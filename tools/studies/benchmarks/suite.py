@@ -49,6 +49,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "resnet50": partial(networks.resnet50, models),
         **{name: partial(vision.in_int8, name) for name in vision.TARGETS},
         "mobilenet-32x32": vision.on_a_larger_chip,
+        "mobilenet-fp16": vision.in_fp16,
         "cores": cores.matmuls,
         "cores-resnet18": partial(cores.resnet18, models),
         "matmul-fp16": operators.matmul_fp16,

@@ -1,4 +1,4 @@
-"""Networks with depthwise layers, smooth activations, gates and joins, in INT8."""
+"""Networks with depthwise layers, smooth activations, gates and joins, in INT8 and FP16."""
 
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from weftcore.studies.benchmarks.vision_models import MODELS, Sketch
 from weftcore.studies.benchmarks.workloads import Network, cycles_of, random, run_network
 
 TARGETS = {"mobilenet_v2": 0.75, "efficientnet_b0": 0.55, "detector": 0.85, "unet": 0.90}
+FP16_TARGET = 0.40
 # Four times the PEs of `int8`, with twice its lanes and twice its bus.
 LARGER_CHIP, LEAST_SPEED_UP = Config(rows=32, cols=32, bus_bits=256, lanes=16), 2.5
 
@@ -52,6 +53,18 @@ def in_int8(name: str) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         result = run_network(int8_network(Path(folder), name))
     yield utilization(f"{name} in INT8", result.run, TARGETS[name])
+    yield estimate_error(result.run, result.estimated_cycles)
+
+
+def fp16_network(folder: Path, name: str, side: int | None = None) -> Network:
+    """The float32 model, multiplied in FP16, with the range checks that this brings."""
+    return replace(float_network(folder, name, Config.preset("hopper"), side), precision="fp16")
+
+
+def in_fp16() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as folder:
+        result = run_network(fp16_network(Path(folder), "mobilenet_v2"))
+    yield utilization("mobilenet_v2 in FP16", result.run, FP16_TARGET)
     yield estimate_error(result.run, result.estimated_cycles)
 
 

@@ -11,6 +11,7 @@ from weftcore.compiler.backend.tiling import Tiling
 from weftcore.golden.spec.commands import (
     Command,
     Depthwise,
+    FloatDepthwise,
     Load,
     LutSetup,
     Product,
@@ -207,8 +208,9 @@ def _work(command: Command) -> str:
             return f"{rows:,} rows past {counted(tiles, 'tile')}"
         case Vector() if command.from_accumulators:
             return f"{math.prod(command.counts):,} x {command.channels:,} sums to @{command.target}"
-        case Depthwise():
-            pixels, outputs = math.prod(command.counts[1:]), command.channels * command.multiplier
+        case Depthwise() | FloatDepthwise():
+            multiplier = command.multiplier if isinstance(command, Depthwise) else 1
+            pixels, outputs = math.prod(command.counts[-2:]), command.channels * multiplier
             taps = counted(math.prod(command.kernel), "tap")
             return f"{pixels:,} x {outputs:,} sums of {taps} to @{command.target}"
         case Scales():

@@ -18,6 +18,7 @@ from weftcore.golden.spec.commands import (
     Depthwise,
     Element,
     Float,
+    FloatDepthwise,
     Function,
     LutSetup,
     Operation,
@@ -90,6 +91,12 @@ def _work(config: Config, command: Command) -> _Work:
             # The next command is decoded while this one drains.
             depth = _float_depth(command)
             return _Work(timing.FLOAT_START, _float_cycles(config, command) + depth, 2, slack=depth)
+        case FloatDepthwise():
+            steps, depth = (
+                timing.float_depthwise_steps(config, command),
+                timing.FLOAT_DEPTHWISE_COMMAND,
+            )
+            return _Work(timing.FLOAT_START, steps + depth, 2, slack=depth)
         case Transpose():
             lines = math.prod(command.counts) * max(command.height, command.width)
             return _Work(

@@ -200,6 +200,36 @@ def depthwise(
     for name, view in {"windows": windows, "weights": weights}.items():
         if local(config, name, view).dtype not in _BYTES:
             raise Error(f"{name} must be int8 or uint8, not {view.dtype}")
+    _depthwise_shapes(target, windows, weights)
+    if (taps := weights.shape[0] * weights.shape[1]) > most_taps(config):
+        raise Error(f"the kernel has {taps} taps, and {config} takes at most {most_taps(config)}")
+    for (name, view), dtype in zip(per_channel.items(), (TABLE_ENTRY, weights.dtype), strict=True):
+        if view is not None:
+            local(config, name, view)
+            if (view.shape, view.dtype) != (target.shape[2:], dtype) or not is_run(view, 0):
+                raise Error(f"{name} must be {target.shape[2]} {dtype}, side by side")
+
+
+def float_depthwise(
+    config: Config, target: Local, windows: Local, weights: Local, has_options: Any
+) -> None:
+    if not config.has_floats:
+        raise Error(f"windows is {windows.dtype}, and {config} has no float lanes")
+    if has_options:
+        raise Error("floats take no zero points, table, requantize or lut")
+    if local(config, "the target", target, is_written=True).dtype != np.float32:
+        raise Error(f"the sums of floats need a target of float32, not {target.dtype}")
+    for name, view in {"windows": windows, "weights": weights}.items():
+        apart(target, local(config, name, view))
+    _depthwise_shapes(target, windows, weights)
+    if target.shape[2] != windows.shape[4]:
+        raise Error(
+            f"with floats, the target has the windows' {windows.shape[4]} channels, "
+            f"not {target.shape[2]}"
+        )
+
+
+def _depthwise_shapes(target: Local, windows: Local, weights: Local) -> None:
     has_axes = (target.ndim, windows.ndim, weights.ndim) == (3, 5, 3)
     if not (
         has_axes
@@ -213,13 +243,6 @@ def depthwise(
         )
     if not all(is_run(view, -1) for view in (target, windows, weights)):
         raise Error("the channels must lie side by side in the target, the windows and the weights")
-    if (taps := weights.shape[0] * weights.shape[1]) > most_taps(config):
-        raise Error(f"the kernel has {taps} taps, and {config} takes at most {most_taps(config)}")
-    for (name, view), dtype in zip(per_channel.items(), (TABLE_ENTRY, weights.dtype), strict=True):
-        if view is not None:
-            local(config, name, view)
-            if (view.shape, view.dtype) != (target.shape[2:], dtype) or not is_run(view, 0):
-                raise Error(f"{name} must be {target.shape[2]} {dtype}, side by side")
 
 
 def arithmetic(

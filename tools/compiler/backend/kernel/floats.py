@@ -54,13 +54,13 @@ def template(
     fields: dict[str, Any] = {name: _bits(name, x) for name, x in bounds.items()} | reduction
     for name, operand in operands.items():
         if isinstance(operand, View | AccumulatorView):
-            fields[f"{name}_type"] = _element(config, name, operand.dtype)
+            fields[f"{name}_type"] = float_element(config, name, operand.dtype)
         else:
             fields[name] = _bits(name, operand)
     is_copy = (fields.get("b"), fields.get("c")) == _AS_A_COPY
     if operation == Operation.MULTIPLY_ADD and is_copy:
         operation = Operation.MOVE
-    target_type = _element(config, "the target", target.dtype)
+    target_type = float_element(config, "the target", target.dtype)
     if tf32 and (target_type != Element.FP32 or Element.TF32 not in float_elements(config)):
         raise Error(f"tf32 needs a float32 target and that format, not {target.dtype} on {config}")
     target_type = Element.TF32 if tf32 else target_type
@@ -164,7 +164,7 @@ def walk_cycles(loops: Sequence[Loop], reads: Sequence[int]) -> int:
 
 
 @lru_cache(maxsize=256)
-def _element(config: Config, name: str, dtype: np.dtype[Any]) -> Element:
+def float_element(config: Config, name: str, dtype: np.dtype[Any]) -> Element:
     elements = {kind.format.dtype: kind for kind in float_elements(config) if kind != Element.TF32}
     if np.dtype(dtype) not in elements:
         known = ", ".join(known.name for known in elements)

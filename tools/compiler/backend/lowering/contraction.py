@@ -17,6 +17,7 @@ from weftcore.golden.spec.reduction_order import CHANNEL_GROUP
 from weftcore.golden.spec.window import Window
 
 PER_CHANNEL = ("table", "zeros")
+COPY = "copy of "
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Contraction:
     - "table" [g, o], that of `Program.vector`, and "zeros" [g, o], in place of `weight_zero`
     - the further operands and results (as y) of an `epilogue`, whose first result is y
     - "pooled" [g, b, h, w, o], the `pooling` of y. A y on chip then has only a shape.
+    - `COPY` and the name of a result that stays on chip, where that is stored as well
     """
 
     engine: Engine
@@ -53,6 +55,8 @@ class Contraction:
     lut: View | None = None
     prologue: Prologue | None = None
     pooling: Pooling | None = None
+    # The float lanes make its sums, tap by tap, and not the engine.
+    on_lanes: bool = False
 
     @property
     def y(self) -> View:
@@ -108,7 +112,7 @@ class Contraction:
 
     @cached_property
     def is_flat(self) -> bool:
-        return needs_flat_windows(self.engine, self.window, self.x.shape[-1])
+        return not self.on_lanes and needs_flat_windows(self.engine, self.window, self.x.shape[-1])
 
     @cached_property
     def whole(self) -> Tile:

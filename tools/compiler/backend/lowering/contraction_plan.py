@@ -7,7 +7,12 @@ from functools import cache
 from weftcore.compiler.backend.kernel.matrix import reduction_loops
 from weftcore.compiler.backend.kernel.operands import is_run
 from weftcore.compiler.backend.kernel.vectors import can_transpose
-from weftcore.compiler.backend.lowering.contraction import PER_CHANNEL, Contraction, channel_group
+from weftcore.compiler.backend.lowering.contraction import (
+    COPY,
+    PER_CHANNEL,
+    Contraction,
+    channel_group,
+)
 from weftcore.compiler.backend.lowering.dma import (
     DmaPlan,
     first_images,
@@ -57,7 +62,9 @@ class ContractionPlan:
         if self.band is not None:
             needs["output"] = self.band.need
         if self.code is not None:
-            needs["scratch"] = Need(self.code.scratch_bytes, slots=1)
+            # A prologue's formula shares it, as the lanes run their commands in order.
+            size = max(self.code.scratch_bytes, needs.get("scratch", Need(0)).size)
+            needs["scratch"] = Need(size, slots=1)
         if self.weights.is_streamed:
             del needs["weights"]
         return needs
@@ -115,6 +122,8 @@ class Planner:
         """The DMA plans of all that has the extent of an output tile."""
         problem, tiles = self.problem, dict[str, View]()
         for name, view in problem.drained.items():
+            if name.startswith(COPY):
+                continue
             if name in PER_CHANNEL:
                 tiles[name] = with_shape(view[0], shape[-1:])
                 continue

@@ -16,7 +16,7 @@ from weftcore.compiler.backend.lowering.contraction_costs import (
     peak_cycles,
 )
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan, Planner
-from weftcore.compiler.backend.lowering.flat_windows import FlatStrips, Gathered
+from weftcore.compiler.backend.lowering.flat_windows import FlatStrips, Gathered, TransposedStrips
 from weftcore.compiler.backend.lowering.patches import Columns, Patches, Strips
 from weftcore.compiler.backend.lowering.workspace import Workspace, footprint
 from weftcore.compiler.backend.tiling import Tile
@@ -109,9 +109,13 @@ class _Search:
         if problem.layout:
             return [(Patches, depth) for depth in depths]
         group = channel_group(self.engine)
+        is_loaded, is_planar = not isinstance(problem.x, Local), run_axis(problem.x[0, 0]) == 1
+        may_pack = is_loaded and Optimisation.PACKED_TAPS in self.optimisations
         if problem.is_flat:
             is_one_run = problem.x.shape[-1] <= group and problem.window.dilation[0] == 1
-            return [(FlatStrips, channels)] * is_one_run + [(Gathered, depth) for depth in depths]
+            may_transpose = may_pack and is_planar and problem.x.dtype.itemsize <= 4
+            strips = [FlatStrips, *[TransposedStrips] * may_transpose] * is_one_run
+            return [(kind, channels) for kind in strips] + [(Gathered, depth) for depth in depths]
         if chain := problem.promote_every:
             unit = math.gcd(chain, vector)
             sizes = range(unit, min(chain, channels + unit - 1) + 1, unit)
@@ -119,12 +123,9 @@ class _Search:
         if self.engine.is_ordered and problem.window.kernel != (1, 1):
             return [(Patches, min(group, channels))]
         has_few_channels = channels % vector and channels < 4 * vector
-        is_loaded = not isinstance(problem.x, Local)
-        may_pack = is_loaded and Optimisation.PACKED_TAPS in self.optimisations
         kinds: list[type[Patches]] = [Patches]
         if may_pack and has_few_channels and taps_down > 1:
-            is_planar = run_axis(problem.x[0, 0]) == 1 and not self.engine.keeps_order
-            kinds += [Strips, Columns] if is_planar else [Strips]
+            kinds += [Strips, Columns] if is_planar and not self.engine.keeps_order else [Strips]
         return list(itertools.product(kinds, depths))
 
     def _pixel_tiles(self, most: int) -> list[tuple[int, int]]:

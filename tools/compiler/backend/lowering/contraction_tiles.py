@@ -11,7 +11,7 @@ import numpy as np
 from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local
 from weftcore.compiler.backend.kernel.packed import PackedWeights
 from weftcore.compiler.backend.lowering.axes import at, cut, image_tiles, tile_counts
-from weftcore.compiler.backend.lowering.contraction import PER_CHANNEL, Contraction
+from weftcore.compiler.backend.lowering.contraction import COPY, PER_CHANNEL, Contraction
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan
 from weftcore.compiler.backend.lowering.dma import without_repeats
 from weftcore.compiler.backend.lowering.epilogue import Epilogue
@@ -166,7 +166,11 @@ class Nest:
         return problem.layout.weights(weights[:, 0], len(tile.outputs))
 
     def drain(
-        self, tile: OutputTile, chain: AccumulatorView, is_first: bool = True, is_last: bool = True
+        self,
+        tile: OutputTile,
+        chain: AccumulatorView | Local,
+        is_first: bool = True,
+        is_last: bool = True,
     ) -> None:
         """From the accumulators to memory, for one chain. Only `promote_every` makes several."""
         source = self._promote(tile, chain, is_first) if self.problem.promote_every else chain
@@ -180,6 +184,8 @@ class Nest:
         for name, result in results.items():
             target = self.problem.drained[name][tile.place]
             self.plan.drain[name].send(self.workspace, target, result)
+            if (copy := self.problem.drained.get(COPY + name)) is not None:
+                self.workspace.program.store(copy[tile.place], result)
         if self._bands is not None:
             self._bands.pool(results["output"], (tile.group, tile.image), *tile[2:])
 
@@ -192,7 +198,7 @@ class Nest:
             self.workspace, without_repeats(part, keeps_last=keeps_last)
         )
 
-    def _promote(self, tile: OutputTile, chain: AccumulatorView, is_first: bool) -> Local:
+    def _promote(self, tile: OutputTile, chain: AccumulatorView | Local, is_first: bool) -> Local:
         before = self.fetch("preload", tile) if is_first else self._total
         if is_first or self._total is None:
             self._total = self.plan.drain["total"].reserve(self.workspace, chain.shape)
@@ -214,21 +220,19 @@ class Nest:
 
     def room_for(self, tile: OutputTile, name: str) -> Local:
         """A buffer of this pool, unless the result stays on chip."""
-        result = self.problem.y[tile.place]
+        result = self.problem.drained.get(name, self.problem.y)[tile.place]
         if self._bands is not None:
             return self._bands.reserve(result.shape)
-        if isinstance(result, Local):
-            return result
+        if name in self.problem.drained:
+            return self.plan.drain[name].room_for(self.workspace, result)
         return self.plan.drain[name].reserve(self.workspace, result.shape)
 
     def lut(self) -> Local | None:
         return self.problem.lut and self.plan.drain["lut"].fetch(self.workspace, self.problem.lut)
 
     def _epilogue(self, tile: OutputTile, x: Any, epilogue: Epilogue) -> dict[str, Local]:
-        workspace, dmas = self.workspace, self.plan.drain
         inputs = [x, *(self.fetch(name, tile, keeps_last=False) for name in epilogue.operands)]
-        targets = {name: self.problem.drained[name][tile.place] for name in epilogue.targets}
-        results = {name: dmas[name].room_for(workspace, own) for name, own in targets.items()}
+        results = {name: self.room_for(tile, name) for name in epilogue.targets}
         assert self.plan.code is not None
-        self.plan.code.emit(workspace, inputs, list(results.values()))
+        self.plan.code.emit(self.workspace, inputs, list(results.values()))
         return results

@@ -8,16 +8,19 @@ import numpy as np
 
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
-from weftcore.compiler.ir import Array, Graph, Shape, TensorType
+from weftcore.compiler.ir import Array, Builder, Graph, Shape, Tensor, TensorType
 from weftcore.compiler.ir.fused import Fused
 from weftcore.compiler.ir.shard import Box, Partition, Shard
 from weftcore.compiler.ops.conv.lowering import lower_conv
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.gemm.drain import GemmOutput
+from weftcore.compiler.ops.move import Broadcast, Copy
+from weftcore.compiler.ops.move.building import reshape
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.operators.gemm_arithmetic import convolve
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.gpus import Gpu
+from weftcore.golden.spec.reduction_order import is_summed_on_lanes
 from weftcore.golden.spec.window import Window
 
 
@@ -29,6 +32,8 @@ class Conv(Gemm):
 
     window: Window
     groups: int = 1
+    # `expand` sets it. A core's share may have one group, and must still be summed as the whole is.
+    on_lanes: bool = False
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         image, weights = shapes[:2]
@@ -55,6 +60,21 @@ class Conv(Gemm):
             and config.taps_per_cycle > 0
         )
 
+    def expand(self, build: Builder) -> Tensor | None:
+        """The float lanes give each channel one output, so a channel with more is repeated."""
+        x, w, *bias = map(build.tensor, self.inputs)
+        is_dense = not isinstance(build.value(w.name), Sparse24)
+        if self.on_lanes or not (is_dense and is_summed_on_lanes(x.dtype, w.shape, self.groups)):
+            return None
+        if (outputs := w.shape[0]) > self.groups:
+            (images, _, *size), repeating = x.shape, build.named(self.name, f"{x.name} repeated")
+            x = reshape(repeating, x, (images, self.groups, 1, *size))
+            shape = images, self.groups, outputs // self.groups, *size
+            x = repeating.emit(Copy, [repeating.emit(Broadcast, [x], shape=shape)])
+            x = reshape(repeating, x, (images, outputs, *size))
+        dtype = build.graph.dtype(self.output)
+        return build.emit(self, [x, w, *bias], dtype, groups=outputs, on_lanes=True)
+
     def evaluate(self, operands: list[Any], result: TensorType, gpu: Gpu | str | None) -> Array:
         window, groups, arithmetic = self.window, self.groups, self.arithmetic(result.dtype)
         operands = self.unpacked(operands, axes=(1, 1))
@@ -70,6 +90,9 @@ class Conv(Gemm):
 
         def cycles(part: Shape) -> float:
             images, outputs, height, width = part
+            if self.on_lanes:
+                steps = self.depth(graph) + 1
+                return images * height * width * -(-outputs // config.fp32_lanes) * steps
             if is_depthwise:
                 steps = -(-self.depth(graph) // config.taps_per_cycle)
                 return images * height * width * -(-outputs // config.depthwise_lanes) * steps

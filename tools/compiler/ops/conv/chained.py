@@ -10,6 +10,7 @@ from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ir.fused import Fused
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.conv.depthwise import DepthwisePrologue
+from weftcore.compiler.ops.conv.float_depthwise import FloatDepthwisePrologue
 from weftcore.compiler.ops.conv.lowering import (
     contract_constant,
     depthwise_problem,
@@ -87,9 +88,9 @@ def with_drain(config: Config, placement: Placement, layer: Layer) -> tuple[Conv
 
 def _prologue(config: Config, placement: Placement, layer: Layer) -> Prologue:
     if not isinstance(layer, Multiply):
-        return DepthwisePrologue(
-            depthwise_problem(placement, *with_drain(config, placement, layer))
-        )
+        conv, drain = with_drain(config, placement, layer)
+        kind = FloatDepthwisePrologue if conv.on_lanes else DepthwisePrologue
+        return kind(depthwise_problem(placement, conv, drain))
     shape = placement.graph.shape(layer.output)
     a, b = (placement.view(x).broadcast_to(shape).transpose(*CHANNELS_LAST) for x in layer.inputs)
     return BinaryPrologue((a, b), layer.arithmetic)

@@ -40,13 +40,15 @@ _WIDTHS_TRIED = 6
 _NOT_LOADED = "parts", "integers", "lut"
 
 
-def plan_depthwise(workspace: Workspace, problem: Contraction) -> ContractionPlan | None:
+def plan_depthwise(
+    workspace: Workspace, problem: Contraction, search: "type[DepthwiseSearch] | None" = None
+) -> ContractionPlan | None:
     """For one group with all channels of x, and weights [1, o, kh, kw, 1]. A tile's `channels` are
     those that its outputs read. None if not even one pixel of one channel fits.
     """
     key = "depthwise", problem.outline, problem.scaled is None, workspace.room, workspace.sharers
     if key not in workspace.plans:
-        plans = _Search(workspace, problem).plans()
+        plans = (search or DepthwiseSearch)(workspace, problem).plans()
         workspace.plans[key] = min(plans, key=lambda plan: plan.cycles, default=None)
     chosen, epilogue = workspace.plans[key], problem.epilogue
     return chosen and replace(
@@ -74,8 +76,11 @@ class DepthwisePrologue(Prologue):
     def cycles_to_resume(self) -> int:
         return timing.LUT_SETUP_COMMAND * (self.problem.lut is not None)
 
+    def search(self, workspace: Workspace) -> "DepthwiseSearch":
+        return DepthwiseSearch(workspace, self.problem)
+
     def plan(self, workspace: Workspace, shape: tuple[int, ...]) -> ProloguePlan:
-        search = _Search(workspace, self.problem)
+        search = self.search(workspace)
         rows, columns, outputs = shape
         own = search.plan(Tile(rows, columns, outputs, *search.taps, outputs // search.multiplier))
         cycles = search.unit_cycles(own) + own.input.vector_cycles + own.weights.vector_cycles
@@ -102,12 +107,12 @@ class DepthwisePrologue(Prologue):
         )
 
 
-def _kernel_parts(problem: Contraction, tile: Tile) -> list[tuple[range, range]]:
+def kernel_parts(problem: Contraction, tile: Tile) -> list[tuple[range, range]]:
     down, across = map(cut, problem.window.kernel, tile[3:5])
     return list(itertools.product(down, across))
 
 
-class _Search:
+class DepthwiseSearch:
     """The pool "parts" holds what the lanes take in a pass of their own: the sums of each part of
     a large kernel, or the bytes to which they add a residual.
     """
@@ -119,18 +124,19 @@ class _Search:
         self.planner.optimisations -= {Optimisation.FUSED_TRANSPOSE}
         self.channels = problem.x.shape[-1]
         self.multiplier = problem.y.shape[-1] // self.channels
-        down, across = problem.window.kernel
-        across = tile_sizes(across, most=most_taps(self.config))[0]
-        self.taps = tile_sizes(down, most=most_taps(self.config) // across)[0], across
+        self.taps, self.group = self.limits()
         self.weights = cache(self._weights)
+
+    def limits(self) -> tuple[tuple[int, int], int]:
+        """The taps of one call, and the outputs that the lanes take together."""
+        down, across = self.problem.window.kernel
+        across = tile_sizes(across, most=most_taps(self.config))[0]
+        down = tile_sizes(down, most=most_taps(self.config) // across)[0]
+        return (down, across), depthwise_group(self.config, Element.INT8)
 
     def plans(self) -> Iterator[ContractionPlan]:
         """For each width and number of channels, the two highest tiles that fit."""
-        (height, width), most = (
-            self.problem.y.shape[2:4],
-            depthwise_group(self.config, Element.INT8),
-        )
-        unit = max(most // self.multiplier, 1)
+        (height, width), unit = self.problem.y.shape[2:4], max(self.group // self.multiplier, 1)
         for depths, widths in (
             (tile_sizes(self.channels, unit), tile_sizes(width)[:_WIDTHS_TRIED]),
             (tile_sizes(min(self.channels, unit)), tile_sizes(width)),
@@ -162,7 +168,7 @@ class _Search:
 
     def plan(self, tile: Tile) -> ContractionPlan:
         patches = self.planner.input(Patches, *tile[:2], *tile[3:])
-        drain, parts = self.planner.drain(*tile[:3]), len(_kernel_parts(self.problem, tile))
+        drain, parts = self.planner.drain(*tile[:3]), len(kernel_parts(self.problem, tile))
         if parts > 1 or self.problem.scaled:
             shape = (parts, *tile[:3])
             sums = View.dense(0, shape, np.int32 if parts > 1 else np.int8)
@@ -178,7 +184,7 @@ class _Search:
         """The slowest unit, plus the first loads and the last store, which nothing hides."""
         problem, workspace, drain = self.problem, self.workspace, plan.drain
         tiles = problem.y.shape[1] * math.prod(tile_counts(problem.y.shape[2:], plan.tile[:3]))
-        parts = len(_kernel_parts(problem, plan.tile))
+        parts = len(kernel_parts(problem, plan.tile))
         targets = ("output",) if problem.epilogue is None else problem.epilogue.targets
         beside = [dma for name, dma in drain.items() if name not in (*targets, *_NOT_LOADED)]
         loads = parts * workspace.bus_cycles(plan.input.work, plan.weights.work)
@@ -186,10 +192,7 @@ class _Search:
         stores = workspace.bus_cycles(*(drain[name].work for name in targets))
         vector = parts * (self.unit_cycles(plan) + plan.input.vector_cycles)
         vector += sum(dma.vector_cycles for dma in drain.values())
-        if "parts" in drain:
-            lanes = self.config.int32_lanes if parts > 1 else self.config.byte_lanes
-            groups = math.prod(plan.tile[:2]) * channel_groups(plan.tile.outputs, lanes, None)
-            vector += groups * (parts + 1) + VECTOR_COMMAND_CYCLES
+        vector += self.parts_cycles(plan) if "parts" in drain else 0
         vector += 0 if plan.code is None else plan.code.cycles
         loads, stores = (workspace.sharers * cycles for cycles in (loads, stores))
         # A buffer that is free takes a while to fill again.
@@ -200,6 +203,13 @@ class _Search:
             + command_cycles(self.config)
         )
         return tiles * each + loads + stores
+
+    def parts_cycles(self, plan: ContractionPlan) -> float:
+        """The pass that takes a tile out of the pool "parts"."""
+        parts = len(kernel_parts(self.problem, plan.tile))
+        lanes = self.config.int32_lanes if parts > 1 else self.config.byte_lanes
+        groups = math.prod(plan.tile[:2]) * channel_groups(plan.tile.outputs, lanes, None)
+        return groups * (parts + 1) + VECTOR_COMMAND_CYCLES
 
     def unit_cycles(self, plan: ContractionPlan) -> float:
         tile, drain = plan.tile, plan.drain
@@ -222,7 +232,7 @@ class _DepthwiseNest(Nest):
 
     def plain(self, tile: OutputTile, x: AccumulatorView | Local, name: str) -> Local:
         problem, program, dmas = self.problem, self.workspace.program, self.plan.drain
-        parts = _kernel_parts(problem, self.plan.tile)
+        parts = kernel_parts(problem, self.plan.tile)
         if len(parts) > 1:
             sums = dmas["parts"].reserve(self.workspace, (len(parts), *x.shape))
             for number, taps in enumerate(parts):
@@ -240,20 +250,25 @@ class _DepthwiseNest(Nest):
 
     def requantize(self, target: Local, tile: OutputTile) -> None:
         """The whole kernel, and all that the lanes do to its sums with no second operand."""
-        (taps,), requantize = _kernel_parts(self.problem, self.plan.tile), self.problem.requantize
+        (taps,), requantize = kernel_parts(self.problem, self.plan.tile), self.problem.requantize
         table = self.fetch("table", tile)
         self._convolve(target, tile, taps, table=table, requantize=requantize, lut=self.lut())
 
     def _convolve(
         self, target: Local, tile: OutputTile, taps: tuple[range, range], **arithmetic: Any
     ) -> None:
-        problem, plan, workspace = self.problem, self.plan, self.workspace
-        multiplier = plan.tile.outputs // plan.tile.channels
-        channels = range(tile.outputs.start // multiplier, tile.outputs.stop // multiplier)
-        # Weights first: they never wait for the layer before.
-        weights = plan.weights.fetch(workspace, problem.weights[0, *at(tile.outputs, *taps), 0])
+        problem, program = self.problem, self.workspace.program
         zero_points = problem.input_zero, self.fetch("zeros", tile) or problem.weight_zero
-        windows = self.windows(tile, Terms(*taps, channels))
-        workspace.program.depthwise(
-            target, windows, weights.transpose(1, 2, 0), zero_points=zero_points, **arithmetic
+        program.depthwise(
+            target, *operands(self, tile, taps), zero_points=zero_points, **arithmetic
         )
+
+
+def operands(nest: Nest, tile: OutputTile, taps: tuple[range, range]) -> tuple[Local, Local]:
+    """The windows and the weights for some taps of a tile, as `Program.depthwise` takes them."""
+    plan, kernels = nest.plan, nest.problem.weights
+    multiplier = plan.tile.outputs // plan.tile.channels
+    channels = range(tile.outputs.start // multiplier, tile.outputs.stop // multiplier)
+    # Weights first: they never wait for the layer before.
+    weights = plan.weights.fetch(nest.workspace, kernels[0, *at(tile.outputs, *taps), 0])
+    return nest.windows(tile, Terms(*taps, channels)), weights.transpose(1, 2, 0)

@@ -25,6 +25,7 @@ from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir import Array, Graph
 from weftcore.compiler.ops.conv.depthwise import convolve_channels, plan_depthwise
+from weftcore.compiler.ops.conv.float_depthwise import convolve_floats
 from weftcore.compiler.ops.conv.packed_pixels import packed_problem, pixel_counts, shifted_weights
 from weftcore.compiler.ops.gemm.drain import GemmOutput, channel_constants
 from weftcore.compiler.ops.gemm.packing import (
@@ -56,6 +57,9 @@ def lower_conv(
     x, window = _image(placement, layer, engine)
     is_flat = needs_flat_windows(engine, window, x.shape[1] // groups)
 
+    if layer.on_lanes:
+        convolve_floats(workspace, depthwise_problem(placement, layer, drain))
+        return
     if Optimisation.DEPTHWISE in workspace.optimisations and layer.is_depthwise(
         engine.config, graph
     ):
@@ -162,7 +166,8 @@ def depthwise_problem(placement: Placement, layer: "Conv", drain: GemmOutput) ->
     weights = (
         placement.view(name) if constant is None else placement.constant(constant, _TAPS_FIRST)
     )
-    return grouped_problem(drain, x, window, weights[None].transpose(0, 1, 3, 4, 2))
+    problem = grouped_problem(drain, x, window, weights[None].transpose(0, 1, 3, 4, 2))
+    return replace(problem, on_lanes=layer.on_lanes)
 
 
 def _quickest_packing(

@@ -11,7 +11,7 @@ from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.backend.kernel.loops import at_least, loops_over, merged
 from weftcore.compiler.backend.kernel.matrix import NO_ZERO_POINTS
 from weftcore.compiler.backend.kernel.vectors import channel_table
-from weftcore.compiler.backend.lowering.contraction import Contraction
+from weftcore.compiler.backend.lowering.contraction import COPY, Contraction
 from weftcore.compiler.backend.lowering.epilogue import epilogue_of
 from weftcore.compiler.backend.lowering.pooling import Pooling
 from weftcore.compiler.backend.lowering.prologue import Prologue
@@ -82,6 +82,9 @@ class GemmOutput:
                 list(results.values()), operands, targets, dtype, has_bias="other" in views
             )
             views |= beside
+        keys = settings["epilogue"].targets if "epilogue" in settings else ("output",)
+        copies = zip(keys, map(placement.copy, (fused or layer).outputs), strict=True)
+        views |= {COPY + key: copy for key, copy in copies if copy is not None}
         return cls(engine, views, settings)
 
     def into(self, target: View) -> Self:

@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from weftcore.golden.floats import from_fp32
 from weftcore.golden.operators.formulas import evaluate
 from weftcore.golden.spec.commands import Element, Function, Operation
 from weftcore.golden.spec.formulas import Input, Reduce, Step, Subrange, Term, Value
@@ -34,8 +37,12 @@ def simplified(results: Sequence[Step], inputs: Sequence[Shape]) -> list[Step]:
             return term
         return term.a if term.operation == Operation.MOVE and _stage(term) == 0 else term
 
-    trimmed = rewritten(results, without_trivia)
-    uses = Counter([*trimmed, *(used for term in in_order(trimmed) for used in operands(term))])
+    # A clamp first takes the rounding after it, and can only then join a rounding before it.
+    return _with_moves_joined(_with_moves_joined(rewritten(results, without_trivia)))
+
+
+def _with_moves_joined(results: Sequence[Step]) -> list[Step]:
+    uses = Counter([*results, *(used for term in in_order(results) for used in operands(term))])
 
     def joined(old: Term, term: Term) -> Value:
         is_move = isinstance(old, Step) and old.operation == Operation.MOVE
@@ -45,7 +52,7 @@ def simplified(results: Sequence[Step], inputs: Sequence[Shape]) -> list[Step]:
             return term
         return _joined(term.a, term) if isinstance(term.a, Step) else term
 
-    return rewritten(trimmed, joined)
+    return rewritten(results, joined)
 
 
 def _plainest(step: Step) -> Step:
@@ -71,11 +78,20 @@ def _joined(first: Step, move: Step) -> Step:
     has_function, is_clamped, _ = stages = _stages(move)
     if first.rounding.format.dtype == move.rounding.format.dtype and not any(stages[:2]):
         return first if move.rounding in (first.rounding, Element.FP32) else _then(first, move)
+    # A clamp may go ahead of a rounding that keeps its bounds.
+    if stages[:2] == [False, True] and first.rounding == move.rounding and _keeps_bounds(move):
+        return move if _stages(first)[1] else replace(first, low=move.low, high=move.high)
     if any(stages[: _stage(first)]) or first.rounding != Element.FP32:
         return move
     first = replace(first, function=move.function) if has_function else first
     first = replace(first, low=move.low, high=move.high) if is_clamped else first
     return _then(first, move)
+
+
+def _keeps_bounds(step: Step) -> bool:
+    """In a format without infinities, an overflow is a NaN that no clamp removes."""
+    format, bounds = step.rounding.format, np.float32([step.low, step.high])
+    return format.has_infinity and np.array_equal(from_fp32(bounds, format), bounds)
 
 
 def _then(first: Step, move: Step) -> Step:
