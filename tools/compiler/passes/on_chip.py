@@ -1,6 +1,7 @@
 """On-chip allocation: which activations stay in the scratchpad from one convolution to the next."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -24,11 +25,7 @@ def allocate(config: Config, graph: Graph) -> tuple[dict[str, OnChipImage], list
     The images take at most the upper half of the scratchpad, first come, first served.
     """
     convs = [_plain_conv(config, graph, layer) for layer in graph.layers]
-    readers = defaultdict[str, list[int]](list)
-    for number, layer in enumerate(graph.layers):
-        for name in layer.inputs:
-            readers[name].append(number)
-
+    readers = readers_of(graph)
     images, alive, rooms, kept = {}, dict[str, tuple[int, int]](), [], _kept(graph)
     lowest = max(config.scratchpad_bytes // 2, least_scratchpad_bytes(config))
     for number, layer in enumerate(graph.layers):
@@ -40,10 +37,8 @@ def allocate(config: Config, graph: Graph) -> tuple[dict[str, OnChipImage], list
             users = [conv for user in readers[name] if (conv := convs[user])]
             if is_possible and (image := _image(config, graph, name, users)):
                 size, end = whole_words(config, image.padded.nbytes), config.scratchpad_bytes
-                for low, high in sorted(alive.values(), reverse=True):
-                    end = end if high <= end - size else min(end, low)
-                if end - size >= lowest:
-                    image = replace(image, padded=replace(image.padded, address=end - size))
+                if (address := highest_gap(alive.values(), size, end)) >= lowest:
+                    image = replace(image, padded=replace(image.padded, address=address))
                     images[name] = replace(image, has_margin_already=image in before)
                     alive[name] = images[name].padded.bounds
         rooms.append(min((low for low, _ in alive.values()), default=config.scratchpad_bytes))
@@ -53,6 +48,22 @@ def allocate(config: Config, graph: Graph) -> tuple[dict[str, OnChipImage], list
 def _kept(graph: Graph) -> set[str]:
     """A float image whose range the host checks is stored as well, and still read on chip."""
     return {*graph.outputs, *(name for name in graph.watched if not is_float(graph.types[name]))}
+
+
+def readers_of(graph: Graph) -> defaultdict[str, list[int]]:
+    """The numbers of the layers that read each tensor."""
+    readers = defaultdict[str, list[int]](list)
+    for number, layer in enumerate(graph.layers):
+        for name in layer.inputs:
+            readers[name].append(number)
+    return readers
+
+
+def highest_gap(taken: Iterable[tuple[int, int]], size: int, end: int) -> int:
+    """The address of the last `size` free bytes before `end`. It may be negative."""
+    for low, high in sorted(taken, reverse=True):
+        end = end if high <= end - size else min(end, low)
+    return end - size
 
 
 def _image(config: Config, graph: Graph, name: str, users: list[Conv]) -> OnChipImage | None:

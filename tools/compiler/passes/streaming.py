@@ -6,13 +6,13 @@ The vectors between those layers are small, and stay on chip where they can.
 """
 
 import math
-from collections import defaultdict
 
 from weftcore.compiler.backend.kernel.operands import Local, whole_words
 from weftcore.compiler.backend.lowering.workspace import Need
 from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ops.elementwise.lanes import Lanes
 from weftcore.compiler.ops.matmul import MatMul
+from weftcore.compiler.passes.on_chip import highest_gap, readers_of
 from weftcore.golden.spec.config import Config, least_scratchpad_bytes
 
 _BUFFERS = 6
@@ -45,11 +45,7 @@ def weight_ring(config: Config, graph: Graph) -> Need | None:
 
 def on_chip_vectors(config: Config, graph: Graph, room: int) -> tuple[dict[str, Local], list[int]]:
     """Their places below `room`, and for each layer the bytes that are left for its own buffers."""
-    readers = defaultdict[str, list[int]](list)
-    for number, layer in enumerate(graph.layers):
-        for name in layer.inputs:
-            readers[name].append(number)
-
+    readers = readers_of(graph)
     vectors, alive, rooms, kept = {}, dict[str, tuple[int, int]](), [], set(graph.kept)
     works_in_place = [_works_in_place(config, graph, layer) for layer in graph.layers]
     for number, layer in enumerate(graph.layers):
@@ -59,12 +55,11 @@ def on_chip_vectors(config: Config, graph: Graph, room: int) -> tuple[dict[str, 
             if name in kept or not users or not all(works_in_place[user] for user in users):
                 continue
             vector = Local.dense(0, graph.shape(name), graph.dtype(name))
-            size, end = whole_words(config, vector.nbytes), room
-            for low, high in sorted(alive.values(), reverse=True):
-                end = end if high <= end - size else min(end, low)
-            if end - size >= (1 - _VECTORS_SHARE) * room and has_room(config, end - size):
-                vectors[name] = Local.dense(end - size, vector.shape, vector.dtype)
-                alive[name] = end - size, end
+            size = whole_words(config, vector.nbytes)
+            address = highest_gap(alive.values(), size, room)
+            if address >= (1 - _VECTORS_SHARE) * room and has_room(config, address):
+                vectors[name] = Local.dense(address, vector.shape, vector.dtype)
+                alive[name] = address, address + size
         rooms.append(min((low for low, _ in alive.values()), default=room))
     return vectors, rooms
 

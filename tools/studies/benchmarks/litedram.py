@@ -4,7 +4,7 @@ import ctypes
 from functools import cache, reduce
 from operator import or_
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +62,7 @@ def _verilog(part: DramPart) -> str:
     names = "one_port", "valid", "is_write", "ready", "served"
     ports = [*(Signal(name_override=name) for name in names), Signal(32, name_override="burst")]
     one_port, valid, is_write, ready, served, burst = ports
-    direct, behind, top = _controller(part), _controller(part), Module()
+    direct, behind, top = _controller(part), _controller(part), cast(Any, Module())
     crossbar = LiteDRAMCrossbar(behind.interface)
     top.submodules += [direct, behind, crossbar]
     request = crossbar.get_port().cmd
@@ -97,7 +97,7 @@ def _controller(part: DramPart) -> Any:
     from litedram.phy.model import get_sdram_phy_settings
 
     hertz = part.data_rate * 1e6 / (2 * _PHASES)
-    phy = get_sdram_phy_settings("DDR3", part.width_bits, hertz)
+    phy: Any = get_sdram_phy_settings("DDR3", part.width_bits, hertz)
     assert (phy.nphases, phy.cl, phy.cwl) == (_PHASES, part.cl, part.cwl)
     clocks = {
         "tRP": part.rp,
