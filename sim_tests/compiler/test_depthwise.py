@@ -130,6 +130,14 @@ def test_both_factors_of_a_product_may_be_on_chip(config, gates, outputs):
     assert factors[0].name not in check_graph(Target(config, "golden"), build.graph, build.feeds)
 
 
+@pytest.mark.parametrize("without", ["reuse", "double-buffering", "prefetch"])
+def test_a_chained_layer_of_several_tiles_and_steps_needs_no_other_optimisation(without):
+    graph, inputs = block((1, 192, 20, 20), Window.of(3, padding=1), outputs=64)
+    assert graph.layers[0].output not in check_graph(
+        Target(INT8, "golden"), graph, inputs, [without]
+    )
+
+
 def test_a_result_that_is_an_output_too_reaches_memory():
     graph, inputs = block((1, 32, 6, 6), Window.of(3, padding=1), outputs=32)
     graph.outputs.append(graph.layers[0].output)

@@ -122,7 +122,9 @@ class Nest:
         """
         problem, mode, program = self.problem, self.problem.engine.mode, self.workspace.program
         row, sums = self.workspace.next_accumulators(), None
-        ahead = 0 if problem.prologue is None else self.plan.slots[0] - 2
+        # With one half of the accumulators, the first step would overwrite what is to be drained.
+        has_halves = Optimisation.DOUBLE_BUFFERING in self.workspace.optimisations
+        ahead = self.plan.slots[0] - 2 if problem.prologue and has_halves else 0
         for number, step in enumerate(steps):
             # Weights first: they never wait for the layer before.
             weights = self._weights(tile, step)
