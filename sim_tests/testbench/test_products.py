@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import weftcore as wc
 from weftcore.hdl import SystolicArray
 from weftcore.testbench import Mismatch, check_multiply, given, multiply
-from weftcore.testbench.products import _Product
+from weftcore.testbench.products import measure_multiply
 from weftcore.testbench.strategies import seeds, stalls, tensors, views
 
 ARRAY = SystolicArray(3, 2, int4=True)
@@ -29,11 +29,11 @@ def test_four_bit_types_are_packed_at_twice_the_rate(a_type, b_type):
     random = np.random.default_rng(0)
     a = random.integers(0, 16, (12, 24)).astype(a_type)
     b = random.integers(0, 16, (24, 2)).astype(b_type)
-    packed = _Product(ARRAY, a, b, None, 0, 0, "python")
-    plain = _Product(ARRAY, a.astype(np.int8), b.astype(np.int8), None, 0, 0, "python")
+    packed = measure_multiply(ARRAY, a, b)
+    plain = measure_multiply(ARRAY, a.astype(np.int8), b.astype(np.int8))
     assert packed.d.tolist() == plain.d.tolist() == (a.astype(int) @ b.astype(int)).tolist()
-    filling = ARRAY.rows + ARRAY.latency - 1
-    assert plain.cycles.max() - filling == 2 * (packed.cycles.max() - filling) == 12 * 8
+    filling = ARRAY.rows + ARRAY.latency
+    assert plain.cycles - filling == 2 * (packed.cycles - filling) == 12 * 8
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """What each kind of work takes in energy, as users write it."""
 
 import math
-import numbers
 import os
 import re
 from collections.abc import Mapping
@@ -96,6 +95,6 @@ def _section(name: str, figures: Any) -> dict[str, float]:
 
 
 def _picojoules(key: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value < 1e12:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e12:
         raise Error(f"{key} must be a number of picojoules, such as 0.25, not {value!r}")
     return math.fabs(value)

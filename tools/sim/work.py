@@ -5,6 +5,7 @@ RTL counts the same.
 import math
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -179,7 +180,9 @@ def _operand_reads(
     """
     lengths = size * np.array(widths)
     # A read's address is in the real part, and its length in the imaginary one.
-    loops = [stride * np.arange(count) for count, stride in zip(counts, strides, strict=True)]
+    loops: list[Any] = [
+        stride * np.arange(count) for count, stride in zip(counts, strides, strict=True)
+    ]
     loops.insert(level, np.cumsum(lengths) - lengths + 1j * lengths)
     reads = sum(np.ix_(*loops), np.zeros(1))
     return 1 + int(np.count_nonzero(np.diff(reads.ravel())))

@@ -12,6 +12,7 @@ from weftcore.runtime.comparison import compare
 from weftcore.studies.explain.array_probe import descend, most_frames, registers_of
 from weftcore.studies.explain.operators import Operator
 from weftcore.testbench import Bench
+from weftcore.testbench.designs.elaborated import Elaborated
 from weftcore.testbench.products import ArrayProduct, MeasuredProduct
 from weftcore.text import counted
 
@@ -131,6 +132,7 @@ def _checked_backend(
 
 async def _record(bench: Bench, config: Config, frames: list[Frame]) -> None:
     """A cell has its operand, weight, product, sum and result, and whether its sum ends now."""
+    assert isinstance(bench.simulation.design, Elaborated)
     array, design = bench.dut, descend(bench.simulation.design.prepared.fragment, "dut")
 
     def signals(cell: Any) -> list[Any]:

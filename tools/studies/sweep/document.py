@@ -61,7 +61,7 @@ def make_sweep(points: list[Record], area_source: str, **heading: Any) -> Report
 
 def _mark_fronts(points: list[Record]) -> None:
     valid = [point for point in points if point["status"] == "ok"]
-    fronts = {"pareto": ("area", time_key(valid))}
+    fronts: dict[str, tuple[str, ...]] = {"pareto": ("area", time_key(valid))}
     if all(point["energy_joules"] is not None for point in valid):
         fronts["energy_pareto"] = (*fronts["pareto"], "energy_joules")
     for mark, keys in fronts.items():
