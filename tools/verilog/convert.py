@@ -43,11 +43,14 @@ _SCRIPT = """
 _FIRST_NUMBER = 10**8
 
 
-def to_verilog(component: wiring.Component, name: str) -> dict[str, str]:
+def to_verilog(
+    component: wiring.Component, name: str, *, keeps_aliases: bool = False
+) -> dict[str, str]:
     """The text of each file by its name: one module a file, the top module `name` first.
 
     The ports are `clk`, a synchronous `rst` and those of `flat_ports`. Every module's name starts
-    with `name`. The same component gives the same bytes on every run.
+    with `name`. The same component gives the same bytes on every run. With `keeps_aliases`, for
+    waveforms, every signal and field of the source is a wire, even if nothing reads it.
     """
     check_name(name)
     library = _Library(name)
@@ -60,7 +63,10 @@ def to_verilog(component: wiring.Component, name: str) -> dict[str, str]:
     verilog += "".join(library.memories.values())
     modules = re.findall(r"^(module (\w+).*?^endmodule\n)", verilog, re.M | re.S)
     modules.sort(key=lambda module: module[1])
-    return {f"{module}.v": _with_waivers(made_readable(text)) for text, module in modules}
+    return {
+        f"{module}.v": _with_waivers(made_readable(text, keeps_aliases=keeps_aliases))
+        for text, module in modules
+    }
 
 
 def check_name(name: str) -> None:

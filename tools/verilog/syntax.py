@@ -8,3 +8,5 @@ TEMPORARY = r"(?<![\w$.\\])_\d+_(?![\w$])"
 DECLARATION = re.compile(r"^  wire(?: \[(\d+):0\])? (_\d+_);\n", re.M)
 # A concatenation, a constant, or a name with or without a range.
 OPERAND = r"(?:\{[^}]*\}|\\\S+ (?:\[[\d:]+\])?|[\w']+(?:\[[\d:]+\])?)"
+# An escaped name ends with a space.
+NAME = r"(?:\\\S+ |[A-Za-z_][\w$]*)"

@@ -15,6 +15,9 @@ from weftcore.verilog.merging import merge_equal_modules
 from weftcore.verilog.ports import Port, flat_ports
 from weftcore.verilog.tops import FILE_LIST, design, file_list
 
+# The design has no delays, but simulators refuse or warn if only some files of a chip have one.
+_TIMESCALE = "`timescale 1ns / 1ps"
+
 _CONSTRAINT = f"""\
 # {MARK} Timing of the design by itself. Set the period of your clock, in ns.
 set period 13.333
@@ -66,7 +69,8 @@ def ip_files(top: str, config: Config, prefix: str = "weftcore") -> dict[str, st
     check_name(prefix)
     name = f"{prefix.removesuffix('_')}_{top}"
     component = design(top, config)
-    verilog = merge_equal_modules(to_verilog(component, name))
+    modules = merge_equal_modules(to_verilog(component, name))
+    verilog = {file: text.replace("\n", f"\n{_TIMESCALE}\n", 1) for file, text in modules.items()}
     bench = testbench(top, name, component, config)
     inputs = [port for port in flat_ports(component) if port.is_input]
     return {

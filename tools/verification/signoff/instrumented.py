@@ -44,7 +44,7 @@ def keeping_multiplexers() -> contextlib.AbstractContextManager[object]:
     """Leaves out the export's last step, which turns those before registers into `if`s and joins
     operators.
     """
-    return mock.patch.object(convert, "made_readable", side_effect=lambda module: module)
+    return mock.patch.object(convert, "made_readable", side_effect=lambda module, **_: module)
 
 
 def _as_exported(text: str) -> str:

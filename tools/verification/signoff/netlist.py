@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from weftcore.golden.spec.errors import Error
+from weftcore.verilog.syntax import NAME
 
 # A signal and the number of one of its bits. A constant has no name, and its value for a number.
 Bit = tuple[str, int]
 ZERO: Bit = ("", 0)
 
-_NAME = r"(?:\\\S+ |[A-Za-z_][\w$]*)"
-_ATOM = rf"\d+'s?[hdb][\da-fx]+|{_NAME}(?:\[\d+(?::\d+)?\])?"
+_ATOM = rf"\d+'s?[hdb][\da-fx]+|{NAME}(?:\[\d+(?::\d+)?\])?"
 _PLAIN = rf"\{{[^{{}}]*\}}|{_ATOM}"
 _OPERAND = rf"(\$signed\((?:{_PLAIN})\)|{_PLAIN})"
-_DECLARATION = re.compile(rf"(input|output|wire|reg)(?: signed)?(?: \[(\d+):0\])? ({_NAME});")
+_DECLARATION = re.compile(rf"(input|output|wire|reg)(?: signed)?(?: \[(\d+):0\])? ({NAME});")
 _ASSIGNMENT = re.compile(rf"assign ({_PLAIN}) = (.*);")
 _REGISTER = re.compile(rf"({_PLAIN}) <= ({_PLAIN});")
-_INSTANCE = re.compile(rf"(\w+) {_NAME} \(")
-_CONNECTION = re.compile(rf"\.({_NAME})\(({_PLAIN})?\),?")
+_INSTANCE = re.compile(rf"(\w+) {NAME} \(")
+_CONNECTION = re.compile(rf"\.({NAME})\(({_PLAIN})?\),?")
 _RESET = re.compile(r"rst|\\?(\w*soft_)?reset(\$\d+ )?")
 _FORMS = {
     "?": re.compile(rf"{_OPERAND} \? {_OPERAND} : {_OPERAND}"),
@@ -67,7 +67,7 @@ class Module:
             if constant := re.fullmatch(r"(\d+)'s?([hdb])(.*)", atom):
                 value = int(constant[3].replace("x", "0"), {"h": 16, "d": 10, "b": 2}[constant[2]])
                 bits += [("", value >> place & 1) for place in range(int(constant[1]))]
-            elif part := re.fullmatch(rf"({_NAME})\[(\d+)(?::(\d+))?\]", atom):
+            elif part := re.fullmatch(rf"({NAME})\[(\d+)(?::(\d+))?\]", atom):
                 bits += [(part[1], n) for n in range(int(part[3] or part[2]), int(part[2]) + 1)]
             else:
                 bits += [(atom, place) for place in range(self.widths[atom])]
