@@ -3,6 +3,7 @@
 The exit status is 1 if the design does not fit the FPGA, or misses --mhz after routing.
 
   weftcore synth --target ecp5 --config tiny --device 25k
+  weftcore synth --target xilinx --config tiny
   weftcore synth --target asic --config tiny --json tiny.json
 """
 
@@ -15,7 +16,11 @@ from weftcore.cli.options import add_config, add_top, option_type, refuse_option
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.exit_status import FALLS_SHORT
 
-_OPTIONS = {"ecp5": ("device", "mhz", "until", "seed"), "asic": ("liberty", "timing", "power")}
+_OPTIONS = {
+    "ecp5": ("device", "mhz", "until", "seed"),
+    "xilinx": ("family",),
+    "asic": ("liberty", "timing", "power"),
+}
 _rate = option_type("a clock rate in MHz, such as 75", lambda mhz: 0 < mhz < math.inf)
 
 
@@ -34,6 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the last stage to run (default: routing)",
     )
     fpga.add_argument("--seed", type=int, metavar="N", help="for the placer (default: 1)")
+    parser.add_argument_group("xilinx").add_argument(
+        "--family",
+        type=str.lower,
+        choices=["xc7", "xcu", "xcup"],
+        help="7 series, UltraScale or UltraScale+ (default: xc7)",
+    )
     asic = parser.add_argument_group("asic")
     asic.add_argument(
         "--liberty", type=Path, metavar="FILE", help="the standard cells (default: OSU 0.18 µm)"
@@ -63,8 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     options = _flow_options(arguments)
     folder = None if arguments.output is None else Path(arguments.output)
-    synthesize = flow.for_ecp5 if arguments.target == "ecp5" else flow.for_asic
-    report = make_report(**synthesize(arguments.top, config, folder=folder, **options))
+    flows = {"ecp5": flow.for_ecp5, "xilinx": flow.for_xilinx, "asic": flow.for_asic}
+    report = make_report(**flows[arguments.target](arguments.top, config, folder=folder, **options))
     write_json(arguments.json, report)
     print(f"The {arguments.top} of the configuration {config}")
     print_synthesis(report)

@@ -28,6 +28,9 @@ def print_synthesis(report: Report) -> None:
         rows.append(["Packed", *(f"{sites[kind]['used']:,}" for kind in kinds)])
         rows.append([report["device"], *(f"{sites[kind]['available']:,}" for kind in kinds)])
     print(f"\n{aligned(rows)}\n")
+    if primitives := report.get("primitives"):
+        counts = [[kind, f"{count:,}"] for kind, count in primitives.items()]
+        print(aligned([[f"Primitive of {report['family']}", "Count"], *counts]))
     if not report.get("fits", True):
         print(f"The design does not fit the {report['device']}.")
     if report["clock_mhz"] is not None:

@@ -55,7 +55,7 @@ def test_asic(synth, tmp_path):
     assert total["area"] == float(re.findall(r"Chip area for top module .*: (\S+)", statistics)[0])
 
     path = report["critical_path"]
-    assert re.fullmatch(r"pe_\d_\d\.(product|south)\[\d+\]", path["to"])
+    assert re.fullmatch(r"pe_\d_\d\.(product|south__sum)\[\d+\]", path["to"])
     assert report["clock_mhz"] == pytest.approx(1000 / path["ns"], rel=0.01)
     assert power["activity"]["ping_pong"] < power["activity"]["pe"] < 1
     assert power["blocks_mw"]["pe"] > power["blocks_mw"]["ping_pong"] > 0
@@ -149,7 +149,20 @@ def test_ecp5(synth):
     assert report["total"]["flip_flops"] == report["utilization"]["flip_flops"]["used"]
     # The path is found here from the delays, and the rate is nextpnr's own.
     assert report["clock_mhz"] == pytest.approx(1000 / report["critical_path"]["ns"], rel=0.01)
-    assert re.fullmatch(r"pe_\d_\d\.(product|south)\[\d+\]", report["critical_path"]["to"])
+    assert re.fullmatch(r"pe_\d_\d\.(product|south__sum)\[\d+\]", report["critical_path"]["to"])
+
+
+@pytest.mark.thorough
+def test_xilinx_counts_what_yosys_counts(synth, tmp_path):
+    report = synth(f"--target xilinx {ARRAY} -o run")
+    statistics = (tmp_path / "run" / "statistics.txt").read_text()
+    counts = {kind: int(n) for n, kind in re.findall(r"^ +(\d+) +([A-Z]\w+)$", statistics, re.M)}
+    assert report["primitives"] == counts
+    assert report["blocks"]["pe"]["multipliers"] == counts["DSP48E1"] == 6
+    for resource, kinds in {"luts": ("LUT", "INV", "SRL"), "flip_flops": "FD"}.items():
+        assert (
+            report["total"][resource] == sum(counts[x] for x in counts if x.startswith(kinds)) > 0
+        )
 
 
 @pytest.mark.long
@@ -214,6 +227,8 @@ def test_switching_counts_the_bits_of_registers():
     ("options", "message"),
     [
         ("--target asic --device 25k", "--device belongs to --target ecp5"),
+        ("--target xilinx --mhz 100", "--mhz belongs to --target ecp5"),
+        ("--target ecp5 --family xcup", "--family belongs to --target xilinx"),
         ("--target ecp5 --no-power", "--power belongs to --target asic"),
         ("--target asic --power --no-timing", "--power needs the clock rate"),
         ("--target ecp5 --device 13k", "unknown ECP5 device '13k'"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from weftcore.export.ip.folder import ip_files
-from weftcore.export.synthesis import activity, asic, ecp5
+from weftcore.export.synthesis import activity, asic, ecp5, xilinx
 from weftcore.export.synthesis.build_directory import BuildDirectory
 from weftcore.export.synthesis.liberty import Liberty
 from weftcore.golden.spec.config import Config
@@ -35,6 +35,16 @@ def for_ecp5(
     with _build_directory(top, config, folder) as build:
         report = ecp5.implement(build, device, mhz, until, seed)
     return _heading("ecp5", top, config) | {"goal_mhz": mhz} | report
+
+
+def for_xilinx(
+    top: str, config: Config, *, family: str = "xc7", folder: Path | None = None
+) -> dict[str, Any]:
+    """Resources in a family of FPGAs."""
+    require(*xilinx.PROGRAMS)
+    with _build_directory(top, config, folder) as build:
+        report = xilinx.count_resources(build, family)
+    return _heading("xilinx", top, config) | report
 
 
 def for_asic(

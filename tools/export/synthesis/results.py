@@ -1,4 +1,4 @@
-"""The parts of a report that both targets have."""
+"""The parts of a report that all targets have."""
 
 import re
 from collections import Counter, defaultdict
