@@ -9,14 +9,14 @@ from amaranth.lib.wiring import In, Out
 from weftcore.golden.spec.commands import Queue
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.registers import COUNTER_BITS
-from weftcore.hdl.common.axi import axi4_lite
+from weftcore.hdl.common.axi import axi4_lite, connect_adapting, outer_axi4
 from weftcore.hdl.common.pipeline import assign, delayed, registered
 from weftcore.hdl.control.ecc_monitor import EccMonitor
 from weftcore.hdl.control.front_end import FrontEnd
 from weftcore.hdl.control.registers import Registers
 from weftcore.hdl.control.scheduler import POSITION_LAG
 from weftcore.hdl.core import Core, add_core, core_ports
-from weftcore.hdl.lsu.arbiter import Arbiter, shared_axi4
+from weftcore.hdl.lsu.arbiter import Arbiter
 
 
 class Accelerator(wiring.Component):
@@ -24,9 +24,9 @@ class Accelerator(wiring.Component):
 
     m_axi : AXI4 manager
         Commands, operands and results. Bit 0 of an ID marks the reads of commands, and the bits
-        above it are the core.
+        above it are the core. With `axi_sideband`, `cache` and `prot` are 2, `lock` and `qos` 0.
     s_axil : AXI4-Lite subordinate
-        The registers.
+        The registers. They ignore `prot`.
     interrupt : out
         High while an enabled interrupt is pending.
     trace : out
@@ -46,8 +46,8 @@ class Accelerator(wiring.Component):
         trace = {"started": Out(queues), "retired": Out(queues), "cycle": Out(COUNTER_BITS)}
         super().__init__(
             {
-                "m_axi": Out(shared_axi4(config)),
-                "s_axil": In(axi4_lite()),
+                "m_axi": Out(outer_axi4(config, config.used_id_bits)),
+                "s_axil": In(axi4_lite(sideband=config.axi_sideband)),
                 "interrupt": Out(1),
                 "trace": Out(wiring.Signature(trace)),
             }
@@ -61,9 +61,9 @@ class Accelerator(wiring.Component):
         m.submodules.front_end = ResetInserter(registers.reset)(front_end)
         cores, port = self._lone_core(m) if config.cores == 1 else self._cores(m, registers.reset)
 
+        connect_adapting(m, self.s_axil, registers.s_axil)
+        connect_adapting(m, port.m_axi, self.m_axi)
         for one, other in (
-            (wiring.flipped(self.s_axil), registers.s_axil),
-            (wiring.flipped(self.m_axi), port.m_axi),
             (registers.ring, front_end.ring),
             (registers.window, front_end.window),
             (front_end.progress, registers.progress),

@@ -10,14 +10,14 @@ from weftcore.golden.spec.commands import Queue
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.registers import COUNTER_BITS, Counter
-from weftcore.hdl.common.axi import axi4
-from weftcore.hdl.common.guards import WINDOW
+from weftcore.hdl.common.axi import core_axi4
+from weftcore.hdl.common.guards import window_port
 from weftcore.hdl.common.pipeline import assign, fires
 from weftcore.hdl.common.replicated import Replicated
 from weftcore.hdl.control.counters import SCRATCHPAD_PORTS, Counters
 from weftcore.hdl.control.ecc_monitor import ecc_link
 from weftcore.hdl.control.scheduler import Scheduler, link
-from weftcore.hdl.control.scope import ARGUMENTS
+from weftcore.hdl.control.scope import arguments_port
 from weftcore.hdl.lsu.controller import LoadStoreController, fetch_port
 from weftcore.hdl.matrix.unit import MatrixUnit
 from weftcore.hdl.memories.accumulators import Accumulators
@@ -34,10 +34,10 @@ def core_ports(config: Config) -> wiring.Signature:
         {
             "soft_reset": In(1),
             "link": In(link(config)),
-            "window": In(WINDOW),
-            "arguments": In(ARGUMENTS),
+            "window": In(window_port(config)),
+            "arguments": In(arguments_port(config)),
             "fetch": In(fetch_port(config)),
-            "m_axi": Out(axi4(config.bus_bits)),
+            "m_axi": Out(core_axi4(config)),
             "is_quiet": Out(1),
             **(watch if config.cores == 1 else {"others_work": In(1)}),
             **({"ecc": In(ecc_link(config))} if config.ecc else {}),

@@ -6,12 +6,11 @@ from weftcore.golden.machine.transfer import memory_runs
 from weftcore.golden.spec.commands import LUT_ENTRIES, Command, Load, LutSetup, Transfer
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import DeviceFault, Fault
-from weftcore.golden.spec.limits import ALL_MEMORY
 
 
-def check_window(command: Command, window: range) -> None:
+def check_window(command: Command, config: Config, window: range) -> None:
     is_fill = isinstance(command, Load) and command.fill
-    if isinstance(command, Transfer) and not is_fill and window != ALL_MEMORY:
+    if isinstance(command, Transfer) and not is_fill and len(window) < 1 << config.address_bits:
         low, high = memory_runs(command).bounds
         if low < window.start or high > window.stop:
             raise DeviceFault(Fault.OUTSIDE_WINDOW)

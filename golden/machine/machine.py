@@ -106,7 +106,7 @@ class Machine:
     def reset(self) -> None:
         """Drop the tokens, the scopes and the set-up commands. The memories keep their contents."""
         self.not_finite = False
-        self._scopes = Scopes()
+        self._scopes = Scopes(self.config.address_bits)
         for core in self.cores:
             core.reset()
 
@@ -181,7 +181,7 @@ class Machine:
         if not self._last_launch or self._last_launch[:2] != (words, self.limits):
             self._last_launch = None
             return None
-        commands, resolved = self._commands(words, Scopes())
+        commands, resolved = self._commands(words, Scopes(self.config.address_bits))
         actions = self._last_launch[2]
         if (moved := moved_transfers(actions, resolved)) is None:
             return None
@@ -210,7 +210,7 @@ class Machine:
 
     def _check(self, races: RaceDetector, command: Command, moment: Moment) -> Action:
         core = self.cores[command.core]
-        check_window(command, self.limits.window)
+        check_window(command, self.config, self.limits.window)
         times_out = is_too_long(command, self.config, self.limits.command_timeout)
         storage = Storage(self._arrays[command.core], races, moment, times_out)
         effects = self._effects(core, command, storage)

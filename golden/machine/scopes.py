@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from weftcore.golden.spec.commands import Command, Scope, Transfer
+from weftcore.golden.spec.commands import MEMORY_ADDRESS_BITS, Command, Scope, Transfer
 from weftcore.golden.spec.launch import LaunchArguments
-from weftcore.golden.spec.limits import ALL_MEMORY
 
 
 class Scopes:
     """The Scope that is in force in each core."""
 
-    def __init__(self) -> None:
+    def __init__(self, address_bits: int = MEMORY_ADDRESS_BITS) -> None:
+        self._addresses = 1 << address_bits
         self._by_core: dict[int, Scope] = defaultdict(Scope)
 
     def resolve(self, command: Command, arguments: LaunchArguments) -> Command | None:
@@ -24,7 +24,7 @@ class Scopes:
         if arguments.count < scope.least_count:
             return None
         if isinstance(command, Transfer) and (base := arguments.bases[scope.base]):
-            return replace(command, memory=(command.memory + base) % ALL_MEMORY.stop)
+            return replace(command, memory=(command.memory + base) % self._addresses)
         return command
 
 

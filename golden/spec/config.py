@@ -39,9 +39,10 @@ _RANGES = {
     "lanes": (1, 64),
     "float_lanes": (1, 64),
     "cores": (1, MOST_CORES),
+    "address_bits": (32, 64),
 }
-# With None, these follow the array's size.
-_OPTIONAL_RANGES = {"depthwise_taps": (0, 32), "depthwise_outputs": (1, 2)}
+# With None, these follow from other keys.
+_OPTIONAL_RANGES = {"depthwise_taps": (0, 32), "depthwise_outputs": (1, 2), "id_bits": (1, 32)}
 _PLAIN_FORMATS = ("int8",)
 _MOST_ACCUMULATOR_ROWS = 1 << 15
 _MOST_MMA_SIDE = 16
@@ -77,6 +78,9 @@ class Config:
     activation_unit: bool = True
     depthwise_taps: int | None = None
     depthwise_outputs: int | None = None
+    address_bits: int = 32
+    id_bits: int | None = None
+    axi_sideband: bool = False
 
     def __post_init__(self) -> None:
         for key, (low, high) in _RANGES.items():
@@ -84,7 +88,7 @@ class Config:
         for key in ("bus_bits", "lanes", "float_lanes"):
             if getattr(self, key).bit_count() != 1:
                 raise Error(f"{key} must be a power of two, not {getattr(self, key)}")
-        for key in ("array", "sparsity", "ecc", "activation_unit"):
+        for key in ("array", "sparsity", "ecc", "activation_unit", "axi_sideband"):
             if not isinstance(getattr(self, key), bool):
                 raise Error(f"{key} must be true or false, not {getattr(self, key)!r}")
         for key, (low, high) in _OPTIONAL_RANGES.items():
@@ -96,6 +100,7 @@ class Config:
             self._check_mma(profile(self.gpu))
         self._check_weight_formats()
         self._check_memories()
+        self._check_id_bits()
 
     def _check_array(self) -> None:
         formats = _PLAIN_FORMATS if self.formats == () else array_formats(self.formats)
@@ -151,6 +156,13 @@ class Config:
             raise Error(
                 f"accumulator_kib = {self.accumulator_kib} is too large for {self.cols} columns: "
                 f"commands address at most {_MOST_ACCUMULATOR_ROWS * self.cols * 4 // 1024} KiB"
+            )
+
+    def _check_id_bits(self) -> None:
+        if self.id_bits is not None and self.id_bits < self.used_id_bits:
+            raise Error(
+                f"id_bits = {self.id_bits} is too few for {self.cores} cores: "
+                f"they need at least {self.used_id_bits}"
             )
 
     @classmethod
@@ -286,6 +298,11 @@ class Config:
     def bus_bytes(self) -> int:
         """The bytes of one beat."""
         return self.bus_bits // 8
+
+    @property
+    def used_id_bits(self) -> int:
+        """Of an AXI ID: one tells commands from data, and those above it are the core."""
+        return 1 + (self.cores - 1).bit_length()
 
     @cached_property
     def word_bytes(self) -> int:

@@ -19,8 +19,8 @@ class Register(IntEnum):
     """Byte offsets. An access to any other offset, the counters aside, gets SLVERR.
 
     The ECC registers exist only in a configuration with ECC. The host writes DYNAMIC_COUNT and the
-    MEMORY_BASE registers only while the device is idle. The word after each base is reserved for
-    the upper half of a 64-bit address.
+    MEMORY_BASE registers only while the device is idle. The HIGH registers exist only with
+    `address_bits` above 32, and are 0 after a hard reset: the window is then the first 4 GiB.
     """
 
     MAGIC = 0x00
@@ -43,6 +43,9 @@ class Register(IntEnum):
     COMMAND_TIMEOUT = 0x44
     FAULT_CORE = 0x48
     DYNAMIC_COUNT = 0x4C
+    RING_BASE_HIGH = 0x50
+    WINDOW_BASE_HIGH = 0x54
+    WINDOW_LIMIT_HIGH = 0x58
     ECC_CORRECTED = 0x60
     ECC_UNCORRECTABLE = 0x64
     ECC_ADDRESS = 0x68
@@ -50,12 +53,18 @@ class Register(IntEnum):
     ECC_DATA_FLIPS = 0x70
     ECC_CHECK_FLIPS = 0x74
     MEMORY_BASE_0 = 0x80
+    MEMORY_BASE_0_HIGH = 0x84
     MEMORY_BASE_1 = 0x88
+    MEMORY_BASE_1_HIGH = 0x8C
     MEMORY_BASE_2 = 0x90
+    MEMORY_BASE_2_HIGH = 0x94
     MEMORY_BASE_3 = 0x98
+    MEMORY_BASE_3_HIGH = 0x9C
 
 
 BASE_REGISTERS = tuple(Register[f"MEMORY_BASE_{number}"] for number in range(MEMORY_BASES))
+# For each register that holds an address, the one with its upper bits.
+HIGH_WORDS = {Register[x.name.removesuffix("_HIGH")]: x for x in Register if "_HIGH" in x.name}
 
 REGISTER_MEANINGS = {
     Register.MAGIC: "read: the letters WEFT",
@@ -86,6 +95,7 @@ REGISTER_MEANINGS = {
     Register.ECC_CHECK_FLIPS: "the check bits of that word that are stored wrong",
     Register.MEMORY_BASE_0: "added to the address of each load and store, by default",
     **dict.fromkeys(BASE_REGISTERS[1:], "added in its place, under a Scope that names it"),
+    **{high: f"the bits of {low.name} from 32 up" for low, high in HIGH_WORDS.items()},
 }
 
 

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from amaranth import Shape, Value
+from amaranth import Cat, Module, Shape, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import Out
 
-from weftcore.golden.spec.commands import COMMAND_BYTES, OPCODE_BITS, Command
+from weftcore.golden.spec.commands import COMMAND_BYTES, OPCODE_BITS, Command, Transfer
+from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import fields_of
 from weftcore.golden.spec.errors import Fault
 from weftcore.hdl.common.handshakes import Held
+from weftcore.hdl.common.pipeline import named
 
 COMMAND_BITS = 8 * COMMAND_BYTES
 FAULT_BITS = max(Fault).bit_length()
@@ -38,6 +40,18 @@ def command_layout(kind: type[Command]) -> data.StructLayout:
 def view_as(kind: type[Command], word: Any) -> Any:
     layout = command_layout(kind)
     return layout(Value.cast(word)[: layout.size])
+
+
+def decoded(m: Module, kind: type[Command], word: Any) -> Any:
+    """As `view_as`, through a signal, so that the Verilog and a waveform name the fields."""
+    return named(m, f"{kind.__name__.lower()}_command", view_as(kind, word))
+
+
+def memory_address(config: Config, word: Any) -> Any:
+    """Of a load or store, once its base is added. Its bits from 32 up take the place of the
+    command's last 32, which no field has.
+    """
+    return Cat(view_as(Transfer, word).memory, word[-32:])[: config.address_bits]
 
 
 def field_shapes(kind: type[Command], *names: str) -> dict[str, Any]:

@@ -7,21 +7,21 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 from amaranth.utils import exact_log2
 
-from weftcore.golden.spec.commands import MEMORY_ADDRESS_BITS
+from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.registers import WINDOW_PAGE_BYTES
 
 PAGE_SHIFT = exact_log2(WINDOW_PAGE_BYTES)
-_PAGE_BITS = MEMORY_ADDRESS_BITS - PAGE_SHIFT
 
-# The pages of memory that may be touched. Left unconnected, it is all of them.
-WINDOW = wiring.Signature(
-    {"first_page": Out(_PAGE_BITS), "last_page": Out(_PAGE_BITS, init=(1 << _PAGE_BITS) - 1)}
-)
+
+def window_port(config: Config) -> wiring.Signature:
+    """The pages of memory that may be touched. Left unconnected, it is all of them."""
+    bits = config.address_bits - PAGE_SHIFT
+    return wiring.Signature({"first_page": Out(bits), "last_page": Out(bits, init=(1 << bits) - 1)})
 
 
 def is_outside(window: Any, address: Any) -> Value:
     """No burst crosses a page, so its first address speaks for all."""
-    page = address[PAGE_SHIFT:MEMORY_ADDRESS_BITS]
+    page = address[PAGE_SHIFT:][: len(window.first_page)]
     return (page < window.first_page) | (page > window.last_page)
 
 

@@ -10,10 +10,17 @@ from weftcore.golden.spec.commands import COMMAND_BYTES, Command, Queue, Transfe
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.timing import QUEUE_DEPTH
-from weftcore.hdl.common.commands import COMMAND_BITS, COMMANDS, FAULT_BITS, OUTCOME, view_as
+from weftcore.hdl.common.commands import (
+    COMMAND_BITS,
+    COMMANDS,
+    FAULT_BITS,
+    OUTCOME,
+    decoded,
+    memory_address,
+)
 from weftcore.hdl.common.handshakes import Request
 from weftcore.hdl.common.pipeline import fifo, fires, level, named, registered
-from weftcore.hdl.control.scope import ARGUMENTS, SCOPE_TAG
+from weftcore.hdl.control.scope import SCOPE_TAG, arguments_port
 from weftcore.hdl.control.tokens import TOKEN_PORT
 from weftcore.hdl.matrix import legality as matrix
 from weftcore.hdl.vector import legality as vector
@@ -61,7 +68,7 @@ class CommandQueue(wiring.Component):
         super().__init__(
             {
                 "entry": In(entry_port(config)),
-                "arguments": In(ARGUMENTS),
+                "arguments": In(arguments_port(config)),
                 "tokens": Out(TOKEN_PORT),
                 "commands": Out(COMMANDS),
                 "outcome": In(OUTCOME),
@@ -79,7 +86,9 @@ class CommandQueue(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         word, scope, is_whole, legal = self._assemble(m)
-        wait = view_as(Command, word).wait
+        is_transfer = self._queue in (Queue.LOAD, Queue.STORE)
+        command = decoded(m, Transfer if is_transfer else Command, word)
+        wait = command.wait
         is_next = named(m, "is_next", is_whole & ~self.commands.valid & ~self.halt)
         with m.If(is_next):
             m.d.comb += [
@@ -92,8 +101,8 @@ class CommandQueue(wiring.Component):
         with m.Elif(self.commands.ready):
             m.d.sync += self.commands.valid.eq(0)
         m.d.comb += self.commands.payload.eq(word)
-        if self._queue in (Queue.LOAD, Queue.STORE):
-            self._add_base(m, view_as(Transfer, word).memory, scope.base, is_next)
+        if is_transfer:
+            self._add_base(m, command.memory, scope.base, is_next)
 
         entering, oldest = fifo(m, "records", _RECORD, QUEUE_DEPTH)
         wiring.connect(m, wiring.flipped(self.entry.records), entering)
@@ -116,10 +125,11 @@ class CommandQueue(wiring.Component):
 
     def _add_base(self, m: Module, offset: Any, number: Any, is_next: Any) -> None:
         """The sum has the cycle before the command is valid, and so costs none."""
-        base = Cat(self.arguments.bases).word_select(number, len(offset))
+        bits = self._config.address_bits
+        base = Cat(self.arguments.bases).word_select(number, bits)
         with m.If(is_next):
-            address = registered(m, "address", (offset + base)[: len(offset)])
-        m.d.comb += view_as(Transfer, self.commands.payload).memory.eq(address)
+            address = registered(m, "address", (offset + base)[:bits])
+        m.d.comb += memory_address(self._config, self.commands.payload).eq(address)
 
     def _assemble(self, m: Module) -> tuple[Signal, Any, Any, Any]:
         """The oldest command, its scope, whether it is whole, and if so whether it is legal."""

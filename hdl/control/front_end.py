@@ -10,11 +10,11 @@ from weftcore.golden.spec.commands import CORE_BITS
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.hdl.common.commands import FAULT_BITS
-from weftcore.hdl.common.guards import WINDOW, watchdog
+from weftcore.hdl.common.guards import watchdog, window_port
 from weftcore.hdl.common.pipeline import assign, named, registered
 from weftcore.hdl.control.distributor import Distributor
 from weftcore.hdl.control.fault_collector import FaultCollector
-from weftcore.hdl.control.ring_reader import RING, RingReader
+from weftcore.hdl.control.ring_reader import RingReader, ring_port
 from weftcore.hdl.control.scheduler import link
 from weftcore.hdl.lsu.controller import fetch_port
 
@@ -54,8 +54,8 @@ class FrontEnd(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "ring": In(RING),
-                "window": In(WINDOW),
+                "ring": In(ring_port(config)),
+                "window": In(window_port(config)),
                 "timeout": In(32),
                 "bus_timed_out": In(1),
                 "stop": In(1),

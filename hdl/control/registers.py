@@ -15,6 +15,7 @@ from weftcore.golden.spec.registers import (
     COUNTER_BITS,
     DEFAULT_BUS_TIMEOUT,
     DEFAULT_COMMAND_TIMEOUT,
+    HIGH_WORDS,
     MAGIC,
     Control,
     Counter,
@@ -25,12 +26,12 @@ from weftcore.golden.spec.registers import (
 )
 from weftcore.hdl.common.axi import Response, axi4_lite
 from weftcore.hdl.common.byte_lanes import keep_bytes
-from weftcore.hdl.common.guards import PAGE_SHIFT, WINDOW
+from weftcore.hdl.common.guards import PAGE_SHIFT, window_port
 from weftcore.hdl.common.pipeline import assign, fires, named, registered
 from weftcore.hdl.control.ecc_monitor import ecc_registers
 from weftcore.hdl.control.front_end import PROGRESS
-from weftcore.hdl.control.ring_reader import RING
-from weftcore.hdl.control.scope import ARGUMENTS
+from weftcore.hdl.control.ring_reader import ring_port
+from weftcore.hdl.control.scope import arguments_port
 
 
 class Registers(wiring.Component):
@@ -62,9 +63,9 @@ class Registers(wiring.Component):
             {
                 "s_axil": In(axi4_lite()),
                 "interrupt": Out(1),
-                "ring": Out(RING),
-                "window": Out(WINDOW),
-                "arguments": Out(ARGUMENTS),
+                "ring": Out(ring_port(config)),
+                "window": Out(window_port(config)),
+                "arguments": Out(arguments_port(config)),
                 "bus_timeout": Out(32, init=DEFAULT_BUS_TIMEOUT),
                 "command_timeout": Out(32, init=DEFAULT_COMMAND_TIMEOUT),
                 **({"ecc": Out(ecc_registers(config))} if config.ecc else {}),
@@ -95,29 +96,36 @@ class Registers(wiring.Component):
         was_cut_short = Signal()
         cut_position = Signal(32)
         shows_cut = named(m, "shows_cut", was_cut_short & ~is_faulted)
-        base = Signal(32)
-        limit = Signal(32, init=(1 << 32) - 1)
-        first_page, last_page = base[PAGE_SHIFT:], limit[PAGE_SHIFT:]
-        m.d.comb += assign(self.window, first_page=first_page, last_page=last_page)
+        base = Signal(self._config.address_bits)
+        limit = Signal(self._config.address_bits, init=(1 << 32) - 1)
+        m.d.comb += assign(self.window, first_page=base[PAGE_SHIFT:], last_page=limit[PAGE_SHIFT:])
         ecc_settings, ecc_reports = self._ecc_registers(m)
-        settings = {
+        addresses = {
             Register.RING_BASE: self.ring.base,
+            Register.WINDOW_BASE: base,
+            Register.WINDOW_LIMIT: limit,
+            **dict(zip(BASE_REGISTERS, self.arguments.bases, strict=True)),
+        }
+        settings = {
+            **{register: address[:32] for register, address in addresses.items()},
+            **{
+                HIGH_WORDS[low]: address[32:]
+                for low, address in addresses.items()
+                if len(address) > 32
+            },
             Register.RING_MASK: self.ring.mask,
             Register.DOORBELL: doorbell,
             Register.INTERRUPT_ENABLE: enabled,
-            Register.WINDOW_BASE: base,
-            Register.WINDOW_LIMIT: limit,
             Register.BUS_TIMEOUT: self.bus_timeout,
             Register.COMMAND_TIMEOUT: self.command_timeout,
             Register.DYNAMIC_COUNT: self.arguments.count,
-            **dict(zip(BASE_REGISTERS, self.arguments.bases, strict=True)),
             **ecc_settings,
         }
         readable: dict[int, Any] = {
             **settings,
             **ecc_reports,
-            Register.WINDOW_BASE: Cat(Const(0, PAGE_SHIFT), first_page),
-            Register.WINDOW_LIMIT: Cat(Const(-1, PAGE_SHIFT), last_page),
+            Register.WINDOW_BASE: Cat(Const(0, PAGE_SHIFT), base[PAGE_SHIFT:32]),
+            Register.WINDOW_LIMIT: Cat(Const(-1, PAGE_SHIFT), limit[PAGE_SHIFT:32]),
             Register.MAGIC: MAGIC,
             Register.VERSION: COMMAND_SET_VERSION,
             Register.IDENTITY: self._config.identity,

@@ -14,12 +14,15 @@ from weftcore.golden.spec.registers import MOST_RING_SLOTS
 from weftcore.golden.spec.timing import PREFETCHED_COMMANDS
 from weftcore.hdl.common.axi import is_error
 from weftcore.hdl.common.commands import FAULT_BITS
-from weftcore.hdl.common.guards import WINDOW, is_outside
+from weftcore.hdl.common.guards import is_outside, window_port
 from weftcore.hdl.common.pipeline import assign, fifo, fires, level, named, skid_buffer
 from weftcore.hdl.lsu.controller import fetch_port
 
-# As the host has set it.
-RING = wiring.Signature({"base": Out(32), "mask": Out(range(MOST_RING_SLOTS)), "doorbell": Out(32)})
+
+def ring_port(config: Config) -> wiring.Signature:
+    """As the host has set it."""
+    base, mask = Out(config.address_bits), Out(range(MOST_RING_SLOTS))
+    return wiring.Signature({"base": base, "mask": mask, "doorbell": Out(32)})
 
 
 def command_beats(config: Config) -> stream.Signature:
@@ -45,12 +48,12 @@ class RingReader(wiring.Component):
         self._config = config
         super().__init__(
             {
-                "ring": In(RING),
+                "ring": In(ring_port(config)),
                 "halt": In(1),
                 "fetch": Out(fetch_port(config)),
                 "beats": Out(command_beats(config)),
                 "fetched": Out(32),
-                "window": In(WINDOW),
+                "window": In(window_port(config)),
                 "position": Out(32),
                 "fault": Out(FAULT_BITS),
             }
@@ -65,7 +68,7 @@ class RingReader(wiring.Component):
 
         addresses, requested = self.fetch.addresses, self.position
         is_offered = Signal()
-        address = Signal(32, reset_less=True)
+        address = Signal(self._config.address_bits, reset_less=True)
         leaves = fires(leaving) & leaving.p.last
         held = level(m, "held", room, up=fires(addresses), down=leaves)
         slot_bits = exact_log2(COMMAND_BYTES)

@@ -14,7 +14,7 @@ from weftcore.hdl.common.pipeline import named, registered
 from weftcore.hdl.control.command_queue import QUEUE_DEPTH, CommandQueue
 from weftcore.hdl.control.dispatcher import Dispatcher
 from weftcore.hdl.control.ring_reader import command_beats
-from weftcore.hdl.control.scope import ARGUMENTS
+from weftcore.hdl.control.scope import arguments_port
 from weftcore.hdl.control.tokens import Tokens
 
 POSITION_LAG = 3
@@ -63,7 +63,7 @@ class Scheduler(wiring.Component):
         super().__init__(
             {
                 "link": In(link(config)),
-                "arguments": In(ARGUMENTS),
+                "arguments": In(arguments_port(config)),
                 "commands": Out(COMMANDS).array(len(Queue)),
                 "outcomes": In(OUTCOME).array(len(Queue)),
             }

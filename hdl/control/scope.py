@@ -6,16 +6,18 @@ from amaranth import Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import MEMORY_ADDRESS_BITS, OPCODE_BITS, Scope
+from weftcore.golden.spec.commands import OPCODE_BITS, Scope
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.registers import DYNAMIC_COUNT_BITS, MEMORY_BASES
 from weftcore.hdl.common.commands import command_layout, view_as
 from weftcore.hdl.common.pipeline import assign
 
-# The registers of `LaunchArguments`. The host changes them only while the device is idle.
-ARGUMENTS = wiring.Signature(
-    {"bases": Out(MEMORY_ADDRESS_BITS).array(MEMORY_BASES), "count": Out(DYNAMIC_COUNT_BITS)}
-)
+
+def arguments_port(config: Config) -> wiring.Signature:
+    """The registers of `LaunchArguments`. The host changes them only while the device is idle."""
+    bases = Out(config.address_bits).array(MEMORY_BASES)
+    return wiring.Signature({"bases": bases, "count": Out(DYNAMIC_COUNT_BITS)})
+
 
 # Travels with each command to its queue.
 SCOPE_TAG = data.StructLayout({"base": range(MEMORY_BASES), "is_skipped": 1})

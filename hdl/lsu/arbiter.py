@@ -6,11 +6,10 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import ceil_log2
 
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.timing import BURSTS_IN_FLIGHT, MOST_BEATS
-from weftcore.hdl.common.axi import ID_BITS, axi4
+from weftcore.hdl.common.axi import ID_BITS, axi4, core_axi4
 from weftcore.hdl.common.guards import watchdog
 from weftcore.hdl.common.pipeline import (
     assign,
@@ -30,13 +29,9 @@ MOST_OPEN_BEATS = BURSTS_IN_FLIGHT * MOST_BEATS
 _WRITES_AHEAD = 16
 
 
-def shared_id_bits(config: Config) -> int:
-    """An ID is the core's own, with the core's number above it."""
-    return ID_BITS + ceil_log2(config.cores)
-
-
 def shared_axi4(config: Config) -> wiring.Signature:
-    return axi4(config.bus_bits, shared_id_bits(config))
+    """An ID is the core's own, with the core's number above it."""
+    return axi4(config.bus_bits, config.used_id_bits, config.address_bits)
 
 
 class Arbiter(wiring.Component):
@@ -58,7 +53,7 @@ class Arbiter(wiring.Component):
     def __init__(self, config: Config) -> None:
         super().__init__(
             {
-                "cores": In(axi4(config.bus_bits)).array(config.cores),
+                "cores": In(core_axi4(config)).array(config.cores),
                 "m_axi": Out(shared_axi4(config)),
                 "timeout": In(32),
                 "has_timed_out": Out(1),

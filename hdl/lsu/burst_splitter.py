@@ -7,12 +7,18 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from weftcore.golden.spec.commands import LOCAL_ADDRESS_BITS, MEMORY_ADDRESS_BITS, Load
+from weftcore.golden.spec.commands import LOCAL_ADDRESS_BITS, Load
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.timing import MOST_BEATS
 from weftcore.hdl.common.axi import INCREMENTING_BURST
-from weftcore.hdl.common.commands import field_shapes, fields_from, transfer_port, view_as
-from weftcore.hdl.common.guards import WINDOW, is_outside
+from weftcore.hdl.common.commands import (
+    decoded,
+    field_shapes,
+    fields_from,
+    memory_address,
+    transfer_port,
+)
+from weftcore.hdl.common.guards import is_outside, window_port
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import assign, named, pass_on, stage, struct
 
@@ -60,7 +66,7 @@ class BurstSplitter(wiring.Component):
         self._config, self._can_fill, self._commands_lead = config, can_fill, commands_lead
         self._layout = data.StructLayout(
             {
-                "address": MEMORY_ADDRESS_BITS,
+                "address": config.address_bits,
                 "is_outside": 1,
                 "burst": burst_layout(config, can_fill),
             }
@@ -68,18 +74,18 @@ class BurstSplitter(wiring.Component):
         super().__init__(
             {
                 "commands": In(transfer_port(commands_lead)),
-                "window": In(WINDOW),
+                "window": In(window_port(config)),
                 "bursts": Out(stream.Signature(self._layout)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        command, fill = view_as(Load, self.commands.payload), fill_fields(self._can_fill)
+        command, fill = decoded(m, Load, self.commands.payload), fill_fields(self._can_fill)
         carried = {**field_shapes(Load, "length"), **fill}
         m.submodules.loops = loops = LoopNest(
             4,
-            memory=MEMORY_ADDRESS_BITS,
+            memory=self._config.address_bits,
             local=LOCAL_ADDRESS_BITS,
             tag=data.StructLayout(carried),
             counts_lead=self._commands_lead,
@@ -89,7 +95,7 @@ class BurstSplitter(wiring.Component):
         m.d.comb += assign(loops.nests.p.tag, **fields_from(command, carried))
         m.d.comb += loops.describe(
             command.counts,
-            memory=(command.memory, command.memory_strides),
+            memory=(memory_address(self._config, self.commands.payload), command.memory_strides),
             local=(command.scratchpad, command.scratchpad_strides),
         )
 

@@ -6,11 +6,11 @@ from amaranth import Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import COMMAND_BYTES, MEMORY_ADDRESS_BITS
+from weftcore.golden.spec.commands import COMMAND_BYTES
 from weftcore.golden.spec.config import Config
-from weftcore.hdl.common.axi import ADDRESS_CHANNEL, axi4, read_channel
+from weftcore.hdl.common.axi import ID_BITS, connect_adapting, core_axi4, outer_axi4, read_channel
 from weftcore.hdl.common.commands import OUTCOME, transfer_port
-from weftcore.hdl.common.guards import WINDOW, watchdog
+from weftcore.hdl.common.guards import watchdog, window_port
 from weftcore.hdl.common.handshakes import Request
 from weftcore.hdl.common.pipeline import assign, fires, level, new_request, new_stream, skid_buffer
 from weftcore.hdl.lsu.burst_splitter import address_fields
@@ -26,7 +26,7 @@ _MOST_OPEN_BURSTS = 255
 def fetch_port(config: Config) -> wiring.Signature:
     """Each address asks for one command. Whoever asks has room for its beats."""
     beats = stream.Signature(read_channel(config.bus_bits), always_ready=True)
-    addresses = Request(MEMORY_ADDRESS_BITS)
+    addresses = Request(config.address_bits)
     return wiring.Signature({"addresses": Out(addresses), "beats": In(beats)})
 
 
@@ -35,7 +35,8 @@ class LoadStoreController(wiring.Component):
 
     loads, stores : streams in
         Commands, as `encode` gives them. Each has its `load_outcome` or `store_outcome`, in order.
-        With `commands_lead` the ports are `Held`, which shortens a path.
+        With `address_bits` above 32, the upper bits of `memory` start at bit 480 of the command.
+        With `commands_lead`, as in a core, the ports are `Held`, which shortens a path.
     fetch : port in
         Reads of commands. They go ahead of loads, under an ID of their own.
     scratchpad_writes, scratchpad_reads : ports out
@@ -82,10 +83,10 @@ class LoadStoreController(wiring.Component):
                 "fetch": In(fetch_port(config)),
                 "scratchpad_writes": Out(write_port(config)),
                 "scratchpad_reads": Out(read_port(config)),
-                "m_axi": Out(axi4(config.bus_bits)),
+                "m_axi": Out(core_axi4(config) if commands_lead else outer_axi4(config, ID_BITS)),
                 "halt": In(1),
                 "is_quiet": Out(1),
-                "window": In(WINDOW),
+                "window": In(window_port(config)),
                 "timeout": In(32),
                 "has_timed_out": Out(1),
                 **({"is_corrupt": In(1)} if config.ecc else {}),
@@ -95,6 +96,8 @@ class LoadStoreController(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        bus = core_axi4(self.config).create(path=("bus",))
+        connect_adapting(m, bus, self.m_axi)
         m.submodules.loader = loader = Loader(self.config, self._commands_lead)
         m.submodules.storer = storer = Storer(self.config, self._commands_lead)
         for outer, inner in (
@@ -104,7 +107,7 @@ class LoadStoreController(wiring.Component):
             (self.store_outcome, storer.outcome),
             (self.scratchpad_writes, loader.writes),
             (self.scratchpad_reads, storer.reads),
-            (self.m_axi.b, storer.b),
+            (bus.b, storer.b),
             (self.window, loader.window),
             (self.window, storer.window),
         ):
@@ -118,10 +121,10 @@ class LoadStoreController(wiring.Component):
             m.d.comb += storer.is_corrupt.eq(self.is_corrupt)
 
         ar, r = self._share_reads(m, loader)
-        skid_buffer(m, "ar", ar, self.m_axi.ar, reset=True)
-        skid_buffer(m, "r", self.m_axi.r, r)
-        skid_buffer(m, "aw", storer.aw, self.m_axi.aw, reset=True)
-        skid_buffer(m, "w", storer.w, self.m_axi.w, reset=True)
+        skid_buffer(m, "ar", ar, bus.ar, reset=True)
+        skid_buffer(m, "r", bus.r, r)
+        skid_buffer(m, "aw", storer.aw, bus.aw, reset=True)
+        skid_buffer(m, "w", storer.w, bus.w, reset=True)
 
         reads = level(m, "open_reads", _MOST_OPEN_BURSTS, up=fires(ar), down=fires(r) & r.p.last)
         m.d.comb += self.is_quiet.eq((reads == 0) & storer.is_quiet)
@@ -143,7 +146,7 @@ class LoadStoreController(wiring.Component):
 
     def _share_reads(self, m: Module, loader: Loader) -> tuple[Any, Any]:
         addresses, beats = self.fetch.addresses, self.fetch.beats
-        ar, r = new_request("ar", ADDRESS_CHANNEL), new_stream("r", beats.payload.shape())
+        ar, r = new_request("ar", loader.ar.payload.shape()), new_stream("r", beats.payload.shape())
         last_beat = COMMAND_BYTES // self.config.bus_bytes - 1
         with m.If(addresses.valid):
             fields = address_fields(self.config, addresses.payload, last_beat)

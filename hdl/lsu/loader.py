@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.timing import BURSTS_IN_FLIGHT
-from weftcore.hdl.common.axi import ADDRESS_CHANNEL, is_error, read_channel
+from weftcore.hdl.common.axi import address_channel, is_error, read_channel
 from weftcore.hdl.common.commands import OUTCOME, transfer_port
-from weftcore.hdl.common.guards import WINDOW
+from weftcore.hdl.common.guards import window_port
 from weftcore.hdl.common.handshakes import Request
 from weftcore.hdl.common.pipeline import assign, fifo, fires, level, named, pass_on, skid_buffer
 from weftcore.hdl.lsu.burst_splitter import BurstSplitter, address_fields, burst_layout
@@ -43,8 +43,8 @@ class Loader(wiring.Component):
                 "commands": In(transfer_port(commands_lead)),
                 "outcome": Out(OUTCOME),
                 "halt": In(1),
-                "window": In(WINDOW),
-                "ar": Out(Request(ADDRESS_CHANNEL)),
+                "window": In(window_port(config)),
+                "ar": Out(Request(address_channel(address_bits=config.address_bits))),
                 "r": In(stream.Signature(read_channel(config.bus_bits))),
                 "writes": Out(write_port(config)),
                 "copied": Out(config.bus_bytes),

@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.timing import BURSTS_IN_FLIGHT
-from weftcore.hdl.common.axi import ADDRESS_CHANNEL, RESPONSE_CHANNEL, is_error, write_channel
+from weftcore.hdl.common.axi import RESPONSE_CHANNEL, address_channel, is_error, write_channel
 from weftcore.hdl.common.commands import OUTCOME, fields_from, transfer_port
-from weftcore.hdl.common.guards import WINDOW
+from weftcore.hdl.common.guards import window_port
 from weftcore.hdl.common.handshakes import Request
 from weftcore.hdl.common.pipeline import (
     assign,
@@ -62,10 +62,10 @@ class Storer(wiring.Component):
                 "commands": In(transfer_port(commands_lead)),
                 "outcome": Out(OUTCOME),
                 "halt": In(1),
-                "window": In(WINDOW),
+                "window": In(window_port(config)),
                 "is_corrupt": In(1),
                 "is_quiet": Out(1),
-                "aw": Out(Request(ADDRESS_CHANNEL)),
+                "aw": Out(Request(address_channel(address_bits=config.address_bits))),
                 "w": Out(stream.Signature(write_channel(config.bus_bits))),
                 "b": In(stream.Signature(RESPONSE_CHANNEL)),
                 "reads": Out(read_port(config)),

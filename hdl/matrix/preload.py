@@ -10,7 +10,7 @@ from weftcore.golden.spec.commands import ACCUMULATOR_ADDRESS_BITS, LOCAL_ADDRES
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import COMMANDS, OUTCOME, field_shapes, fields_from, view_as
+from weftcore.hdl.common.commands import COMMANDS, OUTCOME, decoded, field_shapes, fields_from
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import assign, carried, fires, named, pass_on, stage, struct
 from weftcore.hdl.matrix.engine import row_tag
@@ -60,7 +60,7 @@ class AccumulatorPreload(wiring.Component):
         return m
 
     def _generate_addresses(self, m: Module) -> Any:
-        config, command = self._config, view_as(Seed, self.commands.payload)
+        config, command = self._config, decoded(m, Seed, self.commands.payload)
         m.submodules.loops = loops = LoopNest(
             3, source=LOCAL_ADDRESS_BITS, tag=data.StructLayout(_CARRIED)
         )

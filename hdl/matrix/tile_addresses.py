@@ -20,6 +20,7 @@ from weftcore.golden.spec.commands import (
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.commands import (
     COMMANDS,
+    decoded,
     field_shapes,
     fields_from,
     view_as,
@@ -96,7 +97,7 @@ class TileAddressGenerator(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, view_as(Product, self.commands.payload)
+        config, command = self._config, decoded(m, Product, self.commands.payload)
         common = field_shapes(Product, "accumulator", "pitch", "depth", "width", "accumulate")
         formats = {
             **weight_format(config),

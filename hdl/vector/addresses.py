@@ -17,7 +17,7 @@ from weftcore.golden.spec.commands import (
 )
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import COMMANDS, fields_from, view_as
+from weftcore.hdl.common.commands import COMMANDS, decoded, fields_from
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import assign, fires, named, pass_on, registered, stage, struct
 from weftcore.hdl.vector.beats import beat_layout, located, read_layout
@@ -73,7 +73,7 @@ class VectorAddressGenerator(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, view_as(Vector, self.commands.payload)
+        config, command = self._config, decoded(m, Vector, self.commands.payload)
         carried = {"table": _LOCAL, "is_last": 1, **self._group}
         m.submodules.loops = loops = LoopNest(
             5,

@@ -19,7 +19,7 @@ from weftcore.golden.spec.commands import (
     lanes_can_transpose,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.hdl.common.commands import command_layout, fields_from, view_as
+from weftcore.hdl.common.commands import command_layout, decoded, fields_from, view_as
 from weftcore.hdl.common.pipeline import assign, delayed, fires, named, registered
 from weftcore.hdl.common.work import vector_work
 from weftcore.hdl.memories import access, accumulators
@@ -80,7 +80,7 @@ class IntegerPath(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, view_as(Vector, self.commands.payload)
+        config, command = self._config, decoded(m, Vector, self.commands.payload)
         m.submodules.addresses = addresses = VectorAddressGenerator(config)
         wiring.connect(m, wiring.flipped(self.commands), addresses.commands)
 

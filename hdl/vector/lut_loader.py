@@ -9,7 +9,7 @@ from amaranth.lib.wiring import Out
 from weftcore.golden.spec.commands import LOCAL_ADDRESS_BITS, LUT_ENTRIES, LutSetup
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
-from weftcore.hdl.common.commands import view_as
+from weftcore.hdl.common.commands import decoded
 from weftcore.hdl.common.pipeline import decoupled_stage, delayed, fires, pass_on, registered, stage
 from weftcore.hdl.memories.access import READ_LATENCY, locate
 from weftcore.hdl.vector.ports import reading_ports
@@ -36,7 +36,7 @@ class LutLoader(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, view_as(LutSetup, self.commands.payload)
+        config, command = self._config, decoded(m, LutSetup, self.commands.payload)
         offset = Signal(range(LUT_ENTRIES))
         address = (command.lut + offset)[:LOCAL_ADDRESS_BITS]
         addresses = stage(m, "addresses", self.commands, address, last=offset.all())

@@ -10,7 +10,7 @@ from weftcore.golden.spec.commands import LOCAL_ADDRESS_BITS, Transpose
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import view_as
+from weftcore.hdl.common.commands import decoded
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import (
     assign,
@@ -41,7 +41,7 @@ class Transposer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, bits = self._config, LOCAL_ADDRESS_BITS
-        command = view_as(Transpose, self.commands.payload)
+        command = decoded(m, Transpose, self.commands.payload)
         m.submodules.source_loops = loops = LoopNest(
             5, source=bits, target=bits, tag=0, counts_lead=True
         )

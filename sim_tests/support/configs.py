@@ -25,6 +25,8 @@ SMALL_FULL = Config.preset("full").replace(cols=2, float_lanes=2)
 TINY_ECC = TINY.replace(ecc=True)
 # No power of two, with a bus that is worth sharing.
 THREE_CORES = TINY_ECC.replace(cores=3, bus_bits=64)
+# As in a large chip: memory above 4 GiB, and every AXI signal.
+WIDE_AXI = TINY.replace(address_bits=64, id_bits=6, axi_sideband=True)
 
 
 @st.composite

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 import weftcore as wc
-from support.configs import THREE_CORES, TINY
+from support.configs import THREE_CORES, TINY, WIDE_AXI
 from support.rig import SOURCE, TARGET, Rig
 from weftcore.example import digits
 from weftcore.export.ip.folder import write_ip
@@ -204,7 +204,7 @@ def test_the_estimate_follows_the_cores_and_their_bus(latency):
 
 
 def test_the_exported_verilog_holds_the_core_once_and_passes_its_testbench(tmp_path):
-    write_ip("accelerator", TINY.replace(cores=2), tmp_path)
+    write_ip("accelerator", WIDE_AXI.replace(cores=2), tmp_path)
     assert [path.name for path in tmp_path.glob("*_core.v")] == ["weftcore_accelerator_core.v"]
     result = subprocess.run(["make", "-C", tmp_path, "test"], capture_output=True, text=True)
     assert (result.returncode, "PASS" in result.stdout) == (0, True), result.stdout + result.stderr

@@ -6,8 +6,7 @@ from weftcore.diagnosis.finding import Finding
 from weftcore.diagnosis.samples import Samples
 from weftcore.diagnosis.units import ARBITER
 from weftcore.golden.spec.config import Config
-from weftcore.hdl.common.axi import ADDRESS_CHANNEL, ID_BITS
-from weftcore.hdl.lsu.arbiter import shared_id_bits
+from weftcore.hdl.common.axi import ID_BITS, address_channel
 from weftcore.sim.analyser import in_core
 
 _REQUESTS, _RESPONSES = ("ar", "aw", "w"), ("r", "b")
@@ -18,7 +17,8 @@ class ArbiterMonitor:
     """`finding` is its first mistake. It `is_stuck` if it last had work, and offered none on."""
 
     def __init__(self, config: Config) -> None:
-        self._id_bits = shared_id_bits(config)
+        self._id_bits = config.used_id_bits
+        self._length = address_channel(address_bits=config.address_bits)["len"]
         self._ports = [in_core(config, core, "lsu.m_axi") for core in range(config.cores)]
         self._inside = {name: deque[int]() for name in (*_REQUESTS, *_RESPONSES)}
         # The core of each write beat that is due.
@@ -44,7 +44,7 @@ class ArbiterMonitor:
 
     def _of_cores(self, samples: Samples, name: str) -> list[tuple[int, int, int]]:
         """Each transfer's clock and core, and its payload as the bus must carry it."""
-        transfers, length = [], ADDRESS_CHANNEL["len"]
+        transfers, length = [], self._length
         for clock, core in sorted(
             (clock, core)
             for core, port in enumerate(self._ports)

@@ -14,7 +14,7 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import Queue
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
-from weftcore.hdl.common.axi import ADDRESS_CHANNEL, write_channel
+from weftcore.hdl.common.axi import address_channel, write_channel
 from weftcore.hdl.memories.access import access_layout, write_port
 from weftcore.sim.analyser import READERS, WRITERS, in_core
 from weftcore.sim.on_chip import banked_words
@@ -127,7 +127,8 @@ class CoreMonitor:
         """A beat gets its address, and is logged, when its burst is answered."""
         width, layout = self._config.bus_bytes, write_channel(self._config.bus_bits)
         requests = samples.at(f"{name}.aw.payload", samples.fires(f"{name}.aw"))
-        starts, lasts = (numbers(raw.field(requests, ADDRESS_CHANNEL, x)) for x in ("addr", "len"))
+        request = address_channel(address_bits=self._config.address_bits)
+        starts, lasts = (numbers(raw.field(requests, request, x)) for x in ("addr", "len"))
         self._bursts += zip((starts & -width).tolist(), (lasts + 1).tolist(), strict=True)
 
         clocks = samples.fires(f"{name}.w")

@@ -18,7 +18,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import Limits
 from weftcore.golden.spec.registers import COUNTER_BITS
-from weftcore.hdl.common.axi import axi4
+from weftcore.hdl.common.axi import core_axi4
 from weftcore.hdl.common.commands import COMMANDS
 from weftcore.hdl.control.scheduler import link
 from weftcore.hdl.lsu.arbiter import shared_axi4
@@ -76,7 +76,7 @@ def in_core(config: Config, core: int, instance: str) -> str:
 def channels(config: Config) -> tuple[Channel, ...]:
     watched = {
         "scheduler": {"link": link(config), **{f"commands.{q.value}": COMMANDS for q in Queue}},
-        "lsu": {"m_axi": axi4(config.bus_bits)},
+        "lsu": {"m_axi": core_axi4(config)},
         "scratchpad": {
             **{f"reads.{number}": read_port(config) for number in range(len(READERS))},
             **{f"writes.{number}": write_port(config) for number in range(len(WRITERS))},

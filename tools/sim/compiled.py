@@ -13,7 +13,6 @@ from weftcore.axi.behaviour import OPTIONS
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.dram import NUMBERS
 from weftcore.golden.spec.errors import ToolError
-from weftcore.hdl.lsu.arbiter import shared_id_bits
 from weftcore.sim.analyser import Analyser, sample_type
 from weftcore.sim.build import simulator_library
 from weftcore.sim.dram_controller import DramCommand, DramCounts, Kind
@@ -84,7 +83,7 @@ class CompiledSimulator(Simulator):
         self._library = _load(library)
         # The library holds only its address.
         self._contents = contents
-        settings = memory_settings(memory, contents, shared_id_bits(config))
+        settings = memory_settings(memory, contents, config.used_id_bits)
         self._harness = self._library.harness_open(settings, os.fsencode(waves or ""))
         if self._recorded is not None:
             self._library.harness_record_only(

@@ -109,7 +109,7 @@ class Driver:
             self._needs_power_on = True
             self._soft_reset()
             write_on_chip(simulator, self._config, on_chip)
-            for register, value in self.arguments.registers.items():
+            for register, value in self.arguments.registers(self._config.address_bits).items():
                 simulator.write(register, value)
             if self._config.ecc:
                 for register, value in injection.registers.items():

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from weftcore.golden.spec.config import Config
 from weftcore.hdl import Accelerator
-from weftcore.hdl.lsu.arbiter import shared_id_bits
 from weftcore.sim.analyser import Analyser, Channel, channels, sample_type
 from weftcore.sim.dram_controller import DramCommand, DramController, DramCounts
 from weftcore.sim.memory_model import MemoryModel
@@ -113,7 +112,7 @@ class PythonSimulator(Simulator):
         """Amaranth cannot start a waveform late, so an analyser's begins at clock 0."""
         super().__init__(waves, analyser)
         waves = self._waves_path
-        self._memory = MemoryPort(memory, contents, config.bus_bytes, shared_id_bits(config))
+        self._memory = MemoryPort(memory, contents, config.bus_bytes, config.used_id_bits)
         self._trace: list[TraceEvent] = []
         self._edges = 0
         self._is_resetting = False

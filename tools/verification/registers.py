@@ -11,6 +11,7 @@ from weftcore.golden.spec.registers import (
     DEFAULT_BUS_TIMEOUT,
     DEFAULT_COMMAND_TIMEOUT,
     DYNAMIC_COUNT_BITS,
+    HIGH_WORDS,
     MAGIC,
     MOST_RING_SLOTS,
     REGISTER_ADDRESS_BITS,
@@ -52,6 +53,7 @@ def _check_map(target: Target, seed: int) -> None:
     dice, initial = random.Random(seed), _initial_values(target)
     word_bits = CORE_SHIFT + (target.config.cores - 1).bit_length()
     writable = _WRITABLE | {Register.ECC_TARGET: (1 << word_bits) - 1}
+    writable |= dict.fromkeys(HIGH_WORDS.values(), (1 << target.config.address_bits - 32) - 1)
     with Host(target) as host:
 
         def expect_all(when: str, values: dict[int, int]) -> None:
@@ -91,6 +93,8 @@ def _write_slowly(host: Host, offset: int, word: int, dice: random.Random) -> No
 
 def _initial_values(target: Target) -> dict[int, int]:
     present = [each for each in Register if target.config.ecc or not each.name.startswith("ECC")]
+    if target.config.address_bits == 32:
+        present = [each for each in present if each not in HIGH_WORDS.values()]
     counters = itertools.product(range(target.config.cores), Counter, (0, 4))
     halves = [counter_offset(core, counter) + half for core, counter, half in counters]
     return dict.fromkeys([*present, *halves], 0) | {

@@ -29,8 +29,10 @@ def check_scopes(target: Target, seed: int) -> None:
     """
     config, dice = target.config, random.Random(seed)
     arena = Arena(config, dice.getrandbits(32))
+    # An offset has 32 bits, so with wider addresses only a negative base leads back to the memory.
+    choices = ALL_MEMORY if config.address_bits == 32 else range(MEMORY_BYTES - ALL_MEMORY.stop, 1)
     arguments = LaunchArguments(
-        bases=tuple(dice.choice(ALL_MEMORY) for _ in range(MEMORY_BASES)),
+        bases=tuple(dice.choice(choices) for _ in range(MEMORY_BASES)),
         count=dice.choice([0, 1, dice.choice(_COUNTS[:-1])]),
     )
     runs = [

@@ -14,8 +14,8 @@ class Scope(Command):
     It governs all later commands of its core, in ring order and in every queue, until the next
     Scope. A reset acts as a Scope with both fields 0. In its own queue it only passes tokens on.
 
-    Loads and stores add the register MEMORY_BASE_`base` to `memory`, modulo 2**32. The window
-    applies to the sum.
+    Loads and stores add the register MEMORY_BASE_`base` to `memory`, modulo 2**`address_bits`.
+    The window applies to the sum.
 
     While the register DYNAMIC_COUNT is less than `least_count`, commands are skipped. A skipped
     command must be legal, and takes and gives its tokens in its turn, but has no other effect.

@@ -19,7 +19,7 @@ from weftcore.golden.spec.commands import (
 )
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.byte_lanes import low_mask
-from weftcore.hdl.common.commands import COMMANDS, view_as
+from weftcore.hdl.common.commands import COMMANDS, decoded
 from weftcore.hdl.common.loop_nest import LoopNest
 from weftcore.hdl.common.pipeline import (
     assign,
@@ -86,7 +86,7 @@ class PixelAddressGenerator(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, view_as(Depthwise, self.commands.payload)
+        config, command = self._config, decoded(m, Depthwise, self.commands.payload)
         m.submodules.loops = loops = LoopNest(3, address=_LOCAL, tag=0, counts_lead=True)
         pass_on(m, self.commands, loops.nests)
         group = registered(m, "group", channel_count(config, command.group))
@@ -123,7 +123,7 @@ class StepAddressGenerator(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        command = view_as(Depthwise, self.commands.payload)
+        command = decoded(m, Depthwise, self.commands.payload)
         points = self._run_phases(m, command, self._cut_into_groups(m, command))
         beats = self._describe(m, points)
         wiring.connect(m, beats, wiring.flipped(self.beats))

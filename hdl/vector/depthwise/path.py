@@ -15,7 +15,7 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import LINE_BUFFER_PIXELS, Depthwise, Element
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
-from weftcore.hdl.common.commands import view_as
+from weftcore.hdl.common.commands import decoded
 from weftcore.hdl.common.handshakes import Valid
 from weftcore.hdl.common.pipeline import assign, delayed, fires, named, registered
 from weftcore.hdl.memories.access import READ_LATENCY
@@ -65,7 +65,7 @@ class DepthwisePath(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, command = self._config, view_as(Depthwise, self.commands.payload)
+        config, command = self._config, decoded(m, Depthwise, self.commands.payload)
         pixels, beats = self._generate_addresses(m)
         # For each cycle since its issue: a beat's tag, and a bit for each kind.
         tags, kinds = [beats.p.tag], [Cat(fires(beats) & (beats.p.tag.kind == x) for x in Beat)]

@@ -1,17 +1,21 @@
 """The C driver, compiled as a user would, on the Verilated accelerator."""
 
 import collections
+import copy
 import ctypes
 import json
+import mmap
+import shutil
 import subprocess
-from ctypes import CFUNCTYPE, c_int, c_size_t, c_uint32, c_void_p
+from ctypes import CFUNCTYPE, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import weftcore as wc
-from support.configs import SMALL_FULL, THREE_CORES, TINY
+from support.configs import SMALL_FULL, THREE_CORES, TINY, WIDE_AXI
 from support.onnx_models import Net
 from weftcore.cli import main
 from weftcore.example import digits
@@ -20,9 +24,6 @@ from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.registers import Counter, Register, Status, counter_offset
 from weftcore.sim.compiled import CompiledSimulator
 from weftcore.sim.injection import Injection
-
-# Each needs the exported design in Verilator.
-pytestmark = pytest.mark.thorough
 
 OK, NO_DEVICE, WRONG_VERSION, WRONG_CONFIG, WRONG_FILE, BAD_ARGUMENT, FAULTED, GAVE_UP = range(8)
 OUT_OF_RANGE = 8
@@ -35,7 +36,7 @@ APPLICATION = """
 static struct weftcore_session session;
 static uint8_t data[1 << 16];
 
-int load(const struct weftcore_platform *platform, uint32_t base, const void *commands,
+int load(const struct weftcore_platform *platform, weftcore_address base, const void *commands,
          size_t commands_size, const void *weights, size_t weights_size) {
     return weftcore_load_model(&session, platform, &MODEL, base, commands, commands_size, weights,
                                weights_size);
@@ -64,13 +65,13 @@ const char *input_name(void) { return MODEL.inputs[0].name; }
 """
 
 
-class Platform(ctypes.Structure):
-    _fields_ = [
+def platform_fields(address):
+    return [
         ("context", c_void_p),
         ("read_register", CFUNCTYPE(c_uint32, c_void_p, c_uint32)),
         ("write_register", CFUNCTYPE(None, c_void_p, c_uint32, c_uint32)),
-        ("write_memory", CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t)),
-        ("read_memory", CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t)),
+        ("write_memory", CFUNCTYPE(None, c_void_p, address, c_void_p, c_size_t)),
+        ("read_memory", CFUNCTYPE(None, c_void_p, address, c_void_p, c_size_t)),
         ("wait", CFUNCTYPE(c_int, c_void_p, c_int)),
     ]
 
@@ -97,9 +98,14 @@ class Board:
         self.manifest = json.loads((folder / "manifest.json").read_text())
         self.files = [(folder / name).read_bytes() for name in ("commands.bin", "weights.bin")]
 
-    def power_on(self, config, model):
-        self.memory, self.most_cycles = np.full(MEMORY_BYTES, 0x5A, np.uint8), 2_000_000
-        self.rtl = rtl = CompiledSimulator(config, model, self.memory[: model.size], None)
+    def power_on(self, config, model, memory=None):
+        self.memory = np.full(MEMORY_BYTES, 0x5A, np.uint8) if memory is None else memory
+        self.most_cycles, self.address = (
+            2_000_000,
+            c_uint64 if config.address_bits > 32 else c_uint32,
+        )
+        contents = self.memory[: model.size] if memory is None else memory
+        self.rtl = rtl = CompiledSimulator(config, model, contents, None)
         rtl.reset()
         start = self.memory.ctypes.data
         self.functions = functions = (
@@ -109,8 +115,11 @@ class Board:
             lambda _, address, data, size: ctypes.memmove(data, start + address, size),
             self.wait,
         )
-        kinds = [kind for _, kind in Platform._fields_[1:]]
-        self.platform = Platform(None, *(k(f) for k, f in zip(kinds, functions, strict=True)))
+        fields = platform_fields(self.address)
+        kinds = [kind for _, kind in fields[1:]]
+        self.platform = type("Platform", (ctypes.Structure,), {"_fields_": fields})(
+            None, *(k(f) for k, f in zip(kinds, functions, strict=True))
+        )
 
     def wait(self, _, may_sleep):
         """A run of the simulator ends early at an interrupt, and only then."""
@@ -121,7 +130,9 @@ class Board:
         self.loaded = commands, weights = files or self.files
         sizes = c_size_t(len(commands)), c_size_t(len(weights))
         platform = ctypes.byref(self.platform)
-        return self.library.load(platform, c_uint32(base), commands, sizes[0], weights, sizes[1])
+        return self.library.load(
+            platform, self.address(base), commands, sizes[0], weights, sizes[1]
+        )
 
     def check(self, commands, weights):
         return self.library.check(
@@ -131,7 +142,7 @@ class Board:
     def count_calls(self):
         """From now on, those of each of the platform's functions."""
         calls = collections.Counter()
-        for (name, kind), own in zip(Platform._fields_[1:], self.functions, strict=True):
+        for (name, kind), own in zip(self.platform._fields_[1:], self.functions, strict=True):
             counted = kind(lambda *given, name=name, own=own: calls.update([name]) or own(*given))
             setattr(self.platform, name, counted)
         return calls
@@ -141,6 +152,7 @@ class Board:
         return self.library.infer(x.tobytes(), c_void_p(y.ctypes.data)), y
 
 
+@pytest.mark.thorough
 def test_digits_come_out_as_in_the_golden_model(tmp_path):
     board = Board(digits.MODEL, tmp_path, "--batch", "24")
     assert board.manifest["identity"] == TINY.identity
@@ -158,6 +170,7 @@ def test_digits_come_out_as_in_the_golden_model(tmp_path):
     assert main(["disasm", str(tmp_path / "commands.bin")]) == 0
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("batch", [1, 24])
 def test_a_run_takes_a_few_register_accesses_and_copies_no_command(batch, tmp_path):
     board = Board(digits.MODEL, tmp_path, "--batch", str(batch))
@@ -165,9 +178,81 @@ def test_a_run_takes_a_few_register_accesses_and_copies_no_command(batch, tmp_pa
     calls = board.count_calls()
     assert board.infer(np.zeros((batch, 64), np.float32))[0] == OK
     assert calls["write_memory"] == calls["read_memory"] == 1  # The input, and the output.
-    assert calls["read_register"] + calls["write_register"] <= 18
+    assert calls["read_register"] + calls["write_register"] <= 14
 
 
+@pytest.mark.thorough
+def test_two_models_take_turns_and_outlive_a_hard_reset(tmp_path):
+    b, x, y = heavy_weights(tmp_path / "b.onnx")
+    first, images = Board(digits.MODEL, tmp_path / "a"), digits.held_out(1)[0]
+    second = copy.copy(first)
+    second.compile(b, tmp_path / "b", "--config", "tiny")
+    logits = wc.Device(TINY, "golden").run(digits.MODEL, images)[digits.OUTPUT]
+    assert first.load() == second.load(1 << 19) == OK
+    for _ in range(2):
+        assert np.array_equal(first.infer(images[digits.INPUT])[1], logits)
+        assert first.rtl.read(Register.WINDOW_LIMIT) == BASE + first.manifest["memory_bytes"] - 1
+        for _ in range(2):
+            assert np.array_equal(second.infer(x, np.int32)[1], y)
+            first.rtl.reset()
+
+
+@pytest.mark.thorough
+def test_a_model_runs_above_4_gib_and_across_that_border(tmp_path):
+    (chip := tmp_path / "chip.toml").write_text(
+        "preset='tiny'\naddress_bits=64\nid_bits=6\naxi_sideband=true"
+    )
+    board, border = (
+        Board(digits.MODEL, tmp_path, "--batch", "4", config=str(chip), rtl=WIDE_AXI),
+        1 << 32,
+    )
+    # Untouched pages cost nothing.
+    memory = np.frombuffer(mmap.mmap(-1, border + MEMORY_BYTES), np.uint8)
+    board.power_on(WIDE_AXI, wc.MemoryModel(stall=0.1), memory)
+    inputs, _ = digits.held_out(4)
+    expected = wc.Device(TINY, "golden").run(digits.MODEL, inputs)[digits.OUTPUT]
+    size = board.manifest["memory_bytes"]
+    # The border falls on each page of the model: among its weights, its results and its commands.
+    for base in (border + BASE, *range(border - size, border + 1, 4096)):
+        memory[border - size : border + size] = 0
+        assert board.load(base) == OK
+        status, logits = board.infer(inputs[digits.INPUT])
+        assert (status, logits.tolist()) == (OK, expected.tolist())
+    assert not memory[:MEMORY_BYTES].any()
+
+    assert board.load((1 << 64) - size + 4096) == BAD_ARGUMENT
+    assert board.load(border + BASE) == OK
+    # The window holds in the upper bits too.
+    board.rtl.write(Register.MEMORY_BASE_0_HIGH, 3)
+    assert board.infer(inputs[digits.INPUT])[0] == FAULTED
+    assert board.library.fault() == Fault.OUTSIDE_WINDOW
+
+
+@pytest.mark.long
+def test_a_folder_of_the_release_runs_with_this_driver(tmp_path):
+    stored, board = Path(__file__).parents[2] / "release" / "0.1.0", Board(digits.MODEL, tmp_path)
+    shutil.copytree(stored / "compiled", folder := tmp_path / "old")
+    for name in ("weftcore.h", "weftcore_driver.h", "weftcore_driver.c"):
+        shutil.copy(tmp_path / name, folder)
+    board.build(folder, "digits", "-Wno-missing-field-initializers")
+    board.power_on(wc.Config.load(stored / "chip.toml"), wc.MemoryModel(size=MEMORY_BYTES))
+    assert board.check(*board.files) == board.load() == OK
+    status, logits = board.infer(np.load(stored / "digit.npy"))
+    assert status == OK
+    assert logits.tolist() == json.loads((stored / "expected.json").read_text())["logits"]
+
+
+@pytest.mark.thorough
+def test_a_device_without_base_registers_is_refused(tmp_path):
+    board = Board(digits.MODEL, tmp_path)
+    board.platform.read_register = type(board.platform.read_register)(
+        lambda _, offset: board.rtl.read(offset) * (offset != Register.MEMORY_BASE_0)
+    )
+    assert board.load() == WRONG_VERSION
+    assert (board.memory == 0x5A).all()
+
+
+@pytest.mark.thorough
 def test_the_same_driver_runs_several_cores_and_names_the_faulty_one(tmp_path):
     (chip := tmp_path / "chip.toml").write_text("preset='tiny'\nbus_bits=64\necc=true\ncores=3")
     board = Board(digits.MODEL, tmp_path, "--batch", "6", config=str(chip), rtl=THREE_CORES)
@@ -185,6 +270,7 @@ def test_the_same_driver_runs_several_cores_and_names_the_faulty_one(tmp_path):
     assert (board.library.fault(), board.library.fault_core()) == (Fault.UNCORRECTABLE, 2)
 
 
+@pytest.mark.thorough
 def test_a_wrong_device_file_or_base_is_refused_before_anything_is_written(tmp_path):
     assert Board(digits.MODEL, tmp_path / "other", config="int8").load() == WRONG_CONFIG
     board = Board(digits.MODEL, tmp_path)
@@ -200,6 +286,7 @@ def test_a_wrong_device_file_or_base_is_refused_before_anything_is_written(tmp_p
     assert (board.memory == 0x5A).all()
 
 
+@pytest.mark.thorough
 def test_faults_and_impatience_are_reported(tmp_path):
     board, image = Board(digits.MODEL, tmp_path, size=1 << 19), np.zeros(64, np.float32)
     assert board.load(1 << 19) == OK
@@ -240,6 +327,7 @@ def give_up_in_mid_run(board, x, silence=False):
     board.platform.wait = patient
 
 
+@pytest.mark.thorough
 def test_a_model_that_was_given_up_writes_no_more_and_the_next_at_its_base_is_right(tmp_path):
     (a, a_input), (b, x, y) = busy_writer(tmp_path / "a.onnx"), heavy_weights(tmp_path / "b.onnx")
     board = Board(a, tmp_path / "a", latency=300)
@@ -256,6 +344,7 @@ def test_a_model_that_was_given_up_writes_no_more_and_the_next_at_its_base_is_ri
     assert (status, found.tolist()) == (OK, y.tolist())
 
 
+@pytest.mark.thorough
 def test_a_device_that_another_program_left_running_is_stopped_before_a_load(tmp_path):
     (a, a_input), (b, x, y) = busy_writer(tmp_path / "a.onnx"), heavy_weights(tmp_path / "b.onnx")
     board = Board(a, tmp_path / "a")
@@ -273,6 +362,7 @@ def test_a_device_that_another_program_left_running_is_stopped_before_a_load(tmp
     assert (status, found.tolist()) == (OK, y.tolist())
 
 
+@pytest.mark.thorough
 def test_nothing_is_written_while_a_silent_memory_keeps_bursts_open(tmp_path):
     a, x = busy_writer(tmp_path / "a.onnx")
     board = Board(a, tmp_path / "a")
@@ -289,6 +379,7 @@ def test_nothing_is_written_while_a_silent_memory_keeps_bursts_open(tmp_path):
     assert (status, found.tolist()) == (OK, x.T.tolist())
 
 
+@pytest.mark.thorough
 def test_a_counter_is_whole_wherever_its_carry_falls(tmp_path):
     board = Board(digits.MODEL, tmp_path)
     assert board.load() == board.infer(np.zeros(64, np.float32))[0] == OK
@@ -303,6 +394,7 @@ def test_a_counter_is_whole_wherever_its_carry_falls(tmp_path):
         assert first <= board.library.counter(Counter.ACTIVE) < next(counts)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("most_slots", [1024, 64])
 def test_look_ups_in_a_ring_that_holds_all_commands_or_few(most_slots, tmp_path, monkeypatch):
     monkeypatch.setattr("weftcore.export.ip.manifest.MOST_RING_SLOTS", most_slots)
@@ -324,6 +416,7 @@ def test_look_ups_in_a_ring_that_holds_all_commands_or_few(most_slots, tmp_path,
         assert board.infer(indices, np.int8)[0] == BAD_ARGUMENT
 
 
+@pytest.mark.thorough
 def test_guards_name_the_node_whose_result_would_be_wrong(tmp_path):
     net = Net()
     x = net.input(2, 4)
@@ -349,6 +442,7 @@ def test_guards_name_the_node_whose_result_would_be_wrong(tmp_path):
             assert (found == wc.Device(SMALL_FULL, "golden").run(model, inputs, "fp16")[y]).all()
 
 
+@pytest.mark.thorough
 def test_floats_round_as_in_onnx_and_scales_may_be_per_channel(tmp_path):
     net, scales = Net(), np.float32([0.5, 3, 0.1])
     x = net.QuantizeLinear(net.input(2, 3, 100), np.float32(0.25), np.int8(-3))

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import weftcore as wc
-from support.configs import ODD, SMALL_FULL, TINY
-from support.verilog import ports_of
+from support.configs import ODD, SMALL_FULL, TINY, WIDE_AXI
+from support.verilog import ports_of, run_in_icarus
 from weftcore.cli import main
 from weftcore.export.ip.folder import write_ip
 from weftcore.verilog.folders import CHECKSUMS
@@ -88,6 +88,46 @@ def test_the_buses_come_from_registers(tiny):
     )
     files = (tiny / "files.f").read_text().split()
     subprocess.run(["yosys", "-q", "-f", "verilog -sv", "-p", script, *files], cwd=tiny, check=True)
+
+
+@pytest.mark.thorough
+def test_the_strictest_lint_finds_few_unused_signals_and_nothing_else(tiny):
+    command = ["verilator", "--lint-only", "-Wall", "-Wno-fatal", "-f", "files.f"]
+    said = subprocess.run(command, cwd=tiny, capture_output=True, text=True, check=True).stderr
+    warnings = re.findall(r"^%Warning-(\w+)", said, re.M)
+    assert set(warnings) == {"UNUSEDSIGNAL"}
+    assert len(warnings) < 250
+    # Verilator keeps quiet about a name with this word.
+    assert not any("unused" in path.read_text() for path in tiny.glob("*.v"))
+
+
+def test_every_file_has_a_timescale(tiny):
+    for name in (tiny / "files.f").read_text().split():
+        assert "\n`timescale 1ns / 1ps\n" in (tiny / name).read_text().partition("\nmodule ")[0]
+
+
+@pytest.mark.parametrize("config", [WIDE_AXI, ODD.replace(address_bits=33)])
+def test_the_testbench_runs_above_4_gib(config, tmp_path):
+    write_ip("lsu", config, tmp_path)
+    status, said = make_test(tmp_path)
+    assert (status, "PASS" in said) == (0, True), said
+
+    ports = ports_of((top := tmp_path / "weftcore_lsu.v").read_text())
+    assert ports["m_axi_araddr"] == ports["m_axi_awaddr"] == ("output", config.address_bits)
+    edit(top, r"(assign m_axi_araddr =) (.*);", r"\1 \2 & 32'hffffffff;")
+    assert "lies outside the memory" in make_test(tmp_path)[1]
+
+
+def test_the_sideband_is_that_of_plain_accesses_and_ids_are_widened(tmp_path):
+    write_ip("lsu", WIDE_AXI, tmp_path)
+    ports = ports_of((tmp_path / "weftcore_lsu.v").read_text())
+    assert {ports[f"m_axi_{channel}id"][1] for channel in ("aw", "b", "ar", "r")} == {6}
+    fields = ("lock", "cache", "prot", "qos", "id[5:1]")
+    signals = ", ".join(f"lsu.m_axi_{side}{field}" for side in ("ar", "aw") for field in fields)
+    bench = f"""module bench;
+        weftcore_lsu lsu(); initial #1 $display("{" %b" * 10}", {signals});
+    endmodule"""
+    assert run_in_icarus(tmp_path, bench).split() == ["0", "0010", "010", "0000", "00000"] * 2
 
 
 def test_only_two_waivers_cover_whole_files(tiny):

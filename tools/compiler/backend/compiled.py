@@ -13,7 +13,6 @@ from weftcore.compiler.ir.graph import Graph
 from weftcore.golden.operators.moves import checked_indices
 from weftcore.golden.spec.commands import Transfer
 from weftcore.golden.spec.launch import LaunchArguments
-from weftcore.golden.spec.limits import ALL_MEMORY
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class CompiledGraph:
 
     def arguments_for(self, read: Callable[[str], NDArray[Any]]) -> LaunchArguments:
         """The registers for a run on the inputs that `read` gives by name."""
-        bases = [index.offsets(read(index.name))[0] % ALL_MEMORY.stop for index in self.bases]
+        bases = [index.offsets(read(index.name))[0] for index in self.bases]
         position = self.graph.position
         count = 0 if position is None else int(read(position)) + 1
         return LaunchArguments(bases=[0, *bases], count=count)

@@ -61,5 +61,6 @@ def parameters(config: Config) -> dict[str, Any]:
         "array": config.has_array,
         "lanes": config.byte_lanes,
         "float_lanes": config.fp32_lanes,
+        "id_bits": config.id_bits or config.used_id_bits,
     }
     return config.to_dict() | built

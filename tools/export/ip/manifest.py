@@ -40,7 +40,9 @@ def package(model: ImportedModel, config: Config) -> Package:
     ring = layout.allocate(used_slots * COMMAND_BYTES)
     memory_bytes = -(-layout.end // WINDOW_PAGE_BYTES) * WINDOW_PAGE_BYTES
     if memory_bytes >= 1 << MEMORY_ADDRESS_BITS:
-        raise Error(f"{model.path} needs {memory_bytes:,} bytes, and addresses have 32 bits")
+        raise Error(
+            f"{model.path} needs {memory_bytes:,} bytes, and offsets in commands have 32 bits"
+        )
     words, commands = compiled.program.words, bytes(compiled.program)
     weights = b"".join(array.tobytes() for _, array in compiled.constants)
     manifest = {

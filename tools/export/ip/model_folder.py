@@ -19,8 +19,9 @@ _DRIVER = Path(__file__).with_name("driver")
 def write_model(model: ImportedModel, config: Config, directory: Path) -> dict[str, Any]:
     """Write the model with the C driver, and return its manifest."""
     manifest, commands, weights = package(model, config)
+    widths = {"weftcore_driver.h": f"#define WEFTCORE_ADDRESS_BITS {config.address_bits}\n"}
     driver = {
-        name: f"/* {MARK} */\n{(_DRIVER / name).read_text()}"
+        name: f"/* {MARK} */\n{widths.get(name, '')}{(_DRIVER / name).read_text()}"
         for name in ("weftcore_driver.h", "weftcore_driver.c")
     }
     files = {

@@ -1,5 +1,5 @@
 // The host: it checks the device's identity, then runs each program of programs.hex in turn.
-reg [31:0] programs[0:2*PROGRAMS-1];  // The address of each, and the number of its commands.
+reg [31:0] programs[0:2*PROGRAMS-1];  // The offset of each, and the number of its commands.
 reg [31:0] address = 0, written = 0, value;
 reg awvalid = 0, wvalid = 0, arvalid = 0;
 integer finished = 0;
@@ -19,6 +19,13 @@ task write_register(input [31:0] offset, input [31:0] data);
       if (s_axil_wready) wvalid <= 0;
     end while (s_axil_bvalid !== 1);
     if (s_axil_bresp !== 0) $fatal(1, "FAIL: a write to the register %0h was refused", offset);
+  end
+endtask
+
+task write_address_register(input [31:0] low_word, input [31:0] high_word, input [63:0] data);
+  begin
+    write_register(low_word, data[31:0]);
+    if (ADDRESS_BITS > 32) write_register(high_word, data[63:32]);
   end
 endtask
 
@@ -48,11 +55,14 @@ initial begin
   expect_register(REGISTER_IDENTITY, IDENTITY);
   write_register(REGISTER_INTERRUPT_ENABLE, INTERRUPTS);
   write_register(REGISTER_RING_MASK, RING_MASK);
+  write_address_register(REGISTER_MEMORY_BASE_0, REGISTER_MEMORY_BASE_0_HIGH, ORIGIN);
+  write_address_register(REGISTER_WINDOW_BASE, REGISTER_WINDOW_BASE_HIGH, ORIGIN);
+  write_address_register(REGISTER_WINDOW_LIMIT, REGISTER_WINDOW_LIMIT_HIGH, ORIGIN + MEMORY_BYTES - 1);
   for (integer i = 0; i < PROGRAMS; i++) begin
     write_register(REGISTER_CONTROL, CONTROL_RESET);
     do read_register(REGISTER_STATUS); while (value & STATUS_RESETTING);
     write_register(REGISTER_INTERRUPT_PENDING, INTERRUPTS);
-    write_register(REGISTER_RING_BASE, programs[2*i]);
+    write_address_register(REGISTER_RING_BASE, REGISTER_RING_BASE_HIGH, ORIGIN + programs[2*i]);
     write_register(REGISTER_DOORBELL, programs[2*i+1]);
     do @(posedge clk); while (interrupt !== 1);
     expect_register(REGISTER_FAULT, 0);

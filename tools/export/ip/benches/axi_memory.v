@@ -1,4 +1,5 @@
 // The memory on m_axi. It serves one read and one write burst at a time, and pauses now and then.
+localparam [63:0] ORIGIN = {ORIGIN_HIGH, ORIGIN_LOW};  // The address of its first byte.
 reg [7:0] memory[0:MEMORY_BYTES-1];
 // x where nothing may be written, and z for the results between layers.
 reg [7:0] expected[0:MEMORY_BYTES-1];
@@ -25,9 +26,11 @@ initial begin : preparation
     $fatal(1, "FAIL: expected.hex has %0d bytes, not %0d", known, EXPECTED_BYTES);
 end
 
-task check_burst(input [2:0] size, input [1:0] kind);
+task check_burst(input [63:0] address, input [2:0] size, input [1:0] kind);
   if (1 << size !== BUS_BYTES || kind !== 1)
     $fatal(1, "FAIL: a burst in clock %0d is not INCR of whole beats", cycles);
+  else if ((address - ORIGIN < MEMORY_BYTES) !== 1)
+    $fatal(1, "FAIL: a burst at %0h lies outside the memory", address);
 endtask
 
 always @(posedge clk) if (!rst) begin
@@ -36,8 +39,8 @@ always @(posedge clk) if (!rst) begin
   is_paused <= $random(pause_seed) % 16 == 0;
 
   if (m_axi_arvalid && m_axi_arready) begin
-    check_burst(m_axi_arsize, m_axi_arburst);
-    read_address <= m_axi_araddr;
+    check_burst(m_axi_araddr, m_axi_arsize, m_axi_arburst);
+    read_address <= m_axi_araddr - ORIGIN;
     read_beats <= m_axi_arlen + 1;
     burst_id <= m_axi_arid;
   end
@@ -53,8 +56,8 @@ always @(posedge clk) if (!rst) begin
 
   if (m_axi_awvalid && m_axi_awready) begin
     {is_writing, write_id} <= {1'b1, m_axi_awid};
-    check_burst(m_axi_awsize, m_axi_awburst);
-    write_address <= m_axi_awaddr;
+    check_burst(m_axi_awaddr, m_axi_awsize, m_axi_awburst);
+    write_address <= m_axi_awaddr - ORIGIN;
     write_beats <= m_axi_awlen + 1;
   end
   if (m_axi_wvalid && m_axi_wready) begin

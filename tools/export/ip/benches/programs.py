@@ -1,5 +1,6 @@
 """Vectors for the designs that run commands on a memory: the accelerator, and its LSU."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,18 @@ from weftcore.export.ip.benches.vectors import SEED, Vectors
 from weftcore.export.ip.layout import Layout
 from weftcore.golden.machine.transfer import memory_runs
 from weftcore.golden.mma import BlockScaled
-from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Store, encode
+from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Store, Transfer, encode
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import FORMATS, FP64
 from weftcore.golden.spec.quantization import Requantization
-from weftcore.golden.spec.registers import MAGIC, Control, Interrupt, Register, Status
+from weftcore.golden.spec.registers import (
+    MAGIC,
+    WINDOW_PAGE_BYTES,
+    Control,
+    Interrupt,
+    Register,
+    Status,
+)
 from weftcore.hdl.control.ecc_monitor import wipe_cycles
 from weftcore.hdl.memories.access import READ_LATENCY
 from weftcore.runtime.operators import Operators
@@ -83,8 +91,7 @@ def for_accelerator(accelerator: Any, config: Config) -> Vectors:
     vectors.cycles += wipe_cycles(config)
     vectors.parameters = {
         **{f"REGISTER_{register.name}": register.value for register in Register},
-        "BUS_BYTES": config.bus_bytes,
-        "ID_BITS": len(accelerator.m_axi.ar.p.id),
+        **_bus_parameters(accelerator, config),
         "MAGIC": MAGIC,
         "IDENTITY": config.identity,
         "CONTROL_RESET": Control.RESET.value,
@@ -116,12 +123,33 @@ def for_lsu(controller: Any, config: Config) -> Vectors:
     vectors = Vectors(["axi_memory.v", "lsu_test.v"], macs=0, cycles=5000)
     vectors.parameters = {
         "SCRATCHPAD_BYTES": config.scratchpad_bytes,
-        "BUS_BYTES": config.bus_bytes,
-        "ID_BITS": len(controller.m_axi.ar.p.id),
+        **_bus_parameters(controller, config),
         "WORD_BYTES": config.word_bytes,
         "COMMAND_BYTES": COMMAND_BYTES,
         "READ_LATENCY": READ_LATENCY,
     }
     vectors.add_memory(8192, {source: data.tobytes()}, {target: data[::-1, :length].tobytes()})
-    vectors.add_file("commands.hex", (encode(command)[::-1].hex() for command in commands))
+    vectors.add_file("commands.hex", (_at_origin(command, config) for command in commands))
     return vectors
+
+
+def _origin(config: Config) -> int:
+    """With wide addresses, the memory starts a page below the last multiple of 4 GiB."""
+    return max((1 << config.address_bits) - (1 << 32) - WINDOW_PAGE_BYTES, 0)
+
+
+def _bus_parameters(component: Any, config: Config) -> dict[str, int]:
+    high, low = divmod(_origin(config), 1 << 32)
+    return {
+        "BUS_BYTES": config.bus_bytes,
+        "ID_BITS": len(component.m_axi.ar.p.id),
+        "ADDRESS_BITS": config.address_bits,
+        "ORIGIN_HIGH": high,
+        "ORIGIN_LOW": low,
+    }
+
+
+def _at_origin(command: Transfer, config: Config) -> str:
+    """In hexadecimal, with the upper bits of its address where the LSU takes them."""
+    high, low = divmod(_origin(config) + command.memory, 1 << 32)
+    return (encode(replace(command, memory=low))[:-4] + high.to_bytes(4, "little"))[::-1].hex()

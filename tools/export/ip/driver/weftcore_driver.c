@@ -3,6 +3,7 @@
 #include "weftcore.h"
 
 #define INTERRUPTS (WEFTCORE_INTERRUPT_DONE | WEFTCORE_INTERRUPT_FAULT)
+#define LAST_ADDRESS ((weftcore_address)(UINT64_MAX >> (64 - WEFTCORE_ADDRESS_BITS)))
 
 /* Each takes three cycles of the device or more. That is time enough for all open bursts to end,
  * unless the memory has stopped answering. */
@@ -16,6 +17,12 @@ static uint32_t get(const struct weftcore_session *session, uint32_t offset) {
 
 static void set(const struct weftcore_session *session, uint32_t offset, uint32_t value) {
     session->platform->write_register(session->platform->context, offset, value);
+}
+
+static void set_address(const struct weftcore_session *session, uint32_t low_word,
+                        uint32_t high_word, weftcore_address address) {
+    set(session, low_word, (uint32_t)address);
+    if (WEFTCORE_ADDRESS_BITS > 32) set(session, high_word, (uint32_t)((uint64_t)address >> 32));
 }
 
 static void copy_in(const struct weftcore_session *session, uint32_t offset, const void *data,
@@ -104,6 +111,26 @@ static int64_t integer_at(const uint8_t *data, enum weftcore_storage storage) {
     return (int64_t)(word_at(data) ^ 0x80000000u) - 0x80000000;
 }
 
+static void set_up(const struct weftcore_session *session, const struct weftcore_model *model) {
+    set_address(session, WEFTCORE_REGISTER_MEMORY_BASE_0, WEFTCORE_REGISTER_MEMORY_BASE_0_HIGH,
+                session->base);
+    set_address(session, WEFTCORE_REGISTER_WINDOW_BASE, WEFTCORE_REGISTER_WINDOW_BASE_HIGH,
+                session->base);
+    set_address(session, WEFTCORE_REGISTER_WINDOW_LIMIT, WEFTCORE_REGISTER_WINDOW_LIMIT_HIGH,
+                session->base + (model->memory_bytes - 1));
+    set(session, WEFTCORE_REGISTER_RING_MASK, model->ring_slots - 1);
+    set_address(session, WEFTCORE_REGISTER_RING_BASE, WEFTCORE_REGISTER_RING_BASE_HIGH,
+                session->base + model->ring_offset);
+}
+
+/* Another model, another program and a hard reset all leave another address of the ring. */
+static int is_set_up(const struct weftcore_session *session) {
+    const uint64_t ring = session->base + session->model->ring_offset;
+    return get(session, WEFTCORE_REGISTER_RING_BASE) == (uint32_t)ring &&
+           (WEFTCORE_ADDRESS_BITS == 32 ||
+            get(session, WEFTCORE_REGISTER_RING_BASE_HIGH) == ring >> 32);
+}
+
 enum weftcore_result weftcore_load_model(struct weftcore_session *session,
                                          const struct weftcore_platform *platform,
                                          const struct weftcore_model *model, weftcore_address base,
@@ -117,7 +144,7 @@ enum weftcore_result weftcore_load_model(struct weftcore_session *session,
     session->platform = platform;
     session->base = base;
     if (result != WEFTCORE_OK) return result;
-    if (base % WEFTCORE_WINDOW_PAGE_BYTES || model->memory_bytes - 1 > UINT32_MAX - base)
+    if (base % WEFTCORE_WINDOW_PAGE_BYTES || base > LAST_ADDRESS - (model->memory_bytes - 1))
         return WEFTCORE_BAD_ARGUMENT;
     if (get(session, WEFTCORE_REGISTER_MAGIC) != WEFTCORE_MAGIC) return WEFTCORE_NO_DEVICE;
     if (get(session, WEFTCORE_REGISTER_VERSION) != model->command_set_version)
@@ -125,8 +152,8 @@ enum weftcore_result weftcore_load_model(struct weftcore_session *session,
     if (get(session, WEFTCORE_REGISTER_IDENTITY) != model->identity) return WEFTCORE_WRONG_CONFIG;
 
     if (weftcore_stop(session) != WEFTCORE_OK) return WEFTCORE_GAVE_UP;
+    set_up(session, model);
     /* A device with no base registers has the same version, and would run at the base 0. */
-    set(session, WEFTCORE_REGISTER_MEMORY_BASE_0, (uint32_t)base);
     if (get(session, WEFTCORE_REGISTER_MEMORY_BASE_0) != (uint32_t)base)
         return WEFTCORE_WRONG_VERSION;
 
@@ -216,17 +243,6 @@ static uint32_t refill(const struct weftcore_session *session, uint32_t written)
     return written;
 }
 
-/* All of it for each run, as another model may have run in between. */
-static void set_up(const struct weftcore_session *session) {
-    const struct weftcore_model *model = session->model;
-    set(session, WEFTCORE_REGISTER_CONTROL, WEFTCORE_CONTROL_CLEAR_COUNTERS);
-    set(session, WEFTCORE_REGISTER_MEMORY_BASE_0, session->base);
-    set(session, WEFTCORE_REGISTER_WINDOW_BASE, session->base);
-    set(session, WEFTCORE_REGISTER_WINDOW_LIMIT, session->base + (model->memory_bytes - 1));
-    set(session, WEFTCORE_REGISTER_RING_BASE, session->base + model->ring_offset);
-    set(session, WEFTCORE_REGISTER_RING_MASK, model->ring_slots - 1);
-}
-
 static enum weftcore_result run_commands(struct weftcore_session *session) {
     const struct weftcore_model *model = session->model;
     uint32_t written = 0, lookup = 0;
@@ -237,24 +253,20 @@ static enum weftcore_result run_commands(struct weftcore_session *session) {
             lookup = look_up(session, lookup, written);
             set(session, WEFTCORE_REGISTER_DOORBELL, written);
             /* These take place while the device works. The pending bits are cleared before the
-             * status is read, so that `wait` misses no interrupt. */
+             * state is read, so that `wait` misses no interrupt. */
             set(session, WEFTCORE_REGISTER_INTERRUPT_PENDING, INTERRUPTS);
             set(session, WEFTCORE_REGISTER_INTERRUPT_ENABLE, INTERRUPTS);
         }
-        const uint32_t status = get(session, WEFTCORE_REGISTER_STATUS);
-        if (status & WEFTCORE_STATUS_FAULTED) {
+        /* No command retires after a fault. */
+        const uint32_t retired = get(session, WEFTCORE_REGISTER_RETIRED);
+        if (retired == model->command_count) return WEFTCORE_OK;
+        if (get(session, WEFTCORE_REGISTER_STATUS) & WEFTCORE_STATUS_FAULTED) {
             session->fault = get(session, WEFTCORE_REGISTER_FAULT);
             session->fault_position = get(session, WEFTCORE_REGISTER_FAULT_POSITION);
             session->fault_core = get(session, WEFTCORE_REGISTER_FAULT_CORE);
             return WEFTCORE_FAULTED;
         }
-        if (status & WEFTCORE_STATUS_IDLE) {
-            /* Idle alone is no proof: a reset from elsewhere also makes the device so. */
-            const uint32_t retired = get(session, WEFTCORE_REGISTER_RETIRED);
-            if (retired == model->command_count) return WEFTCORE_OK;
-            if (retired == written) continue;
-        }
-        if (gives_up(session, 1)) return WEFTCORE_GAVE_UP;
+        if (retired != written && gives_up(session, 1)) return WEFTCORE_GAVE_UP;
     }
 }
 
@@ -311,7 +323,8 @@ enum weftcore_result weftcore_run(struct weftcore_session *session) {
     session->node = NULL;
     result = weftcore_stop(session);
     if (result == WEFTCORE_OK) {
-        set_up(session);
+        if (!is_set_up(session)) set_up(session, model);
+        set(session, WEFTCORE_REGISTER_CONTROL, WEFTCORE_CONTROL_CLEAR_COUNTERS);
         result = run_commands(session);
         set(session, WEFTCORE_REGISTER_INTERRUPT_ENABLE, 0);
     }

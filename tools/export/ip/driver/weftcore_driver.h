@@ -11,8 +11,12 @@ extern "C" {
 
 #define WEFTCORE_MANIFEST_VERSION 1u
 
-/* An address that the device puts on m_axi. */
+/* An address that the device puts on m_axi. `weftcore compile` defines its width above. */
+#if WEFTCORE_ADDRESS_BITS > 32
+typedef uint64_t weftcore_address;
+#else
 typedef uint32_t weftcore_address;
+#endif
 
 enum weftcore_result {
     WEFTCORE_OK,
@@ -131,6 +135,7 @@ enum weftcore_result weftcore_read_output(const struct weftcore_session *session
 /* Resets the device, confines it to the model's memory, and runs the model to its end. If it
  * faults or `wait` gives up, the device is stopped before this returns. Only a memory that does not
  * answer can keep its last bursts open longer; the driver writes no memory until they end.
+ * The window, the ring and the base register are set again only if RING_BASE is not this model's.
  * A model with guards has them checked before this returns. */
 enum weftcore_result weftcore_run(struct weftcore_session *session);
 
