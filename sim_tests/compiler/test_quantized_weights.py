@@ -122,3 +122,13 @@ def test_bad_requests_are_refused():
     table[3, 3] = np.nan
     with pytest.raises(wc.Error, match=r"head.*must be finite to become int4"):
         tied_model(table, WeightQuantizer("int4"))
+
+
+@pytest.mark.parametrize(("cores", "bus_bits"), [(2, 256), (4, 512)])
+def test_cores_share_a_row_whose_packed_weights_the_bus_can_carry(cores, bus_bits):
+    config, build = LLM.replace(cores=cores, bus_bits=bus_bits), Builder()
+    row = build.input("x", (1, 512), np.float16)
+    build.graph.outputs = [build.emit(MatMul, [row, normal(512, 512).astype(np.float16)]).name]
+    prepare_model(build.graph, Precision.of(None, config), quantizer=WeightQuantizer("int4"))
+    commands = compiled(build.graph, config).program.commands
+    assert {command.core for command in commands} == set(range(cores))

@@ -13,6 +13,7 @@ from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Order, Placement
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.ir import Graph, Layer
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ir.shard import Partition, Shard, TensorPart
 from weftcore.golden.spec.config import Config
 
@@ -134,7 +135,11 @@ def _bus_cycles(
         else:
             view = whole[at(*part.box)]
         local = View.dense(0, view.shape, view.dtype, view.order)
-        return workspace.bus_cycles(dma_work(workspace.config, view, local))
+        weights, share = placement.graph.constants.get(part.tensor), 1.0
+        if isinstance(weights, QuantizedWeights):
+            # They stay packed, and their type is that of the floats which they stand for.
+            share = weights.nbytes / (weights.size * view.dtype.itemsize)
+        return share * workspace.bus_cycles(dma_work(workspace.config, view, local))
 
     reads = sum(cycles(part, placement.views.get(part.tensor)) for part in shard.reads.values())
     writes = sum(

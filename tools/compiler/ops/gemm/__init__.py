@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from weftcore.compiler.backend.kernel.engine import Engine
 from weftcore.compiler.ir import Array, Graph, Layer
 from weftcore.compiler.ir.fused import FusionHead
+from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ir.ranges import SLACK, UNKNOWN, Range
 from weftcore.compiler.ops.elementwise.integers import Add, Lut, of_channels
 from weftcore.compiler.ops.elementwise.lanes import is_pointwise
@@ -20,6 +21,7 @@ from weftcore.golden.operators.gemm_arithmetic import Arithmetic
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import Format
 from weftcore.golden.spec.quantization import Requantization
+from weftcore.golden.spec.timing import engine_timing
 
 
 class Scaling(NamedTuple):
@@ -135,7 +137,10 @@ class Gemm(FusionHead):
     def _engine_cycles(self, engine: Engine, graph: Graph, rows: int, outputs: int) -> float:
         """For one matrix."""
         tiles = -(-self.depth(graph) // engine.vector_elements) * -(-outputs // engine.columns)
-        return max(tiles * engine.timing.tile(rows), rows * outputs / engine.config.byte_lanes)
+        is_packed = isinstance(graph.constants.get(self.inputs[1]), QuantizedWeights)
+        timing = engine_timing(engine.config, True, packed=True) if is_packed else engine.timing
+        tile = timing.tile(rows, -(-outputs // engine.columns) if is_packed else 1)
+        return max(tiles * tile, rows * outputs / engine.config.byte_lanes)
 
     def _with_channels(self, channels: range, **changes: Any) -> Self:
         if (zero := np.asarray(self.weight_zero)).size > 1:
