@@ -96,7 +96,7 @@ class LoadStoreController(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        bus = core_axi4(self.config).create(path=("bus",))
+        bus: Any = core_axi4(self.config).create(path=("bus",))
         connect_adapting(m, bus, self.m_axi)
         m.submodules.loader = loader = Loader(self.config, self._commands_lead)
         m.submodules.storer = storer = Storer(self.config, self._commands_lead)
