@@ -7,14 +7,15 @@ over the bus that they share with the commands.
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
+from weftcore.compiler.backend.estimate.banks import EngineReads, banks_per_cycle
 from weftcore.compiler.backend.estimate.bus import TransferUnit, channels
 from weftcore.compiler.backend.estimate.events import EventLoop, Events, Process
 from weftcore.compiler.backend.estimate.host import HostModel
-from weftcore.compiler.backend.estimate.units import ComputeUnit
+from weftcore.compiler.backend.estimate.units import Completion, ComputeUnit
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.machine.scopes import skipped_commands
 from weftcore.golden.spec import timing
-from weftcore.golden.spec.commands import COMMAND_BYTES, Queue, Transfer
+from weftcore.golden.spec.commands import COMMAND_BYTES, Command, Product, Queue, Transfer
 from weftcore.golden.spec.registers import MOST_RING_SLOTS
 
 
@@ -58,7 +59,7 @@ class _Accelerator:
     def __init__(self, program: Program, memory: timing.MemoryTiming, count: int) -> None:
         config, self._commands = program.config, program.commands
         self._skipped = skipped_commands(self._commands, count)
-        self._beats = COMMAND_BYTES // config.bus_bytes
+        self._config, self._beats = config, COMMAND_BYTES // config.bus_bytes
         self._dram_cycles = memory.dram.transfer(COMMAND_BYTES, 1) if memory.dram else 0
         self._prefetched = timing.PREFETCHED_COMMANDS * config.cores
         self._loop = loop = EventLoop()
@@ -77,6 +78,7 @@ class _Accelerator:
         }
         for position, command in enumerate(self._commands):
             self._queues[command.core, command.queue].positions.append(position)
+        self._engine_reads = [EngineReads(config) for _ in range(config.cores)]
         self._givers = self._match_tokens()
         size = len(self._commands)
         self._result = Estimate([own.queue for own in self._commands], [], [0] * size, [0] * size)
@@ -132,6 +134,16 @@ class _Accelerator:
             self._dispatched.add(time)
             self._result.dispatched.append(round(time))
 
+    def _compute(self, unit: ComputeUnit, command: Command, start: float) -> Process[Completion]:
+        completion, reads = unit.execute(command, start), self._engine_reads[command.core]
+        if isinstance(command, Product):
+            reads.add(command, *unit.held)
+        elif banks := banks_per_cycle(self._config, command):
+            # By then, all matmuls that run beside it are known.
+            yield completion.taken
+            return unit.prolong(banks * reads.lost_cycles(*unit.held))
+        return completion
+
     def _serve(self, queue: _CommandQueue) -> Process[None]:
         taken = finished = 0.0
         for position in queue.positions:
@@ -148,7 +160,7 @@ class _Accelerator:
                 assert isinstance(command, Transfer)
                 taken, finished = yield from unit.execute(command, start)
             else:
-                taken, finished = unit.execute(command, start)
+                taken, finished = yield from self._compute(unit, command, start)
             queue.retired.add(finished)
             self._result.started[position] = round(start)
             self._result.retired[position] = round(finished)

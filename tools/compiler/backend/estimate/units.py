@@ -58,6 +58,8 @@ class ComputeUnit:
     def __init__(self, config: Config) -> None:
         self._config, self._free, self._finished = config, 0.0, 0.0
         self._looks_up = False
+        # The cycles in which the latest command held the unit's bottleneck.
+        self.held = 0.0, 0.0
 
     def execute(self, command: Command, start: float) -> Completion:
         work = _work(self._config, command)
@@ -69,8 +71,13 @@ class ComputeUnit:
             # It waits until the engine is empty.
             start = max(start, self._finished + timing.COMMAND_QUEUE)
         self._free = max(self._free, start + work.lead) + work.busy
-        self._finished = self._free + work.tail
+        self._finished, self.held = self._free + work.tail, (self._free - work.busy, self._free)
         return Completion(max(start, self._free - work.slack), self._finished)
+
+    def prolong(self, cycles: float) -> Completion:
+        """The latest command takes so much longer. It must be one that its queue waits for."""
+        self._free, self._finished = self._free + cycles, self._finished + cycles
+        return Completion(self._free, self._finished)
 
 
 # A program repeats a few commands many times.

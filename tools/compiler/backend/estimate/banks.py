@@ -1,0 +1,59 @@
+"""What the vector unit loses at the scratchpad's banks, where the matrix engine reads first."""
+
+import math
+from collections import deque
+from functools import lru_cache
+
+from weftcore.golden.spec import timing
+from weftcore.golden.spec.commands import Combine, Command, Mma, Product, Transpose, Vector
+from weftcore.golden.spec.config import Config
+
+
+def banks_per_cycle(config: Config, command: Command) -> float:
+    """That a command of the integer lanes or the transposer asks for."""
+    if isinstance(command, Transpose):
+        places = command.source, command.source_pitch, *command.source_strides
+        words = _words(config, command.width << command.log_size, *places)
+        return words * min(command.height / command.width, 1)
+    if isinstance(command, Vector):
+        return not command.from_accumulators or command.combine != Combine.NONE
+    return 0
+
+
+class EngineReads:
+    """When one core's engine reads, and the share of the banks that it then takes."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._spans = config, deque[tuple[float, float, float]]()
+
+    def add(self, command: Product, start: float, end: float) -> None:
+        self._spans.append((start, end, _share(self._config, command)))
+
+    def lost_cycles(self, start: float, end: float) -> float:
+        """Of a reader that asks for a bank in each of these cycles. Later ones follow it."""
+        while self._spans and self._spans[0][1] <= start:
+            self._spans.popleft()
+        lost = 0.0
+        for first, last, share in self._spans:
+            if first >= end:
+                break
+            lost += (min(last, end) - max(first, start)) * share
+        return lost
+
+
+@lru_cache(maxsize=1 << 12)
+def _share(config: Config, command: Product) -> float:
+    """A hash spreads the words evenly over the banks."""
+    length = config.mma_line_bytes if isinstance(command, Mma) else config.rows
+    length = command.depth if command.counts[3] == 1 else length
+    loops = zip(command.counts, command.input_strides, strict=True)
+    words = _words(config, length, command.input, *(step for count, step in loops if count > 1))
+    reads = math.prod(command.counts[4:]) * words
+    reads += timing.product_timing(config, command).weight_vectors
+    return reads / timing.tile_cycles(config, command) / config.scratchpad_banks
+
+
+def _words(config: Config, length: int, *places: int) -> float:
+    """On average, for a read that starts at any sum of `places`, and so may straddle two."""
+    alignment = math.gcd(config.word_bytes, *places)
+    return (length - 1) // alignment * alignment / config.word_bytes + 1
