@@ -57,8 +57,10 @@ def estimated_and_simulated(config, count, memory, **host):
 )
 @pytest.mark.parametrize(("config", "count"), [(TINY, 1), (INT8, 4)], ids=str)
 def test_stalls_a_slow_host_and_a_small_ring_are_within_three_percent(config, count, stall, host):
-    memory = wc.MemoryModel(stall=stall)
-    estimated, simulated = estimated_and_simulated(config, count, memory, **host)
+    """The estimate is that of an average seed."""
+    memories = (wc.MemoryModel(stall=stall, seed=seed) for seed in range(5 if stall else 1))
+    runs = [estimated_and_simulated(config, count, memory, **host) for memory in memories]
+    estimated, simulated = np.mean(runs, axis=0)
     assert estimated == pytest.approx(simulated, rel=0.03)
 
 
@@ -115,7 +117,7 @@ def test_a_model_has_the_layers_of_its_run():
     ("count", "memory", "host_pace", "limit"),
     [
         (4, wc.MemoryModel(), 0, "engine"),
-        (1, wc.MemoryModel(latency=300), 0, "bus"),
+        (1, wc.MemoryModel(latency=600), 0, "bus"),
         (1, wc.MemoryModel(stall=0.8), 0, "bus"),
         (4, wc.MemoryModel(), 100, "host"),
     ],

@@ -24,7 +24,7 @@ def test_a_compiled_model_runs_again_on_other_values():
         assert list(outputs[digits.OUTPUT].argmax(axis=1)) == list(LABELS[order])
         comparison = model.compare_with_golden()
         assert comparison.matches
-        assert comparison.tensors >= len(dev.last_run.layers) > 1
+        assert comparison.tensors == len(model.tensors()) > 1
         cycles.add(dev.last_run.cycles)
     assert len(cycles) == 1
     with pytest.raises(wc.Error, match="as compiled"):
@@ -62,8 +62,8 @@ def test_a_wrong_bit_in_an_inner_tensor_is_found():
     model = dev.compile(digits.MODEL, INPUTS)
     dev.run(model, INPUTS)
     name = next(iter(model.tensors()))
-    dev._memory.window(model.compiled.views[name])[2, 1, 0, 3] ^= 1
-    assert model.compare_with_golden().difference.startswith(f"{name}[2, 1, 0, 3] is ")
+    dev._memory.window(model.compiled.views[name])[2, 1, 0, 1] ^= 1
+    assert model.compare_with_golden().difference.startswith(f"{name}[2, 1, 0, 1] is ")
 
 
 def test_equal_values_of_another_type_or_shape_differ():

@@ -43,7 +43,7 @@ def spoil(monkeypatch, number, change):
 
 @pytest.mark.parametrize("config", [TINY, pytest.param(THREE_CORES, marks=pytest.mark.thorough)])
 def test_a_model_in_slices_gives_the_same_bits_and_nearly_the_same_cycles(config):
-    inputs, _ = digits.held_out(12)
+    inputs, _ = digits.held_out(24)
     with wc.Device(config) as whole, wc.SlicedDevice(config, slices=3, jobs=1) as sliced:
         expected, found = (own.run(digits.MODEL, inputs)[digits.OUTPUT] for own in (whole, sliced))
         run, reference = sliced.last_run, whole.last_run

@@ -139,9 +139,13 @@ class _Accelerator:
         if isinstance(command, Product):
             reads.add(command, *unit.held)
         elif banks := banks_per_cycle(self._config, command):
-            # By then, all matmuls that run beside it are known.
-            yield completion.taken
-            return unit.prolong(banks * reads.lost_cycles(*unit.held))
+            # The cycles that make up for lost ones can be lost in turn.
+            first, last = unit.held
+            while last - first >= 1:
+                # By then, all matmuls that run beside them are known.
+                yield last
+                first, last = last, last + reads.lost_cycles(first, last, banks)
+                completion = unit.prolong(last - first)
         return completion
 
     def _serve(self, queue: _CommandQueue) -> Process[None]:

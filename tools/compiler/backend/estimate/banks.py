@@ -8,6 +8,9 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import Combine, Command, Mma, Product, Transpose, Vector
 from weftcore.golden.spec.config import Config
 
+# Even where the engine takes most banks, a reader that waits gets its own now and then.
+_MOST_LOST = 0.75
+
 
 def banks_per_cycle(config: Config, command: Command) -> float:
     """That a command of the integer lanes or the transposer asks for."""
@@ -29,15 +32,15 @@ class EngineReads:
     def add(self, command: Product, start: float, end: float) -> None:
         self._spans.append((start, end, _share(self._config, command)))
 
-    def lost_cycles(self, start: float, end: float) -> float:
-        """Of a reader that asks for a bank in each of these cycles. Later ones follow it."""
+    def lost_cycles(self, start: float, end: float, banks: float) -> float:
+        """Of a reader that asks for so many banks in each of these cycles. Time only goes on."""
         while self._spans and self._spans[0][1] <= start:
             self._spans.popleft()
         lost = 0.0
         for first, last, share in self._spans:
             if first >= end:
                 break
-            lost += (min(last, end) - max(first, start)) * share
+            lost += (min(last, end) - max(first, start)) * min(banks * share, _MOST_LOST)
         return lost
 
 
