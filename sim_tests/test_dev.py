@@ -86,6 +86,11 @@ def test_jobs_that_need_no_program_install_none(machine, command):
     assert calls.endswith(f"weftcore {command}\n")
 
 
+@pytest.mark.parametrize("command", ["soc --board sim", "test -m thorough", "programs"])
+def test_the_soc_and_its_tests_get_a_compiler_for_the_firmware(machine, command):
+    assert "gcc-riscv64-unknown-elf\n" in machine.dev(*command.split())[1]
+
+
 def test_without_apt_the_programs_are_named(machine):
     (machine.bin / "apt-get").unlink()
     calls, said = machine.dev("run")
@@ -103,6 +108,8 @@ def test_without_apt_the_programs_are_named(machine):
         ("run model.pt2 --input x.npy", "pytorch"),
         ("run model.onnx --labels labels.csv", "quantize"),
         ("sweep --scheduler tcp://host:8786 --synth ecp5", "plot,cluster,fpga"),
+        ("soc --board ulx3s-sim", "soc"),
+        ("soc model.pt2 --board ulx3s -o out", "soc,fpga,pytorch"),
     ],
 )
 def test_an_option_brings_its_extra(machine, command, extras):

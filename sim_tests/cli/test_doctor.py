@@ -46,7 +46,10 @@ def test_it_says_how_to_get_what_is_missing(doctor, tmp_path, monkeypatch):
     text = doctor()
     assert re.search(r"^verilator +no ", text, re.MULTILINE)
     assert "Backend      python" in text
-    assert "\n  sudo apt install verilator g++ make iverilog yosys opensta\n" in text
+    assert (
+        "\n  sudo apt install verilator g++ make iverilog yosys opensta gcc-riscv64-unknown-elf\n"
+        in text
+    )
     assert '\n  pip install ".[quantize,gpu]"\n' in text
 
 

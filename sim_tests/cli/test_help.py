@@ -32,7 +32,7 @@ TABLES = {
 }
 # These print sentences or assembly text. `synth` has a test of its own below, and so has `generate`
 # in test_generate.py.
-OTHERS = {"generate", "verilog", "compile", "disasm", "synth"}
+OTHERS = {"generate", "verilog", "compile", "disasm", "synth", "soc"}
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ COMMANDS = {
     "verilog": "weftcore.cli.verilog",
     "compile": "weftcore.cli.compile",
     "synth": "weftcore.cli.synth",
+    "soc": "weftcore.cli.soc",
     "sweep": "weftcore.cli.sweep",
     "bench": "weftcore.cli.bench",
     "disasm": "weftcore.cli.disasm",

@@ -141,6 +141,21 @@ def placeholders(declared: dict[str, Expected]) -> dict[str, Array]:
     return inputs
 
 
+def random_inputs(declared: dict[str, Expected]) -> Arrays:
+    """As `placeholders`, with the same random values each time. Wide integers are 0 or 1, which
+    suits both indices and masks.
+    """
+    random = np.random.default_rng(0)
+
+    def like(zeros: Array) -> Array:
+        if zeros.dtype.kind in "biu":
+            end = 256 if zeros.dtype.name in ("int8", "uint8") else 2
+            return np.asarray(random.integers(end, size=zeros.shape)).astype(zeros.dtype)
+        return np.asarray(random.random(zeros.shape)).astype(zeros.dtype)
+
+    return {name: like(zeros) for name, zeros in placeholders(declared).items()}
+
+
 def batch_of_zeros(declared: Mapping[str, Expected], batch: int | None) -> Arrays:
     """As `placeholders`, with nothing guessed: only the first dimension may be open."""
     if batch is not None and batch < 1:

@@ -80,11 +80,16 @@ def _recipe(config: Config, waves_suffix: str | None) -> Recipe:
     return Recipe(_NATIVE_SOURCES, flags, sinks_logic=waves_suffix is None)
 
 
-def _source_key(config: Config, recipe: Recipe) -> str:
+def design_fingerprint(config: Config) -> list[str | bytes]:
+    """All that decides the accelerator's Verilog."""
     sources = [path for folder in _DESIGN_FOLDERS for path in sorted(folder.rglob("*.py"))]
-    texts = [path.read_bytes() for path in (*sources, *_HARNESS_WRITERS)]
     settings = [json.dumps(config.to_dict()), *toolchain.generator_versions()]
-    return digest([*settings, *texts, *recipe.fingerprint])
+    return [*settings, *(path.read_bytes() for path in sources)]
+
+
+def _source_key(config: Config, recipe: Recipe) -> str:
+    writers = [path.read_bytes() for path in _HARNESS_WRITERS]
+    return digest([*design_fingerprint(config), *writers, *recipe.fingerprint])
 
 
 def _linked_library(key: str) -> Path | None:

@@ -22,6 +22,7 @@ import platformdirs
 
 from weftcore.golden.spec.errors import Error, ToolError
 from weftcore.golden.spec.memory_sizes import parse_size
+from weftcore.sim.progress import Progress
 
 DEFAULT_CACHE_SIZE = "2GiB"
 
@@ -128,6 +129,19 @@ def build_directory(key: str, while_waiting: Callable[[], None]) -> Iterator[Pat
     finally:
         lock.release()
     evict(limit)
+
+
+def cached(
+    parts: Iterable[str | bytes], make: Callable[[Path], bytes], progress: Progress
+) -> bytes:
+    """What `make` gives in an empty folder, or gave before for the same `parts`."""
+    entry = cache_folder() / f"{digest(parts)}.made"
+    if contents := fetch(entry):
+        return contents
+    with build_directory(entry.stem, lambda: progress.update("in another process")) as folder:
+        if not (contents := fetch(entry)):
+            store(entry, contents := make(folder))
+    return contents
 
 
 def evict(limit: int) -> None:

@@ -50,7 +50,7 @@ def harness_verilog(
     lines = [
         "`verilator_config",
         _SRAM_BACK_DOOR,
-        *_compiled_once(design),
+        *compiled_once(design),
         "`verilog",
         f"module harness({', '.join(pins)});",
         *registers,
@@ -69,12 +69,14 @@ def _sampling(config: Config) -> Iterator[str]:
         offset += channel.size
 
 
-def _compiled_once(design: dict[str, str]) -> list[str]:
+def compiled_once(design: dict[str, str]) -> list[str]:
     """Directives that make the copies of a large module share their C++, which would otherwise be
     most of a build. A public port keeps each copy's surroundings out of its code.
     """
     texts = {name.removesuffix(".v"): text for name, text in design.items()}
-    parts = {name: re.findall(r"^  (accelerator_\w+) ", text, re.M) for name, text in texts.items()}
+    parts = {
+        name: re.findall(r"^  (\w*accelerator_\w+) ", text, re.M) for name, text in texts.items()
+    }
 
     def size(name: str) -> int:
         return len(texts[name]) + sum(map(size, parts[name]))

@@ -18,6 +18,15 @@ _DRIVER = Path(__file__).with_name("driver")
 
 def write_model(model: ImportedModel, config: Config, directory: Path) -> dict[str, Any]:
     """Write the model with the C driver, and return its manifest."""
+    manifest, files = model_files(model, config)
+    write_folder(directory, files)
+    return manifest
+
+
+def model_files(
+    model: ImportedModel, config: Config
+) -> tuple[dict[str, Any], dict[str, str | bytes]]:
+    """The manifest, and the folder's files by their names."""
     manifest, commands, weights = package(model, config)
     widths = {"weftcore_driver.h": f"#define WEFTCORE_ADDRESS_BITS {config.address_bits}\n"}
     driver = {
@@ -32,8 +41,7 @@ def write_model(model: ImportedModel, config: Config, directory: Path) -> dict[s
         HEADER: c_header(config),
         **driver,
     }
-    write_folder(directory, files)
-    return manifest
+    return manifest, files
 
 
 def c_name(path: str) -> str:

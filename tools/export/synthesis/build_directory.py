@@ -27,12 +27,14 @@ class BuildDirectory:
     def read(self, name: str) -> str:
         return (self.folder / name).read_text(encoding="utf-8")
 
-    def run(self, step: str, program: str, arguments: Sequence[str]) -> str:
-        """What the program printed, which also stays in `PROGRAM.log`."""
+    def run(self, step: str, program: str, arguments: Sequence[str], entry: str = "") -> str:
+        """What the program printed, which also stays in `PROGRAM.log`. `entry` is the function
+        that starts another program of the same Python package.
+        """
         command = [program]
         if isinstance(requirement := REQUIREMENTS.get(program), Package):
             package = requirement.module
-            entry = package.replace("yowasp", "run")
+            entry = entry or package.replace("yowasp", "run")
             call = f"import sys, {package}; sys.exit({package}.{entry}(sys.argv[1:]))"
             command = [sys.executable, "-P", "-c", call]
         log = f"{program.removeprefix('yowasp-')}.log"
