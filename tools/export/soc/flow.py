@@ -16,6 +16,7 @@ from weftcore.golden.spec.errors import Error
 from weftcore.sim.requirements import require
 from weftcore.sim.toolchain import missing_tools
 from weftcore.verilog.folders import with_checksums, write_folder
+from weftcore.verilog.tops import FILE_LIST, file_list
 
 _PACKAGES = ("litex", "litedram", "litex-boards", "migen", "pythondata-cpu-vexriscv")
 # The report's keys, by the firmware's words for them.
@@ -71,6 +72,7 @@ def build_soc(
     inference.check_room(firmware)
     files: build.Files = {
         **{f"gateware/{name}": x for name, x in (gateware.verilog | gateware.constraints).items()},
+        f"gateware/{FILE_LIST}": file_list(gateware.verilog),
         **{f"firmware/{name}": x for name, x in sources.items()},
         build.FIRMWARE: firmware,
     }

@@ -6,6 +6,9 @@
 #include <system.h>
 
 static volatile int was_interrupted;
+/* The driver learns from a register that the device has written. Its many small reads after that
+ * then share one flush. */
+static int may_be_stale;
 
 /* The line stays high until the driver clears its cause, so the event is turned off. */
 void weftcore_litex_interrupt(void) {
@@ -25,6 +28,7 @@ static int wait(void *context, int may_sleep) {
 }
 
 static uint32_t read_register(void *context, uint32_t offset) {
+    may_be_stale = 1;
     return *(volatile uint32_t *)((uintptr_t)context + offset);
 }
 
@@ -40,7 +44,7 @@ static void flush_l2(void) {
 #endif
 }
 
-static void write_memory(void *context, uint32_t address, const void *data, size_t size) {
+static void write_memory(void *context, weftcore_address address, const void *data, size_t size) {
     (void)context;
     memcpy((void *)(uintptr_t)address, data, size);
 #ifndef __vexriscv__
@@ -49,10 +53,13 @@ static void write_memory(void *context, uint32_t address, const void *data, size
     flush_l2();
 }
 
-static void read_memory(void *context, uint32_t address, void *data, size_t size) {
+static void read_memory(void *context, weftcore_address address, void *data, size_t size) {
     (void)context;
-    flush_l2();
-    flush_cpu_dcache();
+    if (may_be_stale) {
+        flush_l2();
+        flush_cpu_dcache();
+        may_be_stale = 0;
+    }
     memcpy(data, (const void *)(uintptr_t)address, size);
 }
 
