@@ -57,7 +57,7 @@ def _implement(build: BuildDirectory, board: Board, options: list[str]) -> Bitst
     utilization = {kind: sites[site] for site, kind in ecp5.SITES.items()}
     for site, count in sites.items():
         if count["used"] > count["available"]:
-            kind = ecp5.SITES.get(site, site).replace("_", " ")
+            kind = (ecp5.SITES.get(site) or site).replace("_", " ")
             raise Error(
                 f"the SoC needs {count['used']:,} {kind}, and the FPGA of {board.name} has "
                 f"{count['available']:,}: take a smaller configuration"

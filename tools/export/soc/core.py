@@ -67,6 +67,8 @@ class Weftcore(LiteXModule):
         Its event `attention` is the level of the accelerator's interrupt.
     """
 
+    specials: Any
+
     def __init__(self, platform: Any, config: Config | str = "tiny") -> None:
         self._platform, self.config = platform, Config.resolve(config)
         ports = {port.name: port for port in flat_ports(_interface(self.config))}

@@ -17,6 +17,8 @@ class NarrowPort(LiteXModule):
     its AXI bridge does not allow.
     """
 
+    comb: Any
+
     def __init__(self, wide: Any, bits: int) -> None:
         count = wide.data_width // bits
         lane_bits = log2_int(count)

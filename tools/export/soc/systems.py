@@ -10,7 +10,6 @@ from litex.build.io import CRG
 from litex.soc.integration.soc_core import SoCCore
 from litex.soc.interconnect import wishbone
 from litex_boards.targets import radiona_ulx3s
-from migen import Cat
 
 from weftcore.export.soc.boards import BAUD_RATE, CLOCK_MHZ, Board
 from weftcore.export.soc.core import add_weftcore
@@ -64,8 +63,9 @@ def _simulated(dram_bits: int) -> Any:
     soc.add_sdram("sdram", phy=soc.sdrphy, module=chip, l2_cache_size=0)
     soc.bus.add_master("debug", debug)
     soc.comb += debug.connect_to_pads(platform.request("debug"), mode="slave")
-    phase = soc.sdrphy.dfi.p0
-    soc.comb += platform.request("dram_is_used").eq(Cat(phase.wrdata_en, phase.rddata_en) != 0)
+    (phase,) = soc.sdrphy.dfi.phases
+    is_used: Any = platform.request("dram_is_used")
+    soc.comb += is_used.eq(phase.wrdata_en | phase.rddata_en)
     return soc
 
 
