@@ -97,18 +97,20 @@ def test_firmware_for_another_configuration_says_so(cli, monkeypatch):
 
 
 @pytest.mark.thorough
-def test_the_files_of_the_board_are_the_same_in_any_process(soc, tmp_path):
+@pytest.mark.parametrize("board", ["sim", "ulx3s"])
+def test_the_gateware_is_the_same_for_any_model_and_process(board, soc, tmp_path):
     """The caches of the simulator and the bitstream rely on that."""
-    assert soc("--board ulx3s --only-files -o here")["matches_golden"] is None
+    for _ in range(2):
+        assert soc(f"--board {board} --only-files -o here")["matches_golden"] is None
     two_outputs(tmp_path)
-    command = ["soc", "model.onnx", "--board", "ulx3s", "--only-files", "-o", "there"]
+    command = ["soc", "model.onnx", "--board", board, "--only-files", "-o", "there"]
     subprocess.run([sys.executable, "-m", "weftcore", *command], check=True)
     here, there = (
         {path.name: path.read_text() for path in Path(name, "gateware").iterdir()}
         for name in ("here", "there")
     )
     assert here == there
-    assert 'LOCATE COMP "sdram_clock" SITE "F19"' in here["soc.lpf"]
+    assert ('"sdram_clock" SITE "F19"' in here.get("soc.lpf", "")) == (board == "ulx3s")
 
 
 @pytest.mark.long
