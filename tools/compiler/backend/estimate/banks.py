@@ -5,7 +5,15 @@ from collections import deque
 from functools import lru_cache
 
 from weftcore.golden.spec import timing
-from weftcore.golden.spec.commands import Combine, Command, Mma, Product, Transpose, Vector
+from weftcore.golden.spec.commands import (
+    Combine,
+    Command,
+    LutSetup,
+    Mma,
+    Product,
+    Transpose,
+    Vector,
+)
 from weftcore.golden.spec.config import Config
 
 # Even where the engine takes most banks, a reader that waits gets its own now and then.
@@ -20,7 +28,7 @@ def banks_per_cycle(config: Config, command: Command) -> float:
         return words * min(command.height / command.width, 1)
     if isinstance(command, Vector):
         return not command.from_accumulators or command.combine != Combine.NONE
-    return 0
+    return isinstance(command, LutSetup)
 
 
 class EngineReads:
