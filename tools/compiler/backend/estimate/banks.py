@@ -8,6 +8,7 @@ from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
     Combine,
     Command,
+    FloatDepthwise,
     LutSetup,
     Mma,
     Product,
@@ -21,14 +22,14 @@ _MOST_LOST = 0.75
 
 
 def banks_per_cycle(config: Config, command: Command) -> float:
-    """That a command of the integer lanes or the transposer asks for."""
+    """That the integer lanes, the transposer or float depthwise sums ask for."""
     if isinstance(command, Transpose):
         places = command.source, command.source_pitch, *command.source_strides
         words = _words(config, command.width << command.log_size, *places)
         return words * min(command.height / command.width, 1)
     if isinstance(command, Vector):
         return not command.from_accumulators or command.combine != Combine.NONE
-    return isinstance(command, LutSetup)
+    return isinstance(command, LutSetup | FloatDepthwise)
 
 
 class EngineReads:
