@@ -83,7 +83,7 @@ def convolve(
     height, width = window.output_size(*size)
     if isinstance(x, BlockScaled):
         sums = _times(_convolve_blocks(x, w, window, groups, gpu), tensor_gain(x, w))
-    elif not isinstance(w, Sparse24) and is_summed_on_lanes(x.dtype, w.shape, groups):
+    elif _needs_lanes(x, w, groups):
         sums = _sum_on_lanes(x.repeat(outputs // groups, axis=1), w, window).transpose(0, 2, 3, 1)
     elif _needs_tensor_core(x, w, arithmetic):
         padded = windows(x.view(f"u{x.itemsize}"), window, fill=0).view(x.dtype)
@@ -123,6 +123,10 @@ def _convolve_blocks(
     rows = from_scaled_patterns(_flat_windows(windows(image, window, fill=0), groups), x.format)
     weights = from_scaled_patterns(flat_weights(filters, groups), w.format).transpose((0, 2, 1))
     return mma.matmul(rows, weights, gpu=gpu).swapaxes(0, 1)
+
+
+def _needs_lanes(x: NDArray[Any], w: Factor, groups: int) -> bool:
+    return not isinstance(w, Sparse24) and is_summed_on_lanes(x.dtype, w.shape, groups)
 
 
 def _sum_on_lanes(x: NDArray[Any], w: NDArray[Any], window: Window) -> NDArray[Any]:

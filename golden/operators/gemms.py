@@ -135,8 +135,8 @@ def conv2d(
     then kernel row, kernel column and channel; a `Sparse24` w is 2:4 in that order. `BlockScaled`
     operands have their blocks along the channels, and zeros fill each tap's last block.
 
-    Where each of several groups has one input channel and fewer than 16 outputs, dense floats other
-    than float64 are summed as the `FloatDepthwise` command does, on every GPU alike.
+    Where several groups have one input channel and fewer than 16 outputs each, and at least 8 in
+    all, dense floats other than float64 are summed as `FloatDepthwise` does, on every GPU alike.
     """
     factors = Factors((-1 if layout == "NHWC" else -3, -3), x=x, w=w)
     (x, w), gpu = factors.operands, factors.profile(gpu)

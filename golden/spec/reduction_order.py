@@ -9,8 +9,9 @@ from weftcore.golden.spec.formulas.terms import LANE_ELEMENTS
 
 # The order of cuDNN's channels-last kernels on an H100.
 CHANNEL_GROUP = 64
-# From so many outputs for each input channel on, a tensor core is quicker than the float lanes.
-_TENSOR_CORE_MULTIPLIER = 16
+# A tensor core is quicker than the float lanes with fewer outputs in all than the first of these,
+# and from the second on for each input channel.
+_LEAST_OUTPUTS, _TENSOR_CORE_MULTIPLIER = 8, 16
 # The most taps in one sum of the float lanes. Any scratchpad holds so many.
 _LANE_TAPS = 256
 
@@ -40,7 +41,11 @@ def is_summed_on_lanes(dtype: np.dtype[Any], filters: tuple[int, ...], groups: i
     """
     is_float = any(kind.format.is_float and kind.format.dtype == dtype for kind in LANE_ELEMENTS)
     is_depthwise = groups > 1 and filters[1] == 1
-    return is_float and is_depthwise and filters[0] < _TENSOR_CORE_MULTIPLIER * groups
+    return (
+        is_float
+        and is_depthwise
+        and _LEAST_OUTPUTS <= filters[0] < _TENSOR_CORE_MULTIPLIER * groups
+    )
 
 
 def lane_part(kernel: tuple[int, int]) -> tuple[int, int]:

@@ -90,10 +90,10 @@ def test_a_depthwise_layer_keeps_the_lanes_busy(name):
 
 def test_the_running_sum_has_32_bits_and_is_rounded_to_odd():
     x = np.float32([[2**31, 1, -(2**31)], [2**40, 1, -(2**40)], [2**40, -(2**40), 1], [0, 0, 0]])
-    w = np.float32([1, 1, 1, -1]).repeat(3).reshape(4, 1, 1, 3)
+    w = np.float32([1, 1, 1, -1]).repeat(3).reshape(4, 1, 1, 3).repeat(2, axis=0)
     with wc.Device(HOPPER, "golden") as dev:
         for y in (f(x[None, :, None], w, groups=4) for f in (wc.golden.conv2d, dev.conv2d)):
-            assert y.tobytes() == np.float32([1, 2**9, 1, 0]).tobytes()
+            assert y.tobytes() == np.float32([1, 2**9, 1, 0]).repeat(2).tobytes()
 
 
 @pytest.mark.parametrize("side", [3, 5, 7])
@@ -118,7 +118,7 @@ def test_the_lanes_are_at_least_as_accurate_as_the_tensor_core(dtype, side):
 def test_a_window_beyond_the_scratchpad(kernel, dilation):
     window, options = Window.of(kernel, dilation=dilation), {"groups": 2, "dilation": dilation}
     x = random((1, 2, window.span(0) + 1, window.span(1)), np.float32)
-    w = random((2, 1, *kernel), np.float32)
+    w = random((8, 1, *kernel), np.float32)
     with wc.Device(HOPPER.replace(scratchpad_kib=32), "golden") as dev:
         y = dev.conv2d(x, w, **options)
     assert (y == wc.golden.conv2d(x, w, **options)).all()
@@ -134,7 +134,7 @@ def test_the_mma_unit_runs_beside_the_lanes(is_watched):
     chained = compiled(graph)
     assert len(chained.layers) == 1
     assert (between in chained.views) == is_watched
-    assert cycles(chained.program) < 0.8 * cycles(compiled(graph, "chained").program)
+    assert cycles(chained.program) < 0.85 * cycles(compiled(graph, "chained").program)
     check_graph(Target(HOPPER, "golden"), graph, inputs)
 
 

@@ -55,7 +55,7 @@ class _Network:
         return self._conv(x, self._channels(), self._window(x, 3))
 
     def depthwise(self, x: Tensor) -> Tensor:
-        multiplier, side = self.draws.one_of(1, 1, 1, 1, 2, 16), self.draws.one_of(3, 5, 9)
+        multiplier, side = self.draws.one_of(1, 1, 1, 1, 3, 16), self.draws.one_of(3, 5, 9)
         return self._conv(x, x.shape[1] * multiplier, self._window(x, side), groups=x.shape[1])
 
     def activated(self, x: Tensor) -> Tensor:

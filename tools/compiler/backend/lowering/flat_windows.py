@@ -63,7 +63,7 @@ class TransposedStrips(FlatStrips):
     def first_pool(self) -> str:
         return "input staging"
 
-    @cached_property
+    @property
     def vector_cycles(self) -> float:
         local = self.dma.place(0, shape := self.dma.tile.shape)
         staged = Local.dense(0, shape, local.dtype, _ROWS)

@@ -90,7 +90,7 @@ def _joined(first: Step, move: Step) -> Step:
 
 def _keeps_bounds(step: Step) -> bool:
     """In a format without infinities, an overflow is a NaN that no clamp removes."""
-    format, bounds = step.rounding.format, np.float32([step.low, step.high])
+    format, bounds = step.rounding.format, np.array([step.low, step.high], np.float32)
     return format.has_infinity and np.array_equal(from_fp32(bounds, format), bounds)
 
 
