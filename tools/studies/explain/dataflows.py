@@ -11,7 +11,7 @@ from weftcore.hdl import SystolicArray
 from weftcore.runtime.comparison import compare
 from weftcore.studies.explain.array_probe import descend, most_frames, registers_of
 from weftcore.studies.explain.operators import Operator
-from weftcore.testbench import Bench
+from weftcore.testbench import Agent, Bench
 from weftcore.testbench.designs.elaborated import Elaborated
 from weftcore.testbench.products import ArrayProduct, MeasuredProduct
 from weftcore.text import counted
@@ -96,7 +96,7 @@ def compare_dataflows(
         array = SystolicArray(config.rows, config.cols, dataflow=dataflow)
         product, is_shown = ArrayProduct(array, a, b, backend=backend), dataflow == "output"
         if with_frames and is_shown:
-            product.bench.start(_record(product.bench, config, frames))
+            _Recorder(product.bench, config, frames)
         measured[dataflow] = product.run()
         if waves is not None and is_shown:
             product.bench.write_waves(waves)
@@ -130,28 +130,35 @@ def _checked_backend(
     return "python"
 
 
-async def _record(bench: Bench, config: Config, frames: list[Frame]) -> None:
+class _Recorder(Agent):
     """A cell has its operand, weight, product, sum and result, and whether its sum ends now."""
-    assert isinstance(bench.simulation.design, Elaborated)
-    array, design = bench.dut, descend(bench.simulation.design.prepared.fragment, "dut")
 
-    def signals(cell: Any) -> list[Any]:
-        ports, own = cell.origins[0], registers_of(cell)
-        values = [ports.west.operand, ports.north.weight, own["product"], own["partial_sum"]]
-        return [*values, ports.south.result, ports.east.last]
+    def __init__(self, bench: Bench, config: Config, frames: list[Frame]) -> None:
+        super().__init__(bench, "the recorder")
+        assert isinstance(bench.simulation.design, Elaborated)
+        design = descend(bench.simulation.design.prepared.fragment, "dut")
+        self._frames, self._most_frames = frames, most_frames(config)
+        self._cells = [
+            [_signals_of(descend(design, f"pe_{r}_{c}")) for c in range(config.cols)]
+            for r in range(config.rows)
+        ]
 
-    cells = [
-        [signals(descend(design, f"pe_{r}_{c}")) for c in range(config.cols)]
-        for r in range(config.rows)
-    ]
-    while len(frames) < most_frames(config):
-        takes_term = bench.get(array.inputs.valid & array.inputs.ready)
+    def sample(self) -> None:
+        if len(self._frames) == self._most_frames:
+            return
+        array, get = self.bench.dut, self.bench.get
+        takes_term = get(array.inputs.valid) and get(array.inputs.ready)
         frame = {
-            "cycle": bench.cycle,
-            "cells": [[list(map(bench.get, cell)) for cell in row] for row in cells],
+            "cycle": self.bench.cycle,
+            "cells": [[list(map(get, cell)) for cell in row] for row in self._cells],
             "takes_term": takes_term,
-            "ends_block": takes_term and bench.get(array.inputs.p.last),
-            "sums": bench.get(array.sums.p.values) if bench.get(array.sums.valid) else None,
+            "ends_block": takes_term and get(array.inputs.p.last),
+            "sums": get(array.sums.p.values) if get(array.sums.valid) else None,
         }
-        frames.append(frame)
-        await bench.clock()
+        self._frames.append(frame)
+
+
+def _signals_of(cell: Any) -> list[Any]:
+    ports, own = cell.origins[0], registers_of(cell)
+    values = [ports.west.operand, ports.north.weight, own["product"], own["partial_sum"]]
+    return [*values, ports.south.result, ports.east.last]
