@@ -204,7 +204,7 @@ def test_windows_that_overlap_share_their_columns(window):
 
 
 def test_several_cores_share_the_pair():
-    graph, inputs = network((1, 16, 48, 24), 16, Window.of(3, 2, 1))
+    graph, inputs = network((1, 16, 144, 24), 16, Window.of(3, 2, 1))
     config = INT8.replace(cores=2)
     assert cycles(graph, config=config) < 0.85 * cycles(graph, "fused-pool", config=config)
     assert cycles(graph, config=config) < 0.65 * cycles(graph)
