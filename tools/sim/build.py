@@ -107,8 +107,7 @@ def _build(config: Config, recipe: Recipe, key: str, is_sampled: bool) -> Path:
         if library := _linked_library(key):
             return library
 
-        module, is_traced = "weftcore.sim.harness_verilog", not recipe.sinks_logic
-        keys = json.dumps([config.to_dict(), is_sampled, is_traced])
+        module, keys = "weftcore.sim.harness_verilog", json.dumps([config.to_dict(), is_sampled])
         search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         step, command = "writing Verilog", [sys.executable, "-P", "-m", module, keys]
         toolchain.run_tool(

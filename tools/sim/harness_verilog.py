@@ -29,12 +29,8 @@ _SRAM_BACK_DOOR = 'public_flat_rw -module "accelerator_sram_*" -var "words"'
 _MOST_INLINED_CHARACTERS = 50_000
 
 
-def harness_verilog(
-    config: Config, is_sampled: bool = False, is_traced: bool = False
-) -> dict[str, str]:
-    """If it `is_sampled`, the port `sample` has the analyser's channels. If it `is_traced`, it
-    has every wire of the source.
-    """
+def harness_verilog(config: Config, is_sampled: bool = False) -> dict[str, str]:
+    """If it `is_sampled`, the port `sample` has the analyser's channels."""
     accelerator = Accelerator(config)
     ports = [(port.name, len(port.value), port.is_input) for port in flat_ports(accelerator)]
     pins, registers, connections = ["input clk"], [], [".clk(clk)"]
@@ -46,7 +42,8 @@ def harness_verilog(
         connections.append(f".{name}({f'_{name}' if is_input else outside})")
     if is_sampled:
         pins.append(f"output [{8 * sample_type(config).itemsize - 1}:0] sample")
-    design = to_verilog(accelerator, "accelerator", keeps_aliases=is_sampled or is_traced)
+    # Waveforms and the analyser need the names, and Verilator makes faster code of this form.
+    design = to_verilog(accelerator, "accelerator", keeps_aliases=True)
     lines = [
         "`verilator_config",
         _SRAM_BACK_DOOR,
@@ -96,6 +93,6 @@ def compiled_once(design: dict[str, str]) -> list[str]:
 
 if __name__ == "__main__":
     gc.disable()  # An elaboration makes millions of objects, and keeps nearly all.
-    keys, *purposes = json.loads(sys.argv[1])
-    for file_name, text in harness_verilog(Config.from_dict(keys), *purposes).items():
+    keys, is_sampled = json.loads(sys.argv[1])
+    for file_name, text in harness_verilog(Config.from_dict(keys), is_sampled).items():
         Path(file_name).write_text(text, encoding="utf-8")
