@@ -12,7 +12,7 @@ import pytest
 
 import weftcore as wc
 from support.command_line import runner
-from support.configs import ODD, SMALL_FULL, THREE_CORES, TINY
+from support.configs import SMALL_FULL, TINY
 from support.onnx_models import Net
 from weftcore.example import digits
 from weftcore.export.soc import boards, inference
@@ -116,10 +116,14 @@ def test_the_gateware_is_the_same_for_any_model_and_process(board, soc, tmp_path
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("config", "dram_bits"),
-    [(TINY, 16), (ODD, 256), (THREE_CORES, None), (SMALL_FULL, None)],
-    ids=["narrow DRAM", "wide DRAM", "cores", "floats"],
+    [
+        (TINY, 16),
+        (TINY.replace(cores=2, address_bits=40, axi_sideband=True), 128),
+        (SMALL_FULL, None),
+    ],
+    ids=["narrow", "wide", "full"],
 )
-def test_other_chips_and_memories(config, dram_bits, soc, tmp_path, monkeypatch):
+def test_other_memories_cores_and_floats(config, dram_bits, soc, tmp_path, monkeypatch):
     monkeypatch.setitem(boards.BOARDS, "sim", replace(boards.BOARDS["sim"], dram_bits=dram_bits))
     keys = {key: value for key, value in config.to_dict().items() if value is not None}
     Path("chip.toml").write_text("".join(f"{k} = {json.dumps(x)}\n" for k, x in keys.items()))
