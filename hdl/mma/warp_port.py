@@ -12,7 +12,7 @@ from weftcore.golden.spec import fragments as layout
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import FP16, FP32, FP64, INSTRUCTION_BITS, INT8, Format
 from weftcore.golden.spec.fragments import COLUMNS, ROWS, THREADS
-from weftcore.golden.spec.gpus import Gpu
+from weftcore.golden.spec.gpus import SCALED_FAMILIES, Gpu
 from weftcore.hdl.common.pipeline import fires, named
 from weftcore.hdl.mma.mma_unit import MmaUnit
 from weftcore.hdl.mma.ports import MODE
@@ -53,6 +53,11 @@ class WarpPort(wiring.Component):
         sparsity: bool | None = None,
         depth: int | None = None,
     ) -> None:
+        gpu = Gpu.resolve(gpu)
+        plain = [name for name in gpu.formats if name not in SCALED_FAMILIES]
+        formats = gpu.select_formats(plain if formats is None else formats)
+        if scaled := [name for name in formats if name not in plain]:
+            raise Error(f"formats: the warp port has no registers for the scales of {scaled[0]}")
         unit = self._unit = MmaUnit(gpu, formats, tile, sparsity=sparsity, depth=depth)
         self.gpu, self.tile = unit.gpu, unit.tile
         if any(whole % side for whole, side in zip((ROWS, COLUMNS, 16), unit.tile, strict=True)):

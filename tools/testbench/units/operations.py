@@ -79,6 +79,8 @@ class Specification:
     ) -> Self:
         gpu = Gpu.resolve(gpu)
         mode = resolve_mode(gpu, mode)
+        if mode.is_scaled:
+            raise Error(f"mode is {mode}, but a unit's check has no operands for block scales")
         if shape is None:
             has_blocks = mode.a.is_float and mode.a != FP64
             shape = gpu.block_length(mode.a) if has_blocks else mode.instruction_terms
