@@ -18,7 +18,8 @@ class _Draw:
         (m, n, k), self.length = shape, mode.a.block_length
         self.formats, self.scale_format = (mode.a, mode.b), mode.a.scale_format
         self.random, self.tiles, self.blocks = random, tiles, -(-k // self.length)
-        self.values = [
+        self.is_grouped = mode.is_grouped
+        self.values: list[np.ndarray] = [
             self.finite(format, (tiles, side, self.blocks * self.length))
             for format, side in zip(self.formats, (m, n), strict=True)
         ]
@@ -152,6 +153,19 @@ def _tiny(draw: _Draw) -> None:
     draw.c *= np.ldexp(np.float32(1), -draw.per_tile([0, 12, 20]))
 
 
+def _floor(draw: _Draw) -> None:
+    """A few powers of two, one of which the least results hold. Another, near the last bit that
+    the floor of the exponent keeps, decides whether the sum is cut to below that.
+    """
+    for own, format in zip(draw.values, draw.formats, strict=True):
+        own &= _sign(format) | format.exponent_mask
+    draw.values[0] *= draw.chance(draw.values[0].shape, 3 / (draw.blocks * draw.length))
+    draw.set_scales(draw.per_tile(range(-151, -143)), 1)
+    if draw.is_grouped and draw.scale_format == UE8M0:
+        draw.scales[0][..., 1::2] -= draw.per_tile([26, 28, 30]).astype(np.uint8)
+    draw.c[...] = 0
+
+
 def _huge(draw: _Draw) -> None:
     draw.set_scales(draw.per_tile([*range(90, 130, 3), 250, 254]), 2)
     draw.set_c(FP32.bias, 2)
@@ -191,6 +205,7 @@ SCALED_CLASSES: dict[str, Callable[[_Draw], None]] = {
     "against_c": _against_c,
     "carry": _carry,
     "tiny": _tiny,
+    "floor": _floor,
     "huge": _huge,
     "opposed": _opposed,
     "special": _special,

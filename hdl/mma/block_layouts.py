@@ -33,6 +33,7 @@ the first four lanes in the adder tree: those and c are the `long_terms`, of 47 
 """
 
 from dataclasses import replace
+from typing import Any
 
 from amaranth import signed
 from amaranth.lib.data import ArrayLayout, StructLayout
@@ -153,7 +154,7 @@ def block_layouts(widths: BlockWidths) -> dict[str, StructLayout]:
     # `exponent` is the block's largest. An integer c passes the adder by, and joins after it.
     per_sum = {"exponent": exponent_bits, "integer_c": SUM_BITS * widths.has_integers}
 
-    unpack = {
+    unpack: dict[str, Any] = {
         "factors": ArrayLayout(ArrayLayout(16 if is_split else widths.precision, 2), lanes),
         # With integers, the narrow significands lie within `factors`.
         "narrow_factors": ArrayLayout(

@@ -7,6 +7,7 @@ import pytest
 import weftcore as wc
 from support.plain_mma import plain_matmul
 from weftcore.golden import mma
+from weftcore.golden.mma import blocks
 from weftcore.golden.mma.stress import input_classes, stress_operands
 from weftcore.golden.spec.formats import SCALED_FORMATS, Mode
 from weftcore.golden.spec.gpus import GPUS
@@ -136,3 +137,24 @@ A, NV = quantize(X, "mxfp8"), quantize(X, "nvfp4")
 def test_refusals(message, attempt):
     with pytest.raises(wc.Error, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("step", [-1, 1])
+@pytest.mark.parametrize("rule", ["alignment", "floor"])
+@pytest.mark.parametrize("name", ["mxfp8_e5m2_fp32", "mxfp4_16_fp32"])
+def test_the_stress_classes_tell_near_misses_apart(name, rule, step, monkeypatch):
+    mode, random = Mode.parse(name), np.random.default_rng(0)
+    shape = 4, 4, mode.instruction_terms
+    cases = [stress_operands(mode, kind, random, 64, shape) for kind in input_classes(mode)]
+
+    def results(gpu):
+        return [mma.matmul(*case, gpu=gpu).tobytes() for case in cases]
+
+    right, paths = results(GPU), [path for path in GPU.datapaths if path.alignment_bits]
+    if rule == "floor":
+        monkeypatch.setattr(blocks, "GROUP_FLOOR", blocks.GROUP_FLOOR + step)
+        wrong = GPU.replace(fp32_floor=GPU.fp32_floor + step)
+    else:
+        paths = [wc.Datapath(path.format, path.alignment_bits + step) for path in paths]
+        wrong = GPU.replace(datapaths=paths)
+    assert results(wrong) != right
