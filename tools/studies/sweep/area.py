@@ -28,6 +28,8 @@ _FMA_PER_WIDE_FORMAT = 4_000
 # The first narrow format doubles the terms of the sum, and the others share them.
 _FMA_FIRST_NARROW_FORMAT = 25_000
 _FMA_PER_FURTHER_NARROW_FORMAT = 11_000
+# Beyond a narrow format's own: the scales' exponents, the groups' aligners, and their multipliers.
+_FMA_PER_SCALED_FORMAT = {"mxfp8": 1_100, "mxfp6": 1_100, "mxfp4": 14_000, "nvfp4": 7_600}
 _EXPANDER_LANE = 81_400
 _QUEUE_BITS = 88_000
 
@@ -77,6 +79,8 @@ def modelled_area(config: Config) -> dict[str, float]:
 
 def _fma(formats: set[str]) -> int:
     area = _FP16_FMA + _FMA_PER_WIDE_FORMAT * len(formats & {"bf16", "tf32"})
-    if narrow := len(formats & {"int8", "int4"}) + bool(formats & {"e4m3", "e5m2"}):
+    if narrow := len(formats & {"int8", "int4", "mxfp4"}) + bool(
+        formats & {"e4m3", "e5m2", "mxfp6"}
+    ):
         area += _FMA_FIRST_NARROW_FORMAT + _FMA_PER_FURTHER_NARROW_FORMAT * (narrow - 1)
-    return area
+    return area + sum(_FMA_PER_SCALED_FORMAT.get(name, 0) for name in formats)
