@@ -169,6 +169,15 @@ def test_an_image_with_other_users_is_stored_as_well():
     assert cycles(graph) < 0.8 * cycles(graph, "fused-pool")
 
 
+@pytest.mark.parametrize("own_pass", [math.inf, -math.inf], ids=["joined", "in turn"])
+def test_a_convolution_reads_the_image_that_is_pooled_too(own_pass, monkeypatch):
+    monkeypatch.setattr(Pool, "planned_cycles", lambda *_: own_pass)
+    graph, inputs = network((1, 8, 9, 9), 16, Window.of(2, 2))
+    build = Builder(graph)
+    graph.outputs.append(conv(build, build.tensor(graph.layers[0].output), 4).name)
+    check_graph(Target(INT8, "golden"), graph, inputs)
+
+
 def test_they_take_turns_where_no_tile_spans_a_row():
     graph, inputs = network((1, 4, 4, 70), 4, Window.of(3, 2, 1))
     config = TINY.replace(accumulator_kib=1)

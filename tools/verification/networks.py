@@ -87,7 +87,8 @@ def pooled_networks(
     z = network.pool(y, draw(st.sampled_from(fitting) | constants.windows(y.shape[2:])))
     graph.outputs.append((network.residual(z) if draw(st.booleans()) else z).name)
     if draw(st.integers(0, 3)) == 3:
-        graph.outputs.append((network.pool(y) if draw(st.booleans()) else y).name)
+        other_user = draw(st.sampled_from([None, network.pool, network.conv]))
+        graph.outputs.append((other_user(y) if other_user else y).name)
     return graph, network.build.feeds
 
 

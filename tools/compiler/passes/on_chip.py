@@ -46,8 +46,12 @@ def allocate(config: Config, graph: Graph) -> tuple[dict[str, OnChipImage], list
 
 
 def _kept(graph: Graph) -> set[str]:
-    """A float image whose range the host checks is stored as well, and still read on chip."""
-    return {*graph.outputs, *(name for name in graph.watched if not is_float(graph.types[name]))}
+    """Those that must lie in memory. A drain that pools writes to its bands, which only a store
+    passes on. A float image whose range the host checks is stored as well, and still read on chip.
+    """
+    pooled = (layer.conv.output for layer in graph.layers if isinstance(layer, Pooled))
+    checked = (name for name in graph.watched if not is_float(graph.types[name]))
+    return {*graph.outputs, *pooled, *checked}
 
 
 def readers_of(graph: Graph) -> defaultdict[str, list[int]]:
