@@ -88,6 +88,12 @@ def test_a_depthwise_layer_keeps_the_lanes_busy(name):
     assert graph.layers[0].macs(graph) / cycles(program) > least
 
 
+@pytest.mark.parametrize("images", [1, 5])
+def test_a_depthwise_layer_of_one_tap_before_a_pointwise_one(images):
+    graph, inputs = network((images, 24, 8, 3), (48, Window(), 24), (32, Window(), 1))
+    check_graph(Target(HOPPER, "golden"), graph, inputs)
+
+
 def test_the_running_sum_has_32_bits_and_is_rounded_to_odd():
     x = np.float32([[2**31, 1, -(2**31)], [2**40, 1, -(2**40)], [2**40, -(2**40), 1], [0, 0, 0]])
     w = np.float32([1, 1, 1, -1]).repeat(3).reshape(4, 1, 1, 3).repeat(2, axis=0)

@@ -40,10 +40,8 @@ def chain(graph: Graph, config: Config, has_depthwise: bool) -> None:
 def _can_lead(config: Config, graph: Graph, layer: Layer, has_depthwise: bool) -> bool:
     """A float layer also stores its result, if the host has to check its range."""
     if isinstance(conv := layer.members[0], Conv) and conv.on_lanes:
-        return (
-            layer.output not in graph.outputs
-            and lane_part(conv.window.kernel) == conv.window.kernel
-        )
+        is_one_pass = lane_part(conv.window.kernel) == conv.window.kernel
+        return is_one_pass and _has_taps(conv) and layer.output not in graph.outputs
     if layer.output in graph.kept or not config.has_array:
         return False
     return isinstance(layer, Multiply) or (has_depthwise and _is_depthwise(config, graph, layer))
@@ -55,9 +53,14 @@ def _is_depthwise(config: Config, graph: Graph, layer: Layer) -> bool:
     if not (isinstance(conv, Conv) and conv.is_depthwise(config, graph)):
         return False
     multiplier = graph.shape(conv.output)[1] // conv.groups
-    is_one_pass = 1 < math.prod(conv.window.kernel) <= most_taps(config)
+    is_one_pass = math.prod(conv.window.kernel) <= most_taps(config)
     is_plain = all(isinstance(guest, Lut) for guest in epilogue)
-    return is_one_pass and is_plain and config.rows % multiplier == 0
+    return is_one_pass and _has_taps(conv) and is_plain and config.rows % multiplier == 0
+
+
+def _has_taps(conv: Conv) -> bool:
+    """A 1×1 layer merges its pixels into rows, which the tiles of the next would not match."""
+    return conv.window.kernel != (1, 1)
 
 
 def _is_pointwise(graph: Graph, layer: Layer) -> bool:
