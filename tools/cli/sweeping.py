@@ -45,6 +45,9 @@ _NEEDS_MATPLOTLIB = f"the plot needs matplotlib: {how_to_install('matplotlib')}"
 def run_sweep(arguments: argparse.Namespace) -> int:
     space, folder = parse_points(arguments.vary), arguments.output or _DEFAULT_FOLDER
     backend, files = _backend(arguments, space[0]), _files(arguments, folder)
+    if arguments.latency is not None and "memory" in space[0]:
+        # Otherwise each memory would bring its default latency.
+        space = [values | {"latency": arguments.latency} for values in space]
     name = arguments.model or digits.MODEL.name
     plan = _plan_token if _is_decoder(arguments) else _plan_run
     sweep, read = plan(arguments, space, backend)

@@ -90,6 +90,16 @@ def test_memories_compare_in_seconds_and_joules(cli):
     assert rows("again.csv") == rows()
 
 
+@pytest.mark.parametrize(
+    ("option", "latencies"),
+    [("", [64, 16]), ("--latency 200", [200, 200]), ("--latency 64", [64, 64])],
+)
+def test_a_given_latency_holds_for_every_memory(option, latencies, cli, unplotted):
+    assert cli(f"{QUICK} --vary memory=ideal,hbm2 {option}")[0] == 0
+    points = json.loads(Path("sweep/sweep.json").read_bytes())["points"]
+    assert [point["memory"]["latency"] for point in points] == latencies
+
+
 def test_a_faster_clock_wins_although_it_takes_more_cycles(cli, unplotted):
     assert cli(f"{QUICK} --memory ddr3-1600 --vary mhz=100,2000")[0] == 0
     slow, fast = rows()
