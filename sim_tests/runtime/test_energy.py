@@ -94,6 +94,16 @@ def test_prices_follow_the_hardware():
     assert [price(Counter.BYTES_READ, TINY, memory) for memory in memories] == [64, 56]
 
 
+def test_a_table_may_price_a_standard_or_a_part_of_ones_own():
+    figures = {"LPDDR5": 4, "ddr4-3200": 15, "ideal": 0}
+    table = wc.EnergyTable.from_dict({"source": "ours", "dram_pj_per_bit": figures})
+    own = wc.DramPart.resolve("lpddr4-2400").replace(standard="lpddr5")
+    for part, per_bit in (own, 4), ("ddr4-3200", 15), ("ddr3-1600", 20.3), ("ideal", 0):
+        model = EnergyModel(table, TINY, wc.MemoryModel().replace(part=part))
+        joules = model.figures({Counter.BYTES_READ: 1})["energy_joules"]
+        assert 1e12 * joules == pytest.approx(8 * per_bit)
+
+
 def test_a_file_replaces_the_table_in_every_report(cli):
     text = '\N{BYTE ORDER MARK}Source = "<b>our\\tlibrary"\r\n[MAC_pJ]\r\nINT8 = 1_000\r\n'
     Path("e.toml").write_bytes(text.encode())

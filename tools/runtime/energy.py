@@ -44,9 +44,8 @@ class EnergyModel:
             return stored / 64 * float(np.interp(math.log(kib), np.log(sizes), figures))
 
         self._part, operations = memory.part, table.operation_pj
-        standard = memory.part.standard if memory.part else _OTHER
-        standard = standard if standard in table.dram_pj_per_bit else _OTHER
-        byte = 8 * table.dram_pj_per_bit[standard]
+        kind = _memory_kind(table, memory)
+        byte = 8 * table.dram_pj_per_bit[kind]
         word = sram(config.scratchpad_kib, 8 * config.word_bytes)
         row = sram(config.accumulator_kib, DATA_BITS * config.cols)
         self._prices: dict[Counter, tuple[str, float]] = {
@@ -59,7 +58,7 @@ class EnergyModel:
             Counter.BYTES_READ: ("dram", byte),
             Counter.BYTES_WRITTEN: ("dram", byte),
         }
-        self._source = f"{table.source}. The memory counts as {standard!r}, {byte / 8:g} pJ a bit"
+        self._source = f"{table.source}. The memory counts as {kind!r}, {byte / 8:g} pJ a bit"
 
     def with_dram(self, counts: Work, dram: DramCounts | None) -> Work:
         """A DRAM moves whole bursts, which may be more than the bus's bytes."""
@@ -87,6 +86,15 @@ class EnergyModel:
             if count
         }
         return [sum(layer.get(x, 0) * each for x, each in joules.items()) for layer in own]
+
+
+def _memory_kind(table: EnergyTable, memory: MemoryModel) -> str:
+    """Its key in the table. A name such as hbm2 is also a standard's, and yields to the part's."""
+    name = memory.name.lower()
+    if name in table.dram_pj_per_bit and name not in EnergyTable.built_in().dram_pj_per_bit:
+        return name
+    standard = memory.part.standard if memory.part else _OTHER
+    return standard if standard in table.dram_pj_per_bit else _OTHER
 
 
 def command_work(program: Program, arguments: LaunchArguments) -> list[Work]:

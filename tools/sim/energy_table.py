@@ -13,7 +13,7 @@ from weftcore.golden.spec.config_values import check_keys, in_lower_case, read_t
 from weftcore.golden.spec.errors import Error
 
 _BUILT_IN = Path(__file__).with_name("energy.toml")
-_SRAM = "sram_pj_per_64_bits"
+_SRAM, _DRAM = "sram_pj_per_64_bits", "dram_pj_per_bit"
 _SIZE = re.compile(r"([1-9][0-9]{0,8})_kib")
 
 
@@ -85,9 +85,10 @@ def _section(name: str, figures: Any) -> dict[str, float]:
         raise Error(f"{name} must be a section of figures, [{name}], not {figures!r}")
     figures = in_lower_case({str(key): value for key, value in figures.items()})
     try:
-        if name != _SRAM:
+        # A user's own part may have any name and standard.
+        if name not in (_SRAM, _DRAM):
             check_keys(figures, _built_in()[name])
-        elif wrong := [key for key in figures if not _SIZE.fullmatch(key)]:
+        if name == _SRAM and (wrong := [key for key in figures if not _SIZE.fullmatch(key)]):
             raise Error(f"{wrong[0]!r} is not a size such as 32_kib")
         return {key: _picojoules(key, value) for key, value in figures.items()}
     except Error as error:
