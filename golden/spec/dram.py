@@ -1,10 +1,13 @@
 """DRAM parts as data: their geometry, and their timings in clocks of the DRAM."""
 
 import dataclasses
+import math
 import numbers
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +26,9 @@ _POWERS_OF_TWO = {
 }
 _RANGES = {"data_rate": (20, 100_000), "queue_depth": (1, 1024), "turnaround": (0, 1000)}
 _TIMING_RANGE = 1, 1_000_000
+# These have an `_s` and an `_l`, and in the data sheet of a part without bank groups neither.
+_PAIRED = ("ccd", "rrd", "wtr")
+_TIME = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*([nuµμ])s")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -32,6 +38,8 @@ class DramPart:
     `data_rate` is in millions of transfers a second. `cl` to `refi` are JEDEC's timings, and `_s`
     and `_l` hold between bank groups and within one. The data bus rests for `turnaround` clocks
     between a read and a write. The controller chooses among `queue_depth` accesses each way.
+
+    A timing may be given as a time, such as "13.75 ns", and is then turned into clocks.
     """
 
     name: str
@@ -68,11 +76,14 @@ class DramPart:
         object.__setattr__(self, "standard", self.standard.strip().lower())
         for key in NUMBERS:
             low, high = (_POWERS_OF_TWO | _RANGES).get(key, _TIMING_RANGE)
-            value = whole_number(key, getattr(self, key), low, high)
+            value = getattr(self, key)
+            value = whole_number(
+                key, self._clocks(key, value) if key in _TIMINGS else value, low, high
+            )
             if key in _POWERS_OF_TWO and value.bit_count() != 1:
                 raise Error(f"{key} must be a power of two, not {value}")
             object.__setattr__(self, key, value)
-        pairs = [(f"{key}_s", f"{key}_l") for key in ("wtr", "ccd", "rrd")]
+        pairs = [(f"{key}_s", f"{key}_l") for key in _PAIRED]
         for less, more in (*pairs, ("bank_groups", "banks"), ("rcd", "ras")):
             if (low := getattr(self, less)) > (high := getattr(self, more)):
                 raise Error(f"{less} = {low} must not exceed {more} = {high}")
@@ -85,6 +96,18 @@ class DramPart:
                 f"refi = {self.refi} leaves too little time between refreshes: with these timings "
                 f"it must exceed {2 * busy}. All are in clocks of the DRAM"
             )
+
+    def _clocks(self, key: str, timing: Any) -> Any:
+        """`refi` is the most that the part allows, and every other timing the least."""
+        if not isinstance(timing, str | float):
+            return timing
+        if not (time := _TIME.fullmatch(str(timing).strip().lower())):
+            raise Error(
+                f'{key} must be a whole number of clocks, or a time such as "13.75 ns", '
+                f"not {timing!r}"
+            )
+        microseconds = Fraction(time[1]) / (1000 if time[2] == "n" else 1)
+        return (math.floor if key == "refi" else math.ceil)(microseconds * self.data_rate / 2)
 
     def __repr__(self) -> str:
         if DRAM_PARTS.get(self.name) == self:
@@ -109,17 +132,16 @@ class DramPart:
 
     @classmethod
     def _from_table(cls, table: Mapping[str, Any], name: str) -> "DramPart":
-        """`preset` names the part that the keys change. A timing may keep a data sheet's t."""
-        spelled = in_lower_case(table)
-        keys = {"name": name}
-        for key, value in spelled.items():
-            is_prefixed = key.startswith("t") and key[1:] in NUMBERS
-            if is_prefixed and key[1:] in spelled:
-                raise Error(f"the key {key[1:]!r} is given twice")
-            keys[key[1:] if is_prefixed else key] = value
+        """`preset` names the part that the keys change."""
+        given: dict[str, Any] = {}
+        for spelled, value in in_lower_case(table).items():
+            for key in _keys_meant(spelled):
+                if key in given:
+                    raise Error(f"the key {key!r} is given twice")
+                given[key] = value
+        keys = {"name": name} | given
         if "preset" in keys:
             return _preset(keys.pop("preset")).replace(**keys)
-        check_keys(keys, [*_KEYS, "preset"])
         needed = (x.name for x in dataclasses.fields(cls) if x.default is dataclasses.MISSING)
         if missing := [key for key in needed if key not in keys]:
             raise Error(f"it lacks {', '.join(missing)}: add them, or a preset that has them")
@@ -127,7 +149,7 @@ class DramPart:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some keys changed."""
-        check_keys(changes, _KEYS)
+        _check_keys(changes, _KEYS)
         return dataclasses.replace(self, **changes)
 
     def to_dict(self) -> dict[str, Any]:
@@ -168,9 +190,10 @@ class DramPart:
 
 _KEYS = tuple(field.name for field in dataclasses.fields(DramPart))
 NUMBERS = _KEYS[2:]
+_TIMINGS = tuple(key for key in NUMBERS if key not in _POWERS_OF_TWO | _RANGES)
 
 # From DRAMsim3's DDR3_4Gb_x16_1600, DDR4_8Gb_x8_3200, LPDDR4_8Gb_x16_2400 and HBM2_8Gb_x128.
-# LPDDR4's cwl, rtp, wtr and rrd are those of JESD209-4 at this rate.
+# LPDDR4's cwl, wtr and rrd are those of LiteDRAM's MT53E256M16D1 at this rate. Its rtp is 7.5 ns.
 _TABLE = {
     "name": ("ddr3-1600", "ddr4-3200", "lpddr4-2400", "hbm2"),
     "standard": ("ddr3", "ddr4", "lpddr4", "hbm2"),
@@ -201,6 +224,24 @@ DRAM_PARTS = {
     column[0]: DramPart(**dict(zip(_TABLE, column, strict=True)))
     for column in zip(*_TABLE.values(), strict=True)
 }
+
+
+def _keys_meant(spelled: str) -> list[str]:
+    """A timing may keep a data sheet's t, and one with no `_s` or `_l` stands for both."""
+    bare = spelled.removeprefix("t")
+    if bare in _PAIRED:
+        return [f"{bare}_s", f"{bare}_l"]
+    key = bare if bare in _TIMINGS else spelled
+    _check_keys([key], [*_KEYS, "preset"])
+    return [key]
+
+
+def _check_keys(keys: Collection[str], known: Collection[str]) -> None:
+    """A short name gets no guess: tRC is one letter from tRFC and from tRCD, and means neither."""
+    for key in keys:
+        if key not in known and len(key) <= len("trfc"):
+            raise Error(f"unknown key {key!r}; choose from {', '.join(known)}")
+    check_keys(keys, known)
 
 
 def _preset(name: Any) -> DramPart:

@@ -36,6 +36,16 @@ def test_a_file_changes_a_preset_and_may_spell_timings_as_data_sheets_do(tmp_pat
     assert found == DDR3.replace(name="mine", width_bits=32, rcd=13, cl=9)
 
 
+def test_a_data_sheets_times_become_clocks_at_the_parts_own_rate(tmp_path):
+    times = 'tRCD = "13.75 ns"\ntRAS = "35ns"\ntRRD = "6 ns"\ntWTR = "7.5 nS"\ntREFI = "7.8 µs"'
+    assert part_of(tmp_path, f'preset = "ddr3-1600"\ntCCD = 4\n{times}') == DDR3.replace(
+        name="mine"
+    )
+    fast = part_of(tmp_path, f'preset = "ddr3-1600"\n{times}\ndata_rate = 1866')
+    assert (fast.rcd, fast.ras, fast.rrd_s, fast.rrd_l, fast.refi) == (13, 33, 6, 6, 7277)
+    assert DDR3.replace(rfc="0.35 us").rfc == 280
+
+
 def test_a_file_may_give_every_key(tmp_path):
     text = "\n".join(f"{key} = {value!r}" for key, value in DDR3.to_dict().items())
     assert part_of(tmp_path, text) == DDR3
@@ -44,7 +54,14 @@ def test_a_file_may_give_every_key(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("rcd = 13.75", "rcd must be a whole number, not 13.75"),
+        ("rcd = 13.75", 'rcd must be a whole number of clocks, or a time such as "13.75 ns"'),
+        ("rcd = '13,75 ns'", "or a time such as"),
+        ("rcd = '11'", "or a time such as"),
+        ("rcd = '0 ns'", "rcd must be from 1"),
+        ("banks = '8 ns'", "banks must be a whole number"),
+        ("tRC = 39", "unknown key 'trc'; choose from"),
+        ("BL = 8", "unknown key 'bl'; choose from"),
+        ("tWTR = 6\nwtr_l = 8", "'wtr_l' is given twice"),
         ("rcd = 3\ntRCD = 4", "'rcd' is given twice"),
         ("width = 32", "did you mean 'width_bits'"),
         ("banks = 6", "banks must be a power of two"),
