@@ -91,6 +91,11 @@ def test_the_soc_and_its_tests_get_a_compiler_for_the_firmware(machine, command)
     assert "gcc-riscv64-unknown-elf\n" in machine.dev(*command.split())[1]
 
 
+@pytest.mark.parametrize("command", ["bench dram-rules", "verify", "soc"])
+def test_jobs_that_simulate_get_verilator(machine, command):
+    assert "installing with apt: verilator g++ make" in machine.dev(*command.split())[1]
+
+
 def test_without_apt_the_programs_are_named(machine):
     (machine.bin / "apt-get").unlink()
     calls, said = machine.dev("run")
@@ -109,6 +114,8 @@ def test_without_apt_the_programs_are_named(machine):
         ("run model.onnx --labels labels.csv", "quantize"),
         ("sweep --scheduler tcp://host:8786 --synth ecp5", "plot,cluster,fpga"),
         ("soc --board ulx3s-sim", "soc"),
+        ("soc --board=ULX3S -o out", "soc,fpga"),
+        ("bench litedram dram-rules", "soc"),
         ("soc model.pt2 --board ulx3s -o out", "soc,fpga,pytorch"),
     ],
 )
