@@ -66,8 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.reports.soc import print_soc
     from weftcore.runtime.sources import import_source
 
-    check_board(board, config, only_files=arguments.only_files)
     path, inputs = arguments.model or str(digits.MODEL), _inputs(arguments)
+    check_board(board, config, only_files=arguments.only_files)
     model = import_source(path, inputs, arguments.precision, config, weights=arguments.weights)
     folder = None if arguments.output is None else Path(arguments.output)
     seed = 1 if arguments.seed is None else arguments.seed
@@ -83,11 +83,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _inputs(arguments: argparse.Namespace) -> "Arrays":
-    """It also checks that --json replaces none of their files."""
+    """It also checks that --json replaces none of their files, and none of those of -o."""
     from weftcore.cli.images import ImageOptions
     from weftcore.cli.model_inputs import given_inputs, parse_inputs, random_inputs
     from weftcore.cli.output_files import check_outputs
     from weftcore.example import digits
+    from weftcore.export.soc.flow import FOLDER_ENTRIES
     from weftcore.runtime.sources import declared_inputs, source_files
 
     files, of_inputs = [arguments.config], ("format", *vars(ImageOptions()))
@@ -106,4 +107,9 @@ def _inputs(arguments: argparse.Namespace) -> "Arrays":
             inputs = random_inputs(declared)
             print("Taking random inputs (--input gives true ones)")
     check_outputs({"--json": arguments.json}, files, arguments.output)
+    if arguments.json and arguments.output is not None:
+        report = Path(arguments.json).resolve()
+        for name in FOLDER_ENTRIES:
+            if report.is_relative_to(Path(arguments.output, name).resolve()):
+                raise Error(f"--json {arguments.json}: -o writes {name} there; name another file")
     return dict(inputs)

@@ -152,10 +152,12 @@ def test_the_ulx3s_meets_timing(soc):
         ("--input x.npy", "--input needs a model"),
         ("model.onnx --mean 1", "--mean needs --input FILE"),
         ("model.onnx --json model.onnx", "that file is also an input"),
+        ("-o out --json out/firmware.bin", "-o writes firmware.bin there"),
         ("--board ulx3s --config int8 -o out", "need 256 multipliers, and the FPGA of ulx3s has"),
     ],
 )
-def test_refusals(options, message, cli, tmp_path):
+def test_refusals_need_no_tools(options, message, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.fspath(tmp_path))
     two_outputs(tmp_path)
     status, _, errors = cli(f"soc {options}")
     assert (status, message in errors, Path("out").exists()) == (2, True, False), errors

@@ -18,6 +18,10 @@ from weftcore.sim.toolchain import missing_tools
 from weftcore.verilog.folders import with_checksums, write_folder
 from weftcore.verilog.tops import FILE_LIST, file_list
 
+_BITSTREAM, _ROUTER_LOG, _UART_LOG = "soc.bit", "nextpnr.log", "uart.log"
+# All that a build may write at the top of its folder.
+FOLDER_ENTRIES = ("gateware", "firmware", build.FIRMWARE, _BITSTREAM, _ROUTER_LOG, _UART_LOG)
+
 _PACKAGES = ("litex", "litedram", "litex-boards", "migen", "pythondata-cpu-vexriscv")
 # The report's keys, by the firmware's words for them.
 _COUNTS = {
@@ -36,16 +40,16 @@ class Outcome(NamedTuple):
 
 def check_board(board: Board, config: Config, *, only_files: bool = False) -> None:
     """Refuses what would otherwise fail after minutes."""
-    needs_fpga_tools = board.fpga is not None and not only_files
-    require(*_PACKAGES, *build.PROGRAMS, *ecp5.PROGRAMS * needs_fpga_tools)
-    if not (board.fpga or only_files) and (reason := missing_tools()):
-        raise Error(f"the SoC cannot be simulated: {reason}")
     cells = config.rows * config.cols * config.cores * config.has_array
     if board.multipliers and cells > board.multipliers:
         raise Error(
             f"the systolic arrays of {config} need {cells:,} multipliers, and the FPGA of "
             f"{board.name} has {board.multipliers}: take a smaller configuration, such as tiny"
         )
+    needs_fpga_tools = board.fpga is not None and not only_files
+    require(*_PACKAGES, *build.PROGRAMS, *ecp5.PROGRAMS * needs_fpga_tools)
+    if not (board.fpga or only_files) and (reason := missing_tools()):
+        raise Error(f"the SoC cannot be simulated: {reason}")
 
 
 def build_soc(
@@ -62,7 +66,7 @@ def build_soc(
     check_board(board, config, only_files=only_files)
     inference = Inference.of(model, inputs, config, board)
     # LiteX is optional.
-    from weftcore.export.soc.bitstream import BITSTREAM, bitstream_of
+    from weftcore.export.soc.bitstream import bitstream_of
     from weftcore.export.soc.gateware import elaborate
     from weftcore.export.soc.simulation import SimulatedBoard
 
@@ -84,8 +88,8 @@ def build_soc(
 
     if board.fpga and not only_files:
         bitstream = bitstream_of(gateware, board, seed)
-        report |= bitstream.report | {"bitstream": BITSTREAM, "baud_rate": BAUD_RATE}
-        files |= {BITSTREAM: bitstream.contents, "nextpnr.log": bitstream.log}
+        report |= bitstream.report | {"bitstream": _BITSTREAM, "baud_rate": BAUD_RATE}
+        files |= {_BITSTREAM: bitstream.contents, _ROUTER_LOG: bitstream.log}
     elif not only_files:
         with SimulatedBoard(gateware, f"the SoC of {config}") as simulated:
             uart = simulated.run_firmware(gateware.dram_origin, firmware)
@@ -97,7 +101,7 @@ def build_soc(
         report |= {"matches_golden": difference is None, "difference": difference, "uart": uart}
         for key, words in _COUNTS.items():
             report[key] = int(re.findall(rf"^{words}: (\d+)$", uart, re.M)[0])
-        files["uart.log"] = uart
+        files[_UART_LOG] = uart
     if folder:
         write_folder(folder, files)
     return Outcome(report, outputs)
