@@ -133,6 +133,17 @@ def test_a_sum_of_runs_adds_up(cli, how):
 
 
 @pytest.mark.thorough
+def test_a_parts_name_stays_text_in_the_page(cli):
+    Path("slow.toml").write_text(
+        'preset = "ddr3-1600"\ndata_rate = 100\nname = "<i>\\u202e\\u001b"'
+    )
+    cli("run --config tiny --digits 1 --estimate --memory slow.toml --html page.html")
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert page.count(r"&lt;i&gt;\u202e\x1b") == 2  # In the heading, and in the advice.
+    assert not {"\u202e", "\x1b"} & set(page)
+
+
+@pytest.mark.thorough
 def test_generate_gives_tokens_a_second(cli):
     onnx.save(Grouped(opset=21, is_packed=True).decoder(), "model.onnx")
     report, text = cli("generate model.onnx --estimate --position 30 --memory ddr3-1600")

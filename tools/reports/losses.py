@@ -16,6 +16,7 @@ from weftcore.runtime.summary import cycles_by_cause, with_padding
 from weftcore.sim.activity import USES, CoreActivity
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.timeline import Schedule
+from weftcore.text import printable
 
 
 class Cause(NamedTuple):
@@ -117,7 +118,7 @@ def _faster_dram(program: Program, memory: MemoryModel) -> str | None:
     if ideal > before * (1 - _LEAST_DRAM_LOSS):
         return None
     return (
-        f"A --memory that is faster than {memory.name} would help: up to "
+        f"A --memory that is faster than {printable(memory.name)} would help: up to "
         f"{1 - ideal / before:.1%} fewer cycles, by the cycle estimate."
     )
 
