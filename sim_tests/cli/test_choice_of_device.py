@@ -96,3 +96,8 @@ def test_a_compiled_model_keeps_its_precision(cli):
         device.run(device.compile("model.onnx", inputs, "bf16"), inputs, precision="fp16")
     with pytest.raises(wc.Error, match="one of fp16, bf16, tf32, not 'fp32'"):
         device.run("model.onnx", inputs, precision="fp32")
+
+
+def test_check_only_takes_no_table_of_energies(cli):
+    status, _, message = cli("run model.onnx --check-only --energy absent.toml")
+    assert (status, "takes no --energy" in message) == (2, True), message

@@ -21,7 +21,7 @@ def check_model(arguments: argparse.Namespace) -> int:
         raise Error("--check-only needs a model: weftcore run MODEL.onnx --check-only")
     nothing = "--check-only runs nothing, so it"
     refuse_options(arguments, ("output", *RUN_FILES), f"{nothing} has no file for {{}}")
-    of_runs = "labels", "baseline", "batch", "jobs", "scheduler", "slices"
+    of_runs = "labels", "baseline", "batch", "jobs", "scheduler", "slices", "energy"
     refuse_options(arguments, of_runs, f"{nothing} takes no {{}}")
     config, memory = chosen_config(arguments), chosen_memory(arguments)
     declared = declared_inputs(arguments.model)
