@@ -41,7 +41,7 @@ def test_it_shows_versions_and_the_cache(doctor, tmp_path):
 
 def test_it_says_how_to_get_what_is_missing(doctor, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    for module in ("onnxruntime", "cupy"):
+    for module in ("onnxruntime", "torch", "cupy"):
         monkeypatch.setitem(sys.modules, module, None)
     text = doctor()
     assert re.search(r"^verilator +no ", text, re.MULTILINE)
@@ -50,7 +50,7 @@ def test_it_says_how_to_get_what_is_missing(doctor, tmp_path, monkeypatch):
         "\n  sudo apt install verilator g++ make iverilog yosys opensta gcc-riscv64-unknown-elf\n"
         in text
     )
-    assert '\n  pip install ".[quantize,gpu]"\n' in text
+    assert '\n  pip install ".[quantize,pytorch,gpu]"\n' in text
 
 
 def test_an_old_verilator_is_found_but_not_used(doctor, tmp_path, monkeypatch):
