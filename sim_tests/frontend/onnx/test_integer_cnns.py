@@ -122,6 +122,15 @@ def test_a_maximum_and_a_join_that_the_quantizer_left_in_floats(tmp_path):
     assert_agrees(*model)
 
 
+def test_a_resizing_in_floats_after_slopes_per_channel(tmp_path):
+    net = Net()
+    x = CHAINS["slopes per channel"](net, net.regrid(net.input(1, 4, 3, 3), 0.031, np.int8(-3)))
+    y = net.QuantizeLinear(net.Resize(x, "", F32([1, 1, 2, 2])), F32(0.017), np.uint8(60))
+    model = net.save(tmp_path, y)
+    assert kinds(model) == ["lut", "resize"]
+    assert_agrees(*model)
+
+
 def test_a_chip_without_the_activation_unit_names_the_node(tmp_path):
     plain = INT8.replace(activation_unit=False)
     with pytest.raises(wc.Error, match=r"Sigmoid.*float lanes"):

@@ -51,7 +51,7 @@ def move_to_drains(graph: Graph, config: Config) -> None:
 
 
 def _quantized_sooner(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
-    """Rounding keeps order, so it can go ahead of a maximum or a join, to end a chain there."""
+    """Rounding keeps order, so it can pass a maximum, a join or a resizing, to end a chain."""
     graph = matcher.graph
 
     def is_passed(maker: Layer | None) -> TypeGuard[Layer]:
@@ -59,7 +59,7 @@ def _quantized_sooner(matcher: Matcher, build: Builder, layer: Layer) -> Tensor 
             # Padding is the least byte, which a clip may exclude.
             is_clipped = bounds["low"] > np.iinfo(graph.dtype(layer.output)).min
             return not (is_clipped and np.any(maker.window.padding))
-        return isinstance(maker, Join)
+        return isinstance(maker, Join | Resize)
 
     def quantized(name: str) -> Tensor:
         if is_passed(maker := matcher.private_maker(name)):
