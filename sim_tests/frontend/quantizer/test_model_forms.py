@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import weftcore as wc
 from support.onnx_models import NETWORKS, Net
-from support.vision_blocks import BLOCKS
+from support.vision_blocks import BLOCKS, silu
 from weftcore.cli import main
 from weftcore.studies.data_set.arrays import file_bytes
 
@@ -283,3 +283,34 @@ def test_what_lies_between_convolutions_needs_no_float_lanes(block):
         return [net.GlobalAveragePool(y) for y in block(net)]
 
     assert check_network(network, "int8", most=0.08) == {}
+
+
+def linear_gate(net, x):
+    """One matmul has its bias in a node of its own."""
+    y = silu(net, net.linear(net.Flatten(net.GlobalAveragePool(x)), 4, 8))
+    y = net.Sigmoid(net.Add(net.MatMul(y, net.floats(4, 8)), net.floats(8)))
+    return net.Mul(x, net.Expand(net.Reshape(y, [-1, 8, 1, 1]), net.Shape(x)))
+
+
+def spatial_gate(net, x):
+    y = net.Concat(net.ReduceMean(x, axes=[1]), net.ReduceMax(x, axes=[1]), axis=1)
+    return net.Mul(x, net.Sigmoid(net.conv(y, 1, 2, 3, 3, pads=[1] * 4)))
+
+
+def normalized_first(net, x):
+    return net.Relu(net.BatchNormalization(x, *(net.floats(8) for _ in range(3)), np.ones(8, f32)))
+
+
+def shuffled_pixels(net, x):
+    y = net.Pad(net.DepthToSpace(x, blocksize=2), [0, 0, 1, 1] * 2, mode="reflect")
+    return net.GlobalMaxPool(net.SpaceToDepth(y, blocksize=2))
+
+
+@pytest.mark.parametrize("block", [linear_gate, spatial_gate, normalized_first, shuffled_pixels])
+def test_other_blocks_and_a_head_need_no_float_lanes(block):
+    def network(net):
+        x = block(net, silu(net, net.conv(net.input(2, 3, 6, 6), 8, 3, 3, 3)))
+        x = net.Flatten(net.GlobalAveragePool(net.conv(x, 6, 8, 1, 1)))
+        return net.linear(net.HardSwish(net.linear(x, 9, 6)), 4, 9)
+
+    assert check_network(network, "int8") == {}

@@ -71,6 +71,7 @@ class _Trials:
         self._baseline = list(tensors_of(model, self._outputs, batches))
         nodes = selection.nodes(selection.layers)
         names = [str(value.name) for node in nodes for value in activations(node)]
+        names += selection.table_inputs(selection.layers)
         self._ranges = calibrate(model, names, batches, recipe.method, recipe.percentile)
 
     def choose(self, progress: Callable[[str], object]) -> tuple[list[str], dict[str, float]]:
@@ -129,7 +130,7 @@ class _Trials:
         return model, rows, errors
 
     def _quantized(self, layers: Collection[str]) -> onnx.ModelProto:
-        nodes = self.selection.nodes(layers)
+        nodes, table_inputs = self.selection.nodes(layers), self.selection.table_inputs(layers)
         model = copy.deepcopy(self._model)
         if not nodes:
             return model
@@ -164,19 +165,23 @@ class _Trials:
                     "TensorQuantOverrides": scaling,
                 },
             )
+            for name in table_inputs:
+                quantizer.quantize_activation_tensor(name)
             model = quantizer.quantize_model()
-        _spare_float_nodes(model, self._model, {str(node.name) for node in nodes})
+        _spare_float_nodes(model, self._model, {str(node.name) for node in nodes}, table_inputs)
         ordered = ir.serde.deserialize_model(model)
         ordered.graph.sort()
         return ir.serde.serialize_model(ordered)
 
 
-def _spare_float_nodes(model: onnx.ModelProto, floats: onnx.ModelProto, chosen: set[str]) -> None:
+def _spare_float_nodes(
+    model: onnx.ModelProto, floats: onnx.ModelProto, chosen: set[str], rounded: Collection[str]
+) -> None:
     """ONNX Runtime gives a layer's rounded input to all its readers, such as a residual sum."""
     kept = [node for node in floats.graph.node if node.name not in chosen]
     made = {name for node in kept for name in node.output}
     made.update(value.name for value in floats.graph.input)
-    unrounded = {add_dequant_output_suffix(name): name for name in made}
+    unrounded = {add_dequant_output_suffix(name): name for name in made.difference(rounded)}
     names = {node.name for node in kept}
     for node in model.graph.node:
         if node.name in names:

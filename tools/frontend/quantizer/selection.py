@@ -21,9 +21,13 @@ _SUMS = ("Add", "AveragePool", "GlobalAveragePool", "ReduceMean")
 # so is rounded only at its ends.
 _POINTWISE = (
     *("Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "LeakyRelu", "PRelu", "Elu", "Gelu", "Erf"),
-    *("Softplus", "Mish", "Mul", "Div", "Sub"),
+    *("Softplus", "Mish", "Mul", "Div", "Sub", "BatchNormalization"),
 )
-_IMAGE_OPERATORS = ("Mul", "Concat", "Split", "Slice", "Resize")
+_IMAGE_OPERATORS = (
+    *("Mul", "Concat", "Split", "Slice", "Resize", "Expand", "Pad", "DepthToSpace", "SpaceToDepth"),
+    *("GlobalMaxPool", "ReduceMax"),
+)
+_CONVOLUTIONS, _MATMULS = ("Conv", "ConvTranspose"), ("Gemm", "MatMul")
 _BINARY = ("Add", "Mul", "Div", "Sub")
 _FLOATS = ir.TensorType(ir.DataType.FLOAT)
 
@@ -46,6 +50,15 @@ class Selection:
     def nodes(self, layers: Collection[str]) -> list[ir.Node]:
         """Those that get QDQ pairs."""
         return [node for node in self._in_integers(layers) if node not in self._in_tables]
+
+    def table_inputs(self, layers: Collection[str]) -> list[str]:
+        """The results of matmuls that get a QDQ pair although no node that reads them does."""
+        tables = (node for node in self._in_integers(layers) if node in self._in_tables)
+        return [
+            str(value.name)
+            for value in dict.fromkeys(x for node in tables for x in activations(node)[:-1])
+            if (maker := value.producer()) and (maker.op_type in _MATMULS or _is_bias(maker))
+        ]
 
     def _in_integers(self, layers: Collection[str]) -> list[ir.Node]:
         """These layers, and the nodes that lie between them. Sums and poolings may end the model.
@@ -123,7 +136,7 @@ class Selection:
         left, right = map(_constant, node.inputs[:2])
         if left is not None and right is not None:
             return "both operands are constants"
-        weights = left if right is None and node.op_type in ("Gemm", "MatMul") else right
+        weights = left if right is None and node.op_type in _MATMULS else right
         if weights is None:
             return "it has no constant weights"
         if weights.dtype != ir.DataType.FLOAT:
@@ -151,7 +164,7 @@ def _image_nodes(graph: ir.Graph) -> tuple[set[ir.Node], set[ir.Node]]:
         kind, inputs = node.op_type, activations(node)[:-1]
         sources = {origins.get(value) for value in inputs}
         follows = bool(sources) and None not in sources and _has_finite_constants(node)
-        if node.domain or not (follows or kind in ("Conv", "ConvTranspose")):
+        if node.domain or not (follows or kind in _CONVOLUTIONS):
             continue
         continues = kind in ("Add", *_ACTIVATIONS) and any(
             x.producer() in in_tables for x in inputs
@@ -161,9 +174,12 @@ def _image_nodes(graph: ir.Graph) -> tuple[set[ir.Node], set[ir.Node]]:
             in_tables.add(node)
             origins[node.outputs[0]] = origins[inputs[0]]
             continue
-        if kind in _IMAGE_OPERATORS and node.attributes.get_string("mode", "nearest") == "nearest":
+        blends = kind == "Resize" and node.attributes.get_string("mode", "nearest") != "nearest"
+        if kind in _IMAGE_OPERATORS and not blends:
             others.add(node)
-        if node in others or kind in ("Conv", "ConvTranspose", *_ACTIVATIONS, *_MOVES, *_SUMS):
+        # Such a matmul is a CNN's head, or the gate of a squeeze-excite block.
+        is_layer = kind in _CONVOLUTIONS or (kind in _MATMULS and len(inputs) == 1)
+        if is_layer or node in others or kind in (*_ACTIVATIONS, *_MOVES, *_SUMS):
             origins.update(zip(node.outputs, node.outputs, strict=True))
     return in_tables, others
 
@@ -180,4 +196,4 @@ def _is_bias(node: ir.Node) -> bool:
     """Left in float, it is added to the GEMM's accumulators at their own precision."""
     *inputs, _ = activations(node)
     maker = inputs[0].producer() if len(inputs) == 1 else None
-    return node.op_type == "Add" and maker is not None and maker.op_type in ("Gemm", "MatMul")
+    return node.op_type == "Add" and maker is not None and maker.op_type in _MATMULS
