@@ -8,6 +8,7 @@ from weftcore.golden.operators.gemms import conv2d, linear, matmul
 from weftcore.golden.operators.lane_operators import *  # noqa: F403 (its __all__)
 from weftcore.golden.operators.moves import concat, pad, resize, split
 from weftcore.golden.operators.pooling import avg_pool2d, global_avg_pool2d, max_pool2d
+from weftcore.golden.operators.quantizing import quantize_blocks
 
 __all__ = [
     "add",
@@ -21,6 +22,7 @@ __all__ = [
     "matmul",
     "max_pool2d",
     "pad",
+    "quantize_blocks",
     "relu",
     "requantize",
     "resize",
@@ -43,6 +45,7 @@ class OperatorMethods(lane_operators.LaneMethods[Result]):
     matmul = matmul.method()
     max_pool2d = max_pool2d.method()
     pad = pad.method()
+    quantize_blocks = quantize_blocks.method()
     relu = relu.method()
     requantize = requantize.method()
     resize = resize.method()

@@ -51,6 +51,15 @@ def test_an_estimate_and_a_sweep_need_no_tokenizer(cli):
     assert report("sweep/sweep.json")["points"][0]["cycles"] == report()["runs"][0]["cycles"]
 
 
+@pytest.mark.thorough
+def test_a_low_precision_brings_its_preset(cli):
+    onnx.save(Grouped(opset=21).decoder(), "floats.onnx")
+    assert cli("generate floats.onnx --estimate --precision mxfp4 --json report.json")[0] == 0
+    found = report()
+    assert (found["precision"], found["cache_format"]) == ("mxfp4", "bf16")
+    assert found["config"]["gpu"] == "blackwell_mx"
+
+
 @pytest.mark.parametrize("path", [FILE, "model/onnx/weights", "model/config.json"])
 def test_no_report_replaces_a_file_of_the_model(cli, path):
     before = Path(path).read_bytes()

@@ -50,6 +50,7 @@ ARGUMENTS = {
     "clip": (BYTES, -1, 1),
     "concat": ([BYTES, BYTES],),
     "layer_norm": (FLOATS, FLOATS[0], FLOATS[1]),
+    "quantize_blocks": (FLOATS, "mxfp8"),
     "requantize": (BYTES, wc.Requantization(0.5)),
     "split": (FLOATS, 2),
 }

@@ -2,6 +2,7 @@
 
 MODEL is a name on the Hugging Face hub, a folder, or an ONNX decoder. It needs the extra `pytorch`.
 Decoding is greedy, and each token's run is checked, bit for bit, against the golden model.
+The default --config is llm, or blackwell_mx for a --precision of 8 bits or fewer.
 
   weftcore generate HuggingFaceTB/SmolLM2-135M-Instruct --weights int4 \\
       --prompt "What is a systolic array?"
@@ -12,6 +13,7 @@ Decoding is greedy, and each token's run is checked, bit for bit, against the go
 import argparse
 
 from weftcore.cli.options import (
+    LOW_PRECISIONS,
     RUN_FILES,
     add_decoder,
     add_device,
@@ -19,6 +21,7 @@ from weftcore.cli.options import (
     add_weights,
     add_workers,
     at_least,
+    decoder_preset,
 )
 
 
@@ -35,16 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--raw", action="store_true", help="leave out the model's chat template")
     add(
         "--precision",
-        choices=["fp16", "bf16"],
+        choices=["fp16", "bf16", *LOW_PRECISIONS],
         type=str.lower,
-        help="of the cache and the matmuls (default: the model's own type, or fp16 for float32)",
+        help="of the matmuls, and with 16 bits of the cache too (default: the model's own type, or "
+        "fp16 for float32)",
     )
     add_match_gpu(parser)
     add("--estimate", action="store_true", help="give the cycles without simulation")
     add_weights(parser)
     add_decoder(parser)
     add("--json", metavar="FILE", help="the report, with every run")
-    add_device(parser, "llm")
+    add_device(parser)
     add_workers(parser).add_argument(
         "--slices", type=int, metavar="N", help="simulate each run as N parts at the same time"
     )
@@ -54,4 +58,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.generating import estimate, generate
 
+    if arguments.config is None:
+        arguments.config = decoder_preset(arguments)
     return estimate(arguments) if arguments.estimate else generate(arguments)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from weftcore.golden.spec.config import Config
     from weftcore.sim.memory_model import MemoryModel
 
+LOW_PRECISIONS = ("e4m3", "mxfp8", "mxfp4", "nvfp4")
 # What a run can write beside its result, with each option's help.
 RUN_FILES = {
     "json": "the report",
@@ -75,6 +76,11 @@ def chosen_config(arguments: argparse.Namespace) -> "Config | None":
     from weftcore.golden.spec.config import Config
 
     return None if arguments.config is None else Config.resolve(arguments.config)
+
+
+def decoder_preset(arguments: argparse.Namespace) -> str:
+    """For a language model with no --config."""
+    return "blackwell_mx" if arguments.precision in LOW_PRECISIONS else "llm"
 
 
 def add_top(parser: argparse.ArgumentParser) -> None:
@@ -145,7 +151,7 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
 def add_precision(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument(
         "--precision",
-        choices=["fp16", "bf16", "tf32"],
+        choices=["fp16", "bf16", "tf32", *LOW_PRECISIONS],
         type=str.lower,
         help=f"{meaning} (default: the model's own type, with tf32 for float32)",
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from weftcore.cli.generating import DecoderJob
 from weftcore.cli.images import ImageOptions
 from weftcore.cli.model_inputs import given_inputs, parse_inputs, placeholders
-from weftcore.cli.options import by_flag, chosen_config, flag, refuse_options
+from weftcore.cli.options import by_flag, chosen_config, decoder_preset, flag, refuse_options
 from weftcore.cli.output_files import check_outputs
 from weftcore.cli.simulation import setup_of
 from weftcore.cli.workers import backend_of, workers_of
@@ -86,7 +86,8 @@ def _plan_run(arguments: argparse.Namespace, space: list[Values], backend: str) 
 def _plan_token(arguments: argparse.Namespace, space: list[Values], backend: str) -> _Plan:
     options = ("input", "format", *vars(ImageOptions()), "batch")
     refuse_options(arguments, options, "a language model's token takes no {}")
-    setup = setup_of(arguments, chosen_config(arguments) or Config.preset("llm"), backend)
+    config = chosen_config(arguments) or Config.preset(decoder_preset(arguments))
+    setup = setup_of(arguments, config, backend)
     job = DecoderJob.of(arguments, setup.config)
     position, step = job.position, job.decoder.import_step(job.settings)
     print(f"Each point runs the token at position {position:,}, with random values in the cache")

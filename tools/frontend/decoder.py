@@ -95,7 +95,8 @@ class Decoder(ABC):
 class Settings:
     """What both graphs are imported with. `format` is that of the cache and of the matrix engine.
 
-    `precision` is None where that is the model's own type.
+    `precision` is None where that is the model's own type. With one of 8 bits or fewer, `format`
+    is left to the cache and to attention.
     """
 
     config: Config
@@ -122,20 +123,25 @@ class Settings:
         narrow = [format.name for format in (FP16, BF16) if format.name in config.formats]
         if not narrow:
             raise Error(f"a cache is fp16 or bf16, and {config} has neither: take the preset 'llm'")
-        format = replace(Precision.of(precision, config), available=narrow).format_for(
-            decoder.dtype
-        )
+        formats = replace(Precision.of(precision, config), available=narrow)
+        format = formats.format_for(decoder.dtype)
         if format.name not in narrow:
             choices = " or ".join(narrow)
             raise Error(f"on {config}, a decoder's precision must be {choices}, not {format.name}")
+        is_as_given = match_gpu or formats.low or format.dtype == decoder.dtype
         return cls(
             config=config,
             context=context,
             format=format,
-            precision=precision if match_gpu or format.dtype == decoder.dtype else format.name,
+            precision=precision if is_as_given else format.name,
             quantizer=None if weights is None else WeightQuantizer(weights),
             match_gpu=truth_value("match_gpu", match_gpu),
         )
+
+    @property
+    def precision_name(self) -> str:
+        """That of the products with weights."""
+        return self.precision.lower() if self.precision else self.format.name
 
 
 @dataclass(frozen=True)

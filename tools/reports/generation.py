@@ -63,8 +63,10 @@ def _figures(runs: list[Report]) -> Iterator[str]:
 
 
 def _facts(report: Report) -> Iterator[tuple[str, str]]:
-    runs, precision = report["runs"], report["precision"]
-    yield "KV cache", f"{counted(report['context'], 'token')} in {precision}"
+    runs, format = report["runs"], report["cache_format"]
+    yield "KV cache", f"{counted(report['context'], 'token')} in {format}"
+    if report["precision"] != format:
+        yield "Precision", report["precision"]
     needed = f"{runs[-1]['weight_and_cache_bytes']:,} bytes in the last run"
     yield "Share of bus", f"counts only weights and cache: {needed}"
     if runs[-1]["seconds"]:

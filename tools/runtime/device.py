@@ -212,7 +212,8 @@ class Device(MemoryCalls, Operators):
         `model` is an ONNX file or an `onnx.ModelProto`; or a `torch.nn.Module`, an
         `ExportedProgram` or its .pt2 file, whose `inputs` are the arguments of `forward` by name.
         `precision` is "fp16", "bf16" or "tf32": the format in which floats enter the matrix engine.
-        By default it is the model's own type, with TF32 for float32.
+        By default it is the model's own type, with TF32 for float32. "e4m3", "mxfp8", "mxfp4" and
+        "nvfp4" quantize the weights on the host, and the activations that meet them on the device.
         With `on_host`, the nodes that this device cannot run are left to ONNX Runtime.
         `weights` is "int4" or "int8": the format to which the matrices of floats are quantized.
         `match_gpu` gives a module the bits of eager PyTorch on an H100, or refuses it.
@@ -302,7 +303,8 @@ class Device(MemoryCalls, Operators):
         `weights` is "int4" or "int8", to which its matrices are quantized.
         `match_gpu` gives the bits of eager PyTorch on the GPU.
         `precision` is "fp16" or "bf16", for the cache and the matrix engine. By default it is the
-        model's own type, with FP16 for float32. The end of a text does not stop the generation.
+        model's own type, with FP16 for float32. "e4m3", "mxfp8", "mxfp4" and "nvfp4" are for the
+        products with weights alone. The end of a text does not stop the generation.
         """
         from weftcore.frontend.decoder import Settings
         from weftcore.frontend.pretrained import decoder_of

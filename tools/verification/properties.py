@@ -34,7 +34,12 @@ from weftcore.verification.rates import check_rates
 from weftcore.verification.registers import check_registers
 from weftcore.verification.resets import check_resets, check_timeouts
 from weftcore.verification.results import check_call, check_graph
-from weftcore.verification.scaled import check_scaled_products, check_scaled_ranges, scaled_calls
+from weftcore.verification.scaled import (
+    check_scaled_products,
+    check_scaled_ranges,
+    quantizing_calls,
+    scaled_calls,
+)
 from weftcore.verification.scopes import check_scopes
 from weftcore.verification.streams import check_kernel, check_stream
 
@@ -90,6 +95,8 @@ def properties(config: Config, backend: str) -> dict[str, Property]:
             name: float_calls(name, config, side) for name in FLOAT_OPERATORS if config.has_floats
         },
     }
+    if config.scaled_modes:
+        groups["scaled"]["quantize_blocks"] = quantizing_calls(config, side)
     for group, operators in groups.items():
         found |= {
             f"{group}.{n}": Property(each, check_call, count) for n, each in operators.items()

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from weftcore.golden.floats import from_fp32
 from weftcore.golden.mma import BlockScaled
 from weftcore.golden.mma.stress import input_classes, stress_operands
 from weftcore.golden.operators.arguments import FROM_NCHW
 from weftcore.golden.spec.commands import Element, Mma, Scales, float_elements, vector_bytes
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
-from weftcore.golden.spec.formats import Format
+from weftcore.golden.spec.formats import MXFP4, NVFP4, Format
+from weftcore.golden.spec.formulas.blocks import TENSOR_SCALE_EXPONENTS, WRITTEN_FORMATS
 from weftcore.golden.spec.limits import Limits
 from weftcore.testbench.strategies import seeds, shapes
 from weftcore.verification.constants import windows
@@ -106,3 +108,45 @@ def scaled_calls(draw: st.DrawFn, operator: str, config: Config, max_side: int) 
     floats = [kind.format.dtype for kind in float_elements(config) if kind.format.is_float]
     arguments["out_dtype"] = draw(st.none() | st.sampled_from(floats))
     return Call(operator, arguments, frozenset(draw(st.sets(st.sampled_from([*arguments])))))
+
+
+def hard_to_quantize(
+    dice: np.random.Generator, shape: tuple[int, ...], format: Format, tensor_scale: float | None
+) -> Any:
+    """Rows of ties and of their neighbours in float32, of any size, with zeros of both signs.
+    Some blocks are all zeros or subnormal, and some have an infinity or a NaN.
+    """
+    rows = (*shape[:-1], 1)
+    if tensor_scale is None:
+        scales = np.ldexp(1.0, dice.integers(-160, 127, rows))
+    else:
+        scales = np.ldexp(dice.integers(16, 32, rows), dice.integers(-17, 6, rows)) * tensor_scale
+    if format.bits == 4:
+        steps = dice.integers(-24, 25, shape) / 4 * dice.choice([1, 1.25], rows)
+    else:
+        steps = np.ldexp(dice.integers(-31, 32, shape), dice.integers(-15, 1, shape))
+    steps = np.where(dice.random(rows) < 0.3, dice.normal(size=shape), steps)
+    with np.errstate(over="ignore"):
+        x = (steps * scales).astype(np.float32)
+        x = np.nextafter(x, dice.choice(np.float32([0, 1, 1, 2]), shape) * x)
+    x[dice.random(shape) < 0.05] = -0.0
+    x[dice.random(shape[:-1]) < 0.05] = 0
+    return np.where(
+        dice.random(shape) < 0.002, dice.choice(np.float32([np.nan, np.inf, -np.inf]), shape), x
+    )
+
+
+@st.composite
+def quantizing_calls(draw: st.DrawFn, config: Config, max_side: int) -> Call:
+    """A call of `quantize_blocks`."""
+    format = draw(
+        st.sampled_from(WRITTEN_FORMATS if Element.E4M3 in float_elements(config) else [MXFP4])
+    )
+    shape = (*draw(shapes(0, 2, math.isqrt(max_side) + 1)), draw(st.integers(1, 100)))
+    exponents = st.sampled_from(TENSOR_SCALE_EXPONENTS) | st.integers(-8, 2)
+    tensor_scale = 2.0 ** draw(exponents) if format == NVFP4 else None
+    x = hard_to_quantize(np.random.default_rng(draw(seeds())), shape, format, tensor_scale)
+    floats = [kind.format.dtype for kind in float_elements(config) if kind.format.is_float]
+    x = from_fp32(x, draw(st.just(np.float32) | st.sampled_from(floats)))
+    arguments = {"x": x, "format": format.name, "tensor_scale": tensor_scale}
+    return Call("quantize_blocks", arguments, frozenset(draw(st.sets(st.just("x")))))

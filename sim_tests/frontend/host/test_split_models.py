@@ -60,7 +60,7 @@ def test_qdq_with_uint16_activations(tmp_path):
     assert operators == {"QuantizeLinear", "DequantizeLinear"}
 
 
-@pytest.mark.parametrize("zero", [ml_dtypes.int4(0), ml_dtypes.float8_e4m3fn(0), np.int16(0)])
+@pytest.mark.parametrize("zero", [ml_dtypes.int4(0), ml_dtypes.float8_e4m3fnuz(0), np.int16(0)])
 def test_types_that_numpy_or_the_device_lacks_pass_between_host_nodes(zero):
     def network(net):
         return [net.Neg(net.regrid(net.Abs(net.input(3, 4)), 0.25, zero))]

@@ -22,6 +22,15 @@ def check_against_pytorch(model, prompt, count, exported=None):
     return text
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(("precision", "dtype"), [("mxfp8", "bfloat16"), ("e4m3", "float32")])
+def test_a_small_model_generates_in_fp8(precision, dtype):
+    model = small_model("llama", dtype, **ONE_LAYER)
+    text = wc.Device("blackwell_mx", "golden").generate(model, PROMPT, 2, precision=precision)
+    exact = pytorch_logits(model, PROMPT, text.tokens, "float32")
+    assert 0.02 < relative_error(text.logits, exact) < 0.2
+
+
 @pytest.mark.parametrize(
     ("kind", "dtype", "keys"),
     [

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from weftcore.compiler.ir.dequantized import origin_of
 from weftcore.compiler.ir.graph import FLOAT32, Array, Graph, Shape, TensorType
 from weftcore.compiler.ir.layer import Layer
 from weftcore.compiler.ir.quantized import QuantizedWeights
@@ -101,7 +102,7 @@ class Builder:
     def _as_tensor(self, operand: Tensor | Array, index: int) -> Tensor:
         if isinstance(operand, Tensor):
             return operand
-        if isinstance(operand, QuantizedWeights):
+        if isinstance(operand, QuantizedWeights) or origin_of(operand):
             return self.constant(f"{self.name} operand {index}", operand)
         with np.errstate(over="ignore"):
             array = np.asarray(operand, np.float32 if is_float(operand) else None, order="C")

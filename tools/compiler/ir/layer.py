@@ -13,6 +13,7 @@ from weftcore.compiler.ir.ranges import Range
 from weftcore.golden.spec.commands import Element
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formats import Format
 from weftcore.golden.spec.gpus import Gpu
 
 if TYPE_CHECKING:
@@ -97,6 +98,10 @@ class Layer(_Fields):
     def roundings(self) -> list[Element]:
         """What the float lanes round to between its steps, besides its tensors' types."""
         return []
+
+    def scaled_formats(self) -> tuple[Format, ...]:
+        """Those of its factors, if these are the bytes of block-scaled formats."""
+        return ()
 
     def engine(self, config: Config, graph: Graph) -> Engine | None:
         """The matrix engine, in the mode in which the layer uses it."""

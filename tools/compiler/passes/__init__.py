@@ -14,11 +14,13 @@ from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.optimisations import Optimisation
 from weftcore.compiler.passes import casts, clips, fusion, luts, patterns, pooling, value_ranges
 from weftcore.compiler.passes.guards import Guard
+from weftcore.compiler.passes.low_precision import quantize_gemms
 from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.compiler.passes.patterns.attention import exact_attention
 from weftcore.compiler.passes.precision import narrow
 from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.errors import Error
 
 
 def prepare_model(
@@ -35,6 +37,8 @@ def prepare_model(
     The `decisive` outputs are compared or cut outside the graph. If the graph `is_exact`, its
     layers already have the bits that are wanted, and only rewrites that keep those apply.
     """
+    if quantizer and precision.low:
+        raise Error(f"the precision {precision.low} quantizes the weights itself: give only one")
     if quantizer or quantized_formats(graph):
         precision = precision.for_quantized_weights()
     if is_exact:
@@ -44,6 +48,7 @@ def prepare_model(
     rewrite(graph, clips.into_bounds)
     if quantizer:
         quantizer.apply(graph)
+    quantize_gemms(graph, precision)
     in_fp16, overflows = narrow(graph, precision)
     in_range, inexact = value_ranges.guard_ranges(graph)
     guards = [

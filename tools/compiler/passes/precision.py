@@ -64,7 +64,8 @@ def narrow(
         )
 
     def with_narrow_factors(_: Matcher, build: Builder, layer: Layer) -> Tensor | None:
-        if not (layer.factors and is_float(graph.types[layer.inputs[0]])):
+        first = graph.types[layer.inputs[0]] if layer.factors else None
+        if not (first and is_float(first) and first.dtype.itemsize > 1):
             return None
         format = precision.format_for(build.float_type)
         operands = [*map(build.tensor, layer.inputs)]

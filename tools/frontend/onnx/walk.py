@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from weftcore.compiler.ir import Array, TensorType
+from weftcore.compiler.ir.dequantized import origin_of
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.passes.weights import NOT_A_MATMUL
@@ -150,7 +151,7 @@ class Walk:
         if operator == "Cast" and (kept := _through_cast(node, inputs[0])) is not None:
             return [kept]
         if foldable and not (
-            operator in KEEP_SCALES and any(isinstance(x, Scaled) for x in inputs)
+            operator in KEEP_SCALES and any(isinstance(x, Scaled) or origin_of(x) for x in inputs)
         ):
             self.folded += operator != "Constant"
             return self._folded(node, opset, [as_constant(value) for value in inputs])

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from weftcore.compiler.ir.needs import LOW_PRECISIONS
 from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.frontend.onnx.model_file import fed_inputs
 from weftcore.frontend.onnx.operators.table import OPERATORS
@@ -40,6 +41,8 @@ def check_weights_fit(
     is_narrow = str(precision).lower() in ("fp16", "bf16")
     is_narrow |= config is not None and "tf32" not in config.formats
     bits = quantizer.format.bits if quantizer else 16 if is_narrow else 32
+    if low := LOW_PRECISIONS.get(str(precision).lower()):
+        bits = low.bits
     least = least_weight_bytes(model, float_bits=bits)
     if least <= memory_bytes:
         return

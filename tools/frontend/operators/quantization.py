@@ -14,6 +14,7 @@ from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ops.elementwise.integers import Add, Requantize
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import axis_of, constant, finite
+from weftcore.frontend.operators import float_quantization
 from weftcore.frontend.operators.arithmetic import converted
 from weftcore.frontend.operators.quantized_weights import in_blocks
 from weftcore.frontend.values import (
@@ -55,6 +56,9 @@ def quantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = Non
 def dequantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
     stated = _type_attribute(node, "output_dtype")
     if block := node.get("block_size"):
+        if isinstance(x, np.ndarray) and x.dtype in float_quantization.FORMATS:
+            floats = dequantize(node, x, *_unblocked(node, x, scale, zero), node.get("axis", 1))
+            return float_quantization.in_blocks(floats, scale, block)
         if stated in (None, scale.dtype, FLOAT32) and _are_blocked_weights(x, scale, zero):
             parts = (
                 constant(x, "x"),
@@ -93,6 +97,8 @@ def dequantize(node: Node, x: Value, scale: Value, zero: Value | None, axis: int
     if zero is not None and zero.dtype != x.dtype:
         raise Error(f"its zero point is {zero.dtype}, but the tensor is {x.dtype}")
     scale, zero = _parameters(node, x, scale, zero, axis)
+    if x.dtype in float_quantization.FORMATS:
+        return float_quantization.dequantize(node, x, scale, zero)
     if not (isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray)):
         return node.lanes("dequantize", [x, scale, zero])
     if isinstance(x, np.ndarray) and x.dtype.name in _FOUR_BIT:
@@ -109,9 +115,12 @@ def quantize(
 ) -> Tensor | Array:
     """The zero point gives the type; without one it is `unstated`."""
     dtype = unstated if zero is None else zero.dtype
+    if format := float_quantization.FORMATS.get(dtype):
+        parameters = _parameters(node, x, scale, zero, axis)
+        return float_quantization.quantize(node, x, *parameters, format)
     is_constant = as_constant(x) is not None
     if dtype.name not in ((*QUANTIZED_TYPES, *_FOUR_BIT) if is_constant else EIGHT_BIT):
-        raise Error(f"the device quantizes to int8 or uint8, not {dtype}")
+        raise Error(f"the device quantizes to int8, uint8, E4M3FN or E5M2, not {dtype}")
     scale, zero = _parameters(node, x, scale, zero, axis)
     if isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray):
         if is_constant:

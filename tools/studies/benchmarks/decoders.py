@@ -1,4 +1,4 @@
-"""SmolLM2-135M on the preset `llm`: a token, a prompt, and how much the number formats cost."""
+"""SmolLM2-135M on `llm` or `blackwell_mx`: a token, a prompt, and how much the number formats cost."""
 
 import time
 from collections.abc import Iterator
@@ -43,6 +43,26 @@ _TEXT = (
 )
 
 
+class _Formats(NamedTuple):
+    weights: str | None = None
+    precision: str | None = None
+    preset: str = _PRESET
+
+
+_COMPARED = {
+    name: _Formats(weights, precision, "blackwell_mx")
+    for name, weights, precision in (
+        ("BF16", None, None),
+        ("FP8 (E4M3)", None, "e4m3"),
+        ("MXFP8", None, "mxfp8"),
+        ("INT4", "int4", None),
+        ("MXFP4", None, "mxfp4"),
+        ("NVFP4", None, "nvfp4"),
+    )
+}
+_BF16, _INT4 = _Formats(), _Formats("int4")
+
+
 class _Step(NamedTuple):
     run: Run
     estimated_cycles: int
@@ -56,7 +76,7 @@ def smollm2() -> Decoder:
 
 
 def token_int4() -> Iterator[Figure]:
-    step = _step("int4", _TOKENS)
+    step = _step(_INT4, _TOKENS)
     yield from _token_figures("INT4", step, 0.94)
     ratio = step.run.bytes_read / step.needed_bytes
     yield Figure("  all bytes read, over those", ratio, "×", 1.05, is_limit=True)
@@ -65,7 +85,7 @@ def token_int4() -> Iterator[Figure]:
 def token_on_ddr3() -> Iterator[Figure]:
     """At this clock the bus is twice as fast as the DRAM."""
     memory = MemoryModel.dram("ddr3-1600", clock_mhz=400)
-    run, estimated_cycles, needed = _step("int4", _TOKENS, memory=memory)
+    run, estimated_cycles, needed = _step(_INT4, _TOKENS, memory=memory)
     assert memory.part is not None
     assert run.seconds is not None
     share = needed / (run.seconds * memory.part.peak_bytes_per_second)
@@ -76,11 +96,11 @@ def token_on_ddr3() -> Iterator[Figure]:
 
 
 def token_bf16() -> Iterator[Figure]:
-    yield from _token_figures("BF16", _step(None, _TOKENS), 0.96)
+    yield from _token_figures("BF16", _step(_BF16, _TOKENS), 0.96)
 
 
 def late_token() -> Iterator[Figure]:
-    early, late = _step("int4", _TOKENS), _step("int4", _LATE)
+    early, late = _step(_INT4, _TOKENS), _step(_INT4, _LATE)
     beats = (late.needed_bytes - early.needed_bytes) / late.run.config.bus_bytes
     share = beats / (cycles_of(late.run) - cycles_of(early.run))
     label = f"SmolLM2 in INT4 at {_LATE:,}, with a random cache: the extra cache's share of the bus"
@@ -92,7 +112,7 @@ def prompt() -> Iterator[Figure]:
 
 
 def matched_token() -> Iterator[Figure]:
-    plain, matched = _step(None, _TOKENS), _step(None, _TOKENS, match_gpu=True)
+    plain, matched = _step(_BF16, _TOKENS), _step(_BF16, _TOKENS, match_gpu=True)
     yield _cost_of_matching(f"a token at {_TOKENS}", plain.run, matched.run, 0.05)
 
 
@@ -102,9 +122,9 @@ def matched_prompt() -> Iterator[Figure]:
 
 def golden_token() -> Iterator[Figure]:
     """The first token also checks the program, which later ones need not."""
-    for name, weights in (("BF16", None), ("INT4", "int4")):
+    for name, own_formats in (("BF16", _BF16), ("INT4", _INT4)):
         with ModelDevice(_PRESET, "golden") as device:
-            step, inputs = _placed_step(device, weights, _TOKENS)
+            step, inputs = _placed_step(device, own_formats, _TOKENS)
             seconds = []
             for position, token in enumerate(_ids()[0, :2], _TOKENS):
                 start = time.process_time()
@@ -124,25 +144,32 @@ def accuracy() -> Iterator[Figure]:
     """By the golden operators, which every run of the device must equal."""
     smollm2()
     import torch
-    from transformers import AutoModelForCausalLM
 
     def in_pytorch(dtype: torch.dtype) -> Any:
         with torch.no_grad():
-            return module(dtype)(torch.tensor(_ids())).logits[0].float().numpy()
+            return _module(dtype)(torch.tensor(_ids())).logits[0].float().numpy()
 
-    def module(dtype: torch.dtype) -> Any:
-        return AutoModelForCausalLM.from_pretrained(
-            _MODEL, dtype=dtype, attn_implementation="eager"
-        )
-
-    exact, bf16 = in_pytorch(torch.float32), _all_logits(module(torch.bfloat16), None)
+    exact, bf16 = in_pytorch(torch.float32), _all_logits(_BF16)
     ours, theirs = (relative_error(x, exact) for x in (bf16, in_pytorch(torch.bfloat16)))
     label = f"SmolLM2's BF16 logits, off FP32's by {ours:.2%}, over PyTorch's own {theirs:.2%}"
     yield Figure(label, ours / theirs, "×", 1, is_limit=True)
-    logits = {"fp32": exact, "bf16": bf16, "int4": _all_logits(module(torch.bfloat16), "int4")}
+    logits = {"fp32": exact, "bf16": bf16, "int4": _all_logits(_INT4)}
     found = {name: _perplexity(own) for name, own in logits.items()}
     label = f"Perplexity in INT4, {found['int4']:.2f}, over that in BF16, {found['bf16']:.2f}"
     yield Figure(label, found["int4"] / found["bf16"], "×", details=found)
+
+
+def formats() -> Iterator[Figure]:
+    """The perplexity by the golden operators, and the token at position 128 on the RTL."""
+    base = 0.0
+    for name, own in _COMPARED.items():
+        perplexity = _perplexity(_all_logits(own))
+        base = base or perplexity
+        label = f"SmolLM2 in {name} on {own.preset}: perplexity {perplexity:.2f}, over BF16's"
+        yield Figure(label, perplexity / base, "×", details={"perplexity": perplexity})
+        run = _step(own, _TOKENS).run
+        yield Figure(f"  read for the token at {_TOKENS}", run.bytes_read, "bytes")
+        yield Figure("  that token takes", cycles_of(run), "cycles", details=accounts(run))
 
 
 def _token_figures(name: str, step: _Step, target: float) -> Iterator[Figure]:
@@ -170,11 +197,11 @@ def _prompt(match_gpu: bool = False) -> Run:
 
 @cache
 def _step(
-    weights: str | None, position: int, match_gpu: bool = False, memory: MemoryModel | None = None
+    own: _Formats, position: int, match_gpu: bool = False, memory: MemoryModel | None = None
 ) -> _Step:
     """No prompt is simulated: no command's time depends on the values in the cache."""
-    with ModelDevice(_PRESET, "compiled", memory or MemoryModel()) as device:
-        step, inputs = _placed_step(device, weights, position, match_gpu)
+    with ModelDevice(own.preset, "compiled", memory or MemoryModel()) as device:
+        step, inputs = _placed_step(device, own, position, match_gpu)
         return _Step(
             _checked_run(device, step, inputs),
             device.estimate_at(step, position).cycles,
@@ -183,10 +210,12 @@ def _step(
 
 
 def _placed_step(
-    device: ModelDevice, weights: str | None, position: int, match_gpu: bool = False
+    device: ModelDevice, own: _Formats, position: int, match_gpu: bool = False
 ) -> tuple[CompiledModel, dict[str, Any]]:
     """With its inputs."""
-    settings = Settings.of(smollm2(), device.config, weights=weights, match_gpu=match_gpu)
+    settings = Settings.of(
+        smollm2(), device.config, weights=own.weights, match_gpu=match_gpu, precision=own.precision
+    )
     compiled = device.place_decoder(smollm2(), settings, 0, True)
     assert compiled.step is not None
     generator = np.random.default_rng(0)
@@ -218,13 +247,23 @@ def _ids() -> Any:
     return np.array([Tokenizer(_MODEL).encode(_TEXT, is_chat=False)[:_TOKENS]])
 
 
-def _all_logits(module: Any, weights: str | None) -> Any:
+def _module(dtype: Any) -> Any:
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(_MODEL, dtype=dtype, attn_implementation="eager")
+
+
+def _all_logits(own: _Formats) -> Any:
     """With the arithmetic of a prompt, which itself gives only the last."""
+    import torch
+
     from weftcore.frontend.pytorch.importer import import_module
 
-    config, inputs = Config.preset(_PRESET), {IDS: _ids(), "use_cache": False}
-    quantizer = Settings.of(smollm2(), config, weights=weights).quantizer
-    imported = import_module(module, inputs, config=config, quantizer=quantizer)
+    config, inputs = Config.preset(own.preset), {IDS: _ids(), "use_cache": False}
+    quantizer = Settings.of(smollm2(), config, weights=own.weights).quantizer
+    imported = import_module(
+        _module(torch.bfloat16), inputs, own.precision, config, quantizer=quantizer
+    )
     keep_wide(imported.graph)
     tensors = evaluate(imported.graph, imported.prepare(inputs), config.gpu)
     return imported.finish(tensors)[LOGITS][0]

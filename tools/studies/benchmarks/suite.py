@@ -66,6 +66,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "match-prompt": decoders.matched_prompt,
         "golden-token": decoders.golden_token,
         "perplexity": decoders.accuracy,
+        "token-formats": decoders.formats,
         "litedram": dram.against_litedram,
         "dram-rules": dram.timing_rules,
         "dram-token": decoders.token_on_ddr3,
@@ -114,6 +115,7 @@ def check_needs(names: Iterable[str], models: Path) -> None:
         "match-prompt",
         "golden-token",
         "perplexity",
+        "token-formats",
     ):
         needs[name] = [decoders.smollm2]
     needs |= {name: [vision.require_quantizer] for name in (*vision.TARGETS, "mobilenet-32x32")}

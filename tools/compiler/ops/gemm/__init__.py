@@ -88,6 +88,9 @@ class Gemm(FusionHead):
         addend = sum(abs(graph.constants[name].astype(np.int64)) for name in self.inputs[2:])
         return float(np.max(x.shifted(-self.input_zero).peak * columns + addend))
 
+    def scaled_formats(self) -> tuple[Format, ...]:
+        return self.scaling[:2] if self.scaling else ()
+
     def engine(self, config: Config, graph: Graph) -> Engine:
         x, weights, *addend = map(graph.dtype, self.inputs)
         preloaded = addend[0] if addend and self.preloads else None
@@ -105,7 +108,7 @@ class Gemm(FusionHead):
 
     def unpacked(self, operands: list[Any], axes: tuple[int, int]) -> list[Any]:
         """As the golden definitions take them. `axes` are the factors' k."""
-        for side, format in enumerate(self.scaling[:2] if self.scaling else ()):
+        for side, format in enumerate(self.scaled_formats()):
             factor = BlockScaled.unpack(operands[side], format.name, axes[side])
             operands = [*operands[:side], factor, *operands[side + 1 :]]
         return operands

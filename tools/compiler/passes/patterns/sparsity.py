@@ -13,7 +13,7 @@ from weftcore.golden.spec.errors import Error
 def sparse_weights(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
     """That path sums twice the terms at a time, which may change a float's last bits."""
     config, graph = matcher.precision.config, matcher.graph
-    if not (config and isinstance(layer, Gemm)):
+    if not (config and isinstance(layer, Gemm)) or layer.scaling:
         return None
     x, w, *bias = map(build.tensor, layer.inputs)
     weights, is_conv = graph.constants.get(w.name), isinstance(layer, Conv)

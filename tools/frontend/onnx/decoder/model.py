@@ -60,7 +60,7 @@ class OnnxDecoder(Decoder):
         with naming(self.name), without_way_out():
             if settings.match_gpu:
                 raise no_rule("an ONNX model", "give the PyTorch module")
-            precision, memory = settings.format.name, LARGEST_MEMORY_BYTES
+            precision, memory = settings.precision_name, LARGEST_MEMORY_BYTES
             check_weights_fit(self._model, precision, settings.config, memory, settings.quantizer)
             return self._imported(cache, settings)
 
@@ -83,7 +83,7 @@ class OnnxDecoder(Decoder):
         results = {LOGITS: Result(last, _dtype(self._ports.logits, self.dtype))}
         root.graph.drop_unused()
         rewrite(root.graph, rotary.in_one_pass)
-        formats = Precision.of(settings.format.name, settings.config)
+        formats = Precision.of(settings.precision_name, settings.config)
         return prepared(walk, self.name, {}, results, formats, settings.quantizer)
 
     def _prompt(self, root: Node, tokens: int) -> Walk:

@@ -190,7 +190,7 @@ _STANDARD: dict[str, dict[str, Importer]] = {
         "Cast": arithmetic.cast,
         "CastLike": arithmetic.cast_like,
     },
-    "To int8 or uint8; constants may also be 4-bit, 16-bit or FP8": {
+    "To int8, uint8 or FP8; constants may also be 4-bit or 16-bit": {
         **_QUANTIZATION,
         "DynamicQuantizeLinear": quantization.dynamic_quantize_linear,
     },

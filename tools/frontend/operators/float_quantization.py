@@ -1,0 +1,60 @@
+"""QuantizeLinear and DequantizeLinear for FP8 and FP4."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir.dequantized import Dequantized, Origin, origin_of
+from weftcore.frontend.node import Node
+from weftcore.frontend.values import Value, as_constant
+from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formats import E2M1, E4M3, E5M2, FP32, Format
+from weftcore.golden.spec.formulas import Formula, blocks
+
+FORMATS: dict[np.dtype[Any], Format] = {format.dtype: format for format in (E4M3, E5M2, E2M1)}
+
+
+def quantize(node: Node, x: Value, scale: Value, zero: Value, format: Format) -> Tensor | Array:
+    """The parameters broadcast. The graph holds an activation's rounded values as float32."""
+    if not _is_zero(zero):
+        raise Error(f"its zero point must be a constant 0 for {format.dtype}")
+    saturate = bool(node.get("saturate", 1)) or format == E2M1
+    if (floats := as_constant(x)) is not None and isinstance(scale, np.ndarray):
+        limit = format.largest if saturate else np.inf
+        with np.errstate(over="ignore", invalid="ignore"):
+            steps = floats.astype(scale.dtype) / np.where(scale == 0, np.ones_like(scale), scale)
+            return np.asarray(np.clip(steps.astype(np.float32), -limit, limit), format.dtype)
+    if format == E2M1:
+        raise Error(f"only constants may become {format.dtype}: --precision quantizes activations")
+    formula = Formula.of(blocks.to_fp8, 2, format=format, saturate=saturate)
+    return replace(node.lanes(formula, [x, scale]), dtype=format.dtype)
+
+
+def dequantize(node: Node, x: Tensor | Array, scale: Value, zero: Value) -> Value:
+    """The parameters broadcast."""
+    if isinstance(x, Tensor):
+        held = replace(x, dtype=FP32.dtype)
+        return node.lanes("dequantize", [held, scale, *([] if _is_zero(zero) else [zero])])
+    if not (isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray)):
+        return node.lanes("dequantize", [x.astype(np.float32), scale, zero])
+    floats = np.asarray((x.astype(np.float64) - zero) * scale, np.float32)
+    scales = scale.reshape(scale.shape or (1,) * x.ndim)
+    return Dequantized.of(floats, Origin(x, scales)) if _is_zero(zero) else floats
+
+
+def in_blocks(floats: Value, scales: Value, block: int) -> Value:
+    """Dequantized weights, with the scales of their blocks. Those of NVFP4 were dequantized too."""
+    origin, inner = origin_of(floats), origin_of(scales)
+    if not (origin and isinstance(floats, np.ndarray) and isinstance(scales, np.ndarray)):
+        return floats
+    if inner and inner.scales.size == 1:
+        origin = Origin(origin.values, inner.values, block, float(inner.scales.item()))
+    else:
+        origin = Origin(origin.values, np.asarray(scales), block)
+    return Dequantized.of(floats, origin)
+
+
+def _is_zero(zero: Value) -> bool:
+    return isinstance(zero, np.ndarray) and not zero.any()
