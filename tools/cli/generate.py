@@ -2,7 +2,6 @@
 
 MODEL is a name on the Hugging Face hub, a folder, or an ONNX decoder. It needs the extra `pytorch`.
 Decoding is greedy, and each token's run is checked, bit for bit, against the golden model.
-The default --config is llm, or blackwell_mx for a --precision of 8 bits or fewer.
 
   weftcore generate HuggingFaceTB/SmolLM2-135M-Instruct --weights int4 \\
       --prompt "What is a systolic array?"
@@ -48,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_weights(parser)
     add_decoder(parser)
     add("--json", metavar="FILE", help="the report, with every run")
-    add_device(parser)
+    add_device(parser, usual="llm, or blackwell_mx for a precision of 8 bits or fewer")
     add_workers(parser).add_argument(
         "--slices", type=int, metavar="N", help="simulate each run as N parts at the same time"
     )

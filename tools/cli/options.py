@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from weftcore.golden.spec.config import Config
     from weftcore.sim.memory_model import MemoryModel
 
+_FITTING = "the smallest preset that fits the job"
 LOW_PRECISIONS = ("e4m3", "mxfp8", "mxfp4", "nvfp4")
 # What a run can write beside its result, with each option's help.
 RUN_FILES = {
@@ -61,14 +62,15 @@ def add_files(parser: argparse.ArgumentParser, title: str, files: Mapping[str, s
         group.add_argument(flag(name), metavar="FILE", help=meaning)
 
 
-def add_config(parser: "argparse._ActionsContainer", default: str | None = "int8") -> None:
+def add_config(
+    parser: "argparse._ActionsContainer", default: str | None = "int8", usual: str = _FITTING
+) -> None:
     """With no `default`, the job decides: see `chosen_config`."""
-    usual = default or "the smallest of int8, hopper and full that fits the job"
     parser.add_argument(
         "--config",
         default=default,
         metavar="NAME|FILE",
-        help=f"a preset or a TOML file (default: {usual})",
+        help=f"a preset or a TOML file (default: {default or usual})",
     )
 
 
@@ -226,9 +228,11 @@ def add_decoder(parser: "argparse._ActionsContainer") -> None:
     )
 
 
-def add_device(parser: argparse.ArgumentParser, config: str | None = None) -> None:
+def add_device(
+    parser: argparse.ArgumentParser, config: str | None = None, usual: str = _FITTING
+) -> None:
     device = parser.add_argument_group("the device")
-    add_config(device, config)
+    add_config(device, config, usual)
     device.add_argument(
         "--backend",
         metavar="NAME",

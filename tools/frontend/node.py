@@ -18,9 +18,11 @@ from weftcore.frontend.boundary import held_type
 from weftcore.frontend.operands import along, axis_of, broadcast, constant
 from weftcore.frontend.values import Scaled, Unrounded, Value, as_constant, scalar, settled
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formats import E4M3, E5M2
 from weftcore.golden.spec.formulas import Formula
 
 MOST_LAYERS = 200_000
+_FP8 = (E4M3.dtype, E5M2.dtype)
 
 
 class TooLarge(Error):
@@ -195,6 +197,18 @@ class Node(Builder):
         if x.name not in self.graph.outputs:
             self.graph.outputs.append(x.name)
         return x
+
+    def emit(
+        self,
+        kind: type[Layer] | Layer,
+        operands: Sequence[Tensor | Array],
+        dtype: DTypeLike | None = None,
+        **fields: Any,
+    ) -> Tensor:
+        """The graph holds the FP8 of a QuantizeLinear as float32, also where it is moved."""
+        if dtype is None and isinstance(x := operands[0], Tensor) and x.dtype in _FP8:
+            return replace(super().emit(kind, operands, np.float32, **fields), dtype=x.dtype)
+        return super().emit(kind, operands, dtype, **fields)
 
     def declare(self, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
         """The graph has the device's type, and the tensor keeps the model's."""

@@ -115,6 +115,7 @@ def test_refusals(config, weight, options, message):
         result(net, net.MatMul(net.input(1, 2), f32([[weight], [1]])), config, **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("precision", ["e4m3", "nvfp4"])
 def test_a_decoder_generates(precision):
     model, device = Grouped(opset=21).decoder(), wc.Device(MX, "golden")
@@ -145,6 +146,12 @@ QDQ = {
         fp8_input(net, 3, 40, dtype=e5m2),
         net.Transpose(net.regrid(net.floats(6, 40), 0.01, e4m3(0))),
     ),
+    "moved in FP8": lambda net: net.MatMul(
+        net.DequantizeLinear(
+            net.Transpose(net.QuantizeLinear(net.input(40, 3), f32(0.1), e4m3(0))), f32(0.1)
+        ),
+        fp8_weights(net, (40, 6), 1),
+    ),
     "activations": lambda net: net.MatMul(x := fp8_input(net, 3, 40), net.Transpose(x)),
     "conv": lambda net: net.Conv(
         fp8_input(net, 2, 3, 5, 5), fp8_weights(net, (4, 3, 3, 3), 0), net.floats(4), pads=[1] * 4
@@ -160,6 +167,19 @@ def test_fp8_qdq_runs_on_the_fp8_path(name):
     assert {dtype.itemsize for (pair,) in [factor_types(model)] for dtype in pair} == {1}
     # Hopper sums FP8 products with 13 fraction bits.
     assert relative_error(result(net, y, fitting_config(model.graph)), reference(net, y)) < 2**-10
+
+
+def test_an_fp8_output_is_refused():
+    net = Net(opset=21)
+    with pytest.raises(wc.Error, match="output 't0': the device has no tensors of float8_e4m3fn"):
+        imported(net, net.QuantizeLinear(net.input(2), f32(1), e4m3(0)))
+
+
+def test_the_host_can_take_fp8_that_the_configuration_lacks():
+    net = Net(opset=21)
+    y = net.Neg(fp8_input(net, 3, 4))
+    found = wc.Device("llm", "golden").run(net.model(y), net.inputs, on_host=True)
+    np.testing.assert_array_equal(found[y], reference(net, y))
 
 
 def test_scales_along_the_sum_leave_the_fp8_path():

@@ -1,5 +1,6 @@
 """The benchmarks of a language model, with a small one in SmolLM2's place."""
 
+import numpy as np
 import pytest
 
 from support.decoders import save_llama
@@ -21,3 +22,6 @@ def test_the_figures_of_a_small_model(tmp_path, monkeypatch):
     assert 0.1 < distance.value < 1
     assert perplexity.details["bf16"] == pytest.approx(perplexity.details["fp32"], rel=0.01)
     assert perplexity.value != 1
+    table = np.reshape([figure.value for figure in decoders.formats()], (6, 3))
+    assert len(set(table[:, 0])) == 6
+    assert table[0, 1] > table[1:, 1].max()

@@ -192,6 +192,8 @@ def _before_dequantization(matcher: Matcher, build: Builder, name: str) -> _Fact
 def _fp8_tensor(matcher: Matcher, build: Builder, name: str) -> Tensor | None:
     """The importer holds the result of `to_fp8` as float32."""
     maker = matcher.makers.get(name)
+    while isinstance(maker, Permute | Reshape):
+        maker = matcher.makers.get(maker.inputs[0])
     if not (isinstance(maker, Lanes) and maker.kind == "to_fp8"):
         return None
     format = maker.roundings[-1].format

@@ -25,6 +25,7 @@ from weftcore.frontend.boundary import (
     Refusal,
     Result,
     checked_inputs,
+    held_type,
 )
 from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import Source, fed_inputs, opened
@@ -261,6 +262,8 @@ def _before_final_cast(walk: Walk, output: ir.Value) -> Scaled | None:
 
 def _result(builder: Node, walk: Walk, output: ir.Value, value: Array | Tensor | Scaled) -> Result:
     if isinstance(tensor := stored(value), Tensor):
+        # FP8 lives only between the model's nodes.
+        held_type(tensor.dtype)
         tensor = builder.as_output(str(output.name), tensor)
     is_stated = isinstance(output.type, ir.TensorType) and output.dtype
     inferred = walk.float_types.get(output)

@@ -1,4 +1,4 @@
-"""SmolLM2-135M on `llm` or `blackwell_mx`: a token, a prompt, and how much the number formats cost."""
+"""SmolLM2-135M on `llm` or `blackwell_mx`: a token, a prompt, and what the number formats cost."""
 
 import time
 from collections.abc import Iterator
