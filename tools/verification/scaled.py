@@ -126,14 +126,13 @@ def hard_to_quantize(
     else:
         steps = np.ldexp(dice.integers(-31, 32, shape), dice.integers(-15, 1, shape))
     steps = np.where(dice.random(rows) < 0.3, dice.normal(size=shape), steps)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         x = (steps * scales).astype(np.float32)
-        x = np.nextafter(x, dice.choice(np.float32([0, 1, 1, 2]), shape) * x)
+        x = np.nextafter(x, dice.choice(np.array([0, 1, 1, 2], np.float32), shape) * x)
     x[dice.random(shape) < 0.05] = -0.0
     x[dice.random(shape[:-1]) < 0.05] = 0
-    return np.where(
-        dice.random(shape) < 0.002, dice.choice(np.float32([np.nan, np.inf, -np.inf]), shape), x
-    )
+    specials = np.array([np.nan, np.inf, -np.inf], np.float32)
+    return np.where(dice.random(shape) < 0.002, dice.choice(specials, shape), x)
 
 
 @st.composite
