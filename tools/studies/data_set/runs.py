@@ -17,9 +17,9 @@ from weftcore.studies.data_set.stack import Arrays
 
 # A piece is worth a compilation, and is not much to lose.
 _PIECE_MACS, _MOST_PIECE_RUNS = 1 << 28, 64
-_SUMMED = ("macs", "cycles", "commands", "bytes_read", "bytes_written", "simulation_seconds")
-_TALLIES = ("stalls", "counters", "core_counters", "golden_check", "energy", "energy_joules")
-_TALLIES += ("seconds", "dram")
+_SUMMED = {"macs", "cycles", "commands", "bytes_read", "bytes_written", "simulation_seconds"}
+_SUMMED |= {"stalls", "counters", "core_counters", "golden_check"}
+_SUMMED |= {"seconds", "dram", "energy", "energy_joules"}
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def numbered_record(run: Run, comparison: Comparison, number: int) -> Record:
 def summed(records: Sequence[Record]) -> Record:
     """Of runs of one model, or of one of its layers, as if they had followed each other."""
     total = dict(records[0])
-    for key in total.keys() & {*_SUMMED, *_TALLIES}:
+    for key in total.keys() & _SUMMED:
         total[key] = _sum([record[key] for record in records])
     for key in ("utilization", "bus_utilization", "dram_utilization", "bytes_per_second"):
         if total.get(key) is not None and total["cycles"]:
