@@ -3,8 +3,6 @@
 import math
 from collections import Counter
 
-import numpy as np
-
 from weftcore.compiler.backend.kernel.depthwise import most_taps
 from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ops.conv import Conv
@@ -67,7 +65,5 @@ def _is_pointwise(graph: Graph, layer: Layer) -> bool:
     conv = layer.members[0]
     if not (isinstance(conv, Conv) and conv.groups == 1 and conv.window == Window()):
         return False
-    are_bytes = all(graph.dtype(name) in (np.int8, np.uint8) for name in conv.inputs[:2])
-    are_floats = is_float(graph.types[conv.inputs[0]])
-    is_dense = isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)
-    return (are_bytes or are_floats) and is_dense and not (conv.saturate or conv.preloads)
+    is_plain = conv.has_dense_constants(graph) and not (conv.saturate or conv.preloads)
+    return is_plain and (conv.multiplies_bytes(graph) or is_float(graph.types[conv.inputs[0]]))

@@ -105,11 +105,11 @@ def _plain_conv(config: Config, graph: Graph, layer: Layer) -> Conv | None:
         is_product = not isinstance(layer.first.members[0], Conv)
         return second if is_product else second and _plain_conv(config, graph, layer.first)
     conv, *epilogue = layer.members
-    if not (isinstance(conv, Conv) and isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)):
+    if not (isinstance(conv, Conv) and conv.has_dense_constants(graph)):
         return None
     if is_float(kind := graph.types[conv.inputs[0]]):
         return None if kind.dtype == np.float64 else conv
     if conv.saturate or not config.has_array:
         return None
-    are_bytes = all(graph.dtype(name) in (np.int8, np.uint8) for name in conv.inputs[:2])
-    return conv if are_bytes and all(isinstance(x, Lut | Add) for x in epilogue) else None
+    is_plain = all(isinstance(guest, Lut | Add) for guest in epilogue)
+    return conv if is_plain and conv.multiplies_bytes(graph) else None

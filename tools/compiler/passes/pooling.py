@@ -1,7 +1,5 @@
 """Joins the pooling of an 8-bit image to the convolution that makes it."""
 
-import numpy as np
-
 from weftcore.compiler.backend.lowering.pooling import stretches
 from weftcore.compiler.ir import Builder, Graph, Layer, Matcher, Tensor
 from weftcore.compiler.ops.conv import Conv
@@ -53,8 +51,8 @@ def _can_pool(config: Config, graph: Graph, layer: Layer, has_depthwise: bool) -
     conv, *epilogue = layer.members
     if not (isinstance(conv, Conv) and all(isinstance(x, Lut | Add) for x in epilogue)):
         return False
-    are_bytes = all(graph.dtype(name).name in BYTES for name in (*conv.inputs[:2], layer.output))
-    is_dense = isinstance(graph.constants.get(conv.inputs[1]), np.ndarray)
+    are_bytes = conv.multiplies_bytes(graph) and graph.dtype(layer.output).name in BYTES
+    is_dense = conv.has_dense_constants(graph)
     is_on_lanes = has_depthwise and conv.is_depthwise(config, graph)
     return are_bytes and is_dense and not (conv.saturate or conv.preloads or is_on_lanes)
 

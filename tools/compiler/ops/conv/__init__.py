@@ -45,16 +45,22 @@ class Conv(Gemm):
     def as_matrix(self, weights: Array) -> Array:
         return weights.reshape(len(weights), -1).T
 
+    def multiplies_bytes(self, graph: Graph) -> bool:
+        return all(graph.dtype(name) in (np.int8, np.uint8) for name in self.inputs[:2])
+
+    def has_dense_constants(self, graph: Graph) -> bool:
+        """Whether the weights are neither sparse, packed nor computed."""
+        return isinstance(graph.constants.get(self.inputs[1]), np.ndarray)
+
     def is_depthwise(self, config: Config, graph: Graph) -> bool:
         """Whether the configuration's depthwise unit can run it."""
-        x, weights, *bias = self.inputs
-        are_bytes = all(graph.dtype(name) in (np.int8, np.uint8) for name in (x, weights))
+        _, weights, *bias = self.inputs
         is_dense = not isinstance(graph.constants.get(weights), Sparse24)
         is_plain = is_dense and not self.saturate and (not bias or self.has_channel_bias(graph))
         has_one_each = self.groups > 1 and graph.shape(weights)[1] == 1
         return (
             has_one_each
-            and are_bytes
+            and self.multiplies_bytes(graph)
             and is_plain
             and config.has_array
             and config.taps_per_cycle > 0
