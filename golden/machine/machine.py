@@ -54,6 +54,8 @@ from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import Limits
 
 _REMEMBERED_COMMANDS = 1 << 16
+# Each takes over a kilobyte to keep.
+_MOST_REPLAYED_COMMANDS = 1 << 18
 _Commands = list[Command | None]
 
 
@@ -123,9 +125,13 @@ class Machine:
         """As `run`, between two resets. It is sooner for the words of the last launch."""
         self.reset()
         self.arguments = arguments
-        actions, kept = itertools.tee(self._replay(words) or self._actions(words))
-        traffic = self._perform(actions, Traffic())
-        self._last_launch = bytes(words), self.limits, list(kept)
+        actions = self._replay(words) or self._actions(words)
+        if len(words) > _MOST_REPLAYED_COMMANDS * COMMAND_BYTES:
+            traffic = self._perform(actions, Traffic())
+        else:
+            actions, kept = itertools.tee(actions)
+            traffic = self._perform(actions, Traffic())
+            self._last_launch = bytes(words), self.limits, list(kept)
         self.reset()
         return traffic
 
