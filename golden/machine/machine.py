@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,8 @@ from weftcore.golden.machine.limits import check_window, is_too_long
 from weftcore.golden.machine.matrix import multiply
 from weftcore.golden.machine.packed import multiply_packed
 from weftcore.golden.machine.races import Moment, RaceDetector
-from weftcore.golden.machine.region import Region, Space
-from weftcore.golden.machine.replay import Action, checked_again, moved_transfers
+from weftcore.golden.machine.region import Space
+from weftcore.golden.machine.replay import Action, may_race, moved_transfers
 from weftcore.golden.machine.scopes import Scopes
 from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.machine.transfer import load, memory_runs, store
@@ -156,9 +156,7 @@ class Machine:
     def _actions(self, words: bytes) -> Iterator[Action | None]:
         """Checks each command as its turn comes. None is for one that only passes tokens on."""
         commands, resolved = self._commands(words, self._scopes)
-        runs = [(each, memory_runs(each)) for each in resolved if isinstance(each, Transfer)]
-        stores = [region for command, region in runs if isinstance(command, Store)]
-        races, barrier = self._race_detector(commands, [region for _, region in runs], stores), 0
+        races, barrier = self._race_detector(commands, resolved), 0
         for core in self.cores:
             core.tokens.start_run()
 
@@ -188,16 +186,21 @@ class Machine:
             self._last_launch = None
             return None
         commands, resolved = self._commands(words, Scopes(self.config.address_bits))
-        actions = self._last_launch[2]
+        actions = list(self._last_launch[2])
         if (moved := moved_transfers(actions, resolved)) is None:
             return None
-        # The other transfers are known not to race with each other.
-        watched = list(map(memory_runs, moved.values()))
-        others = [action.memory for action in actions if action and action.memory]
-        races = self._race_detector(commands, others + watched, watched)
-        actions = checked_again(actions, moved, races, self._check)
-        self.last_access = None
-        return actions
+        races = self._race_detector(commands, [])
+        try:
+            for position, command in moved.items():
+                actions[position] = self._check(
+                    races, command, cast(Action, actions[position]).moment
+                )
+        except Error:
+            # A run with all the checks stops at the right place.
+            return None
+        finally:
+            self.last_access = None
+        return None if may_race(actions, moved) else actions
 
     def _commands(self, words: bytes, scopes: Scopes) -> tuple[_Commands, _Commands]:
         """As they are written, with None for the illegal; and as the scopes resolve them."""
@@ -207,12 +210,13 @@ class Machine:
         commands = [self._decode(words[start : start + COMMAND_BYTES]) for start in starts]
         return commands, [each and scopes.resolve(each, self.arguments) for each in commands]
 
-    def _race_detector(
-        self, commands: _Commands, transfers: list[Region], watched: list[Region]
-    ) -> RaceDetector:
-        reach = max((region.bounds[1] for region in transfers), default=0)
+    def _race_detector(self, commands: _Commands, resolved: _Commands) -> RaceDetector:
+        """In memory it watches the transfers among `resolved`."""
+        runs = [(each, memory_runs(each)) for each in resolved if isinstance(each, Transfer)]
+        reach = max((region.bounds[1] for _, region in runs), default=0)
         arrays = _arrays(self.memory[:reach], self.cores[0])
-        return RaceDetector(commands, {space: len(each) for space, each in arrays.items()}, watched)
+        stores = (region for command, region in runs if isinstance(command, Store))
+        return RaceDetector(commands, {space: len(each) for space, each in arrays.items()}, stores)
 
     def _check(self, races: RaceDetector, command: Command, moment: Moment) -> Action:
         core = self.cores[command.core]

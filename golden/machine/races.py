@@ -40,21 +40,21 @@ class _Shadow:
 class RaceDetector:
     """Watches one run. A queue works in order, so its last touch of a place stands for them all.
 
-    In memory it looks only near the `watched` regions, such as all that the run writes: a read far
-    from those, as most reads of weights are, cannot race.
+    `stores` are all the regions of memory that the run writes. A read that is far from those, as
+    most reads of weights are, cannot race.
     """
 
     def __init__(
         self,
         commands: Sequence[Command | None],
         sizes: Mapping[Space, int],
-        watched: Iterable[Region],
+        stores: Iterable[Region],
     ) -> None:
         self._commands = commands
         self._sizes = sizes
-        self._watched_pages = np.zeros((sizes[Space.MEMORY] >> _PAGE_BITS) + 1, np.bool_)
-        for region in watched:
-            self._watched_pages[_pages(region)] = True
+        self._stored_pages = np.zeros((sizes[Space.MEMORY] >> _PAGE_BITS) + 1, np.bool_)
+        for region in stores:
+            self._stored_pages[_pages(region)] = True
         # By the space and the core that owns it, and then by who touches it and how.
         self._shadows: dict[tuple[Space, int | None], dict[tuple[int, Queue, bool], _Shadow]]
         self._shadows = defaultdict(dict)
@@ -62,7 +62,7 @@ class RaceDetector:
     def touch(self, moment: Moment, region: Region, writes: bool) -> None:
         """Record a command's access, or refuse it."""
         owner = None if region.space is Space.MEMORY else moment.core
-        if owner is None and not self._watched_pages[_pages(region)].any():
+        if owner is None and not self._stored_pages[_pages(region)].any():
             return
         places, shadows = region.footprint, self._shadows[region.space, owner]
         toucher = moment.core, moment.queue

@@ -4,14 +4,15 @@ No check depends on data. So a decoder's steps, and the samples of a data set, a
 but for the transfers that their base registers move.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
-from weftcore.golden.machine.races import Moment, RaceDetector
+import numpy as np
+
+from weftcore.golden.machine.races import Moment
 from weftcore.golden.machine.region import Region
 from weftcore.golden.machine.storage import Effect
 from weftcore.golden.spec.commands import Command, Store, Transfer
-from weftcore.golden.spec.errors import Error
 
 
 class Action(NamedTuple):
@@ -39,20 +40,22 @@ def moved_transfers(
     return moved
 
 
-def checked_again(
-    actions: Sequence[Action | None],
-    moved: Mapping[int, Transfer],
-    races: RaceDetector,
-    check: Callable[[RaceDetector, Command, Moment], Action],
-) -> list[Action | None] | None:
-    """None if a moved transfer fails: a run with all the checks then stops at the right place."""
-    actions = list(actions)
-    try:
-        for position, action in enumerate(actions if moved else []):
-            if action and position in moved:
-                actions[position] = check(races, moved[position], action.moment)
-            elif action and action.memory:
-                races.touch(action.moment, action.memory, isinstance(action.command, Store))
-    except Error:
-        return None
-    return actions
+def may_race(actions: Sequence[Action | None], moved: Iterable[int]) -> bool:
+    """Whether a moved transfer comes near another in no certain order, with one of them a store."""
+    transfers = {at: each for at, each in enumerate(actions) if each and each.memory}
+    bounds = {at: each.memory.bounds for at, each in transfers.items() if each.memory}
+    positions = np.array(list(bounds))
+    lows, highs = np.array(list(bounds.values()), np.uint64).reshape(-1, 2).T
+    for position in filter(transfers.__contains__, moved):
+        low, high = bounds[position]
+        for other in positions[(lows < high) & (low < highs)].tolist():
+            first, last = sorted((position, other))
+            if _conflict(transfers[first], transfers[last], first):
+                return True
+    return False
+
+
+def _conflict(earlier: Action, later: Action, position: int) -> bool:
+    core, queue, *_ = earlier.moment
+    is_ordered = (core, queue) == later.moment[:2] or position < later.moment.finished(core, queue)
+    return not is_ordered and any(isinstance(each.command, Store) for each in (earlier, later))

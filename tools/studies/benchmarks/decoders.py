@@ -121,16 +121,19 @@ def matched_prompt() -> Iterator[Figure]:
 
 
 def golden_token() -> Iterator[Figure]:
-    """The first token also checks the program, which later ones need not."""
+    """The first token also checks the program, which later ones need not. Tokens and products take
+    turns, and the quickest of each counts, since other work on the machine only slows them.
+    """
     for name, own_formats in (("BF16", _BF16), ("INT4", _INT4)):
         with ModelDevice(_PRESET, "golden") as device:
             step, inputs = _placed_step(device, own_formats, _TOKENS)
-            seconds = []
-            for position, token in enumerate(_ids()[0, :2], _TOKENS):
+            tokens, references = [], []
+            for position, token in enumerate(_ids()[0, :4], _TOKENS):
                 start = time.process_time()
                 device.run(step, inputs | step_inputs(int(token), position))
-                seconds.append(time.process_time() - start)
-        products = _seconds_of_products(step.imported.graph)
+                tokens.append(time.process_time() - start)
+                references.append(_seconds_of_products(step.imported.graph))
+        seconds, products = (tokens[0], min(tokens[1:])), min(references)
         labels = (
             f"SmolLM2 in {name} on the golden backend, over its products in wc.golden: first token",
             "  each later token",
