@@ -192,9 +192,8 @@ class Machine:
         races = self._race_detector(commands, [])
         try:
             for position, command in moved.items():
-                actions[position] = self._check(
-                    races, command, cast(Action, actions[position]).moment
-                )
+                moment = cast(Action, actions[position]).moment
+                actions[position] = self._check(races, command, moment)
         except Error:
             # A run with all the checks stops at the right place.
             return None
