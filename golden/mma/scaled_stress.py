@@ -23,7 +23,9 @@ class _Draw:
             self.finite(format, (tiles, side, self.blocks * self.length))
             for format, side in zip(self.formats, (m, n), strict=True)
         ]
-        self.scales = [np.zeros((tiles, side, self.blocks), np.uint8) for side in (m, n)]
+        self.scales: list[np.ndarray] = [
+            np.zeros((tiles, side, self.blocks), np.uint8) for side in (m, n)
+        ]
         self.c = np.zeros((tiles, m, n), np.float32)
         self.set_scales(0, 2)
         self.set_c(0, 4)
@@ -117,8 +119,8 @@ def _dead(draw: _Draw) -> None:
 def _zero_scales(draw: _Draw) -> None:
     """The lowest pattern, which in UE4M3 is zero and kills its group, beside the largest."""
     mask = draw.groups(0.4)[..., :: draw.length]
-    draw.scales[0] = draw.scales[0] * ~(mask & draw.per_tile([False, True]))
-    draw.scales[1] = draw.scales[1] * ~(mask & draw.per_tile([False, True]))
+    for side in (0, 1):
+        draw.scales[side] = np.where(mask & draw.per_tile([False, True]), 0, draw.scales[side])
     draw.set_c(draw.per_tile([-30, -15]), 6)
 
 

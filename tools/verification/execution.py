@@ -104,7 +104,7 @@ def targets(draw: st.DrawFn, config: Config | st.SearchStrategy[Config], backend
     if backend == "golden":
         return Target(chosen)
     latency = draw(st.sampled_from([1, 2, 9] if backend == "python" else [1, 2, 9, 64, 300]))
-    options = {name: draw(st.booleans()) for name in FLAGS}
+    options: dict[str, Any] = {name: draw(st.booleans()) for name in FLAGS}
     hold_b = draw(st.sampled_from([0, 0, 5] if backend == "python" else [0, 0, 5, _LONG_HOLD]))
     memory = MemoryModel(latency, draw(stalls()), draw(seeds()), hold_b=hold_b, **options)
     return Target(chosen, backend, memory, draw(st.sampled_from([1024, 1024, 64, 4])))
