@@ -94,7 +94,7 @@ def test_a_compiled_model_keeps_its_precision(cli):
     device, inputs = wc.Device("hopper", "golden"), {"a/b:0": np.load("x.npy")}
     with pytest.raises(wc.Error, match="compiled for bf16, not for 'fp16'"):
         device.run(device.compile("model.onnx", inputs, "bf16"), inputs, precision="fp16")
-    with pytest.raises(wc.Error, match="one of fp16, bf16, tf32, .*, not 'fp32'"):
+    with pytest.raises(wc.Error, match=r"one of fp16, bf16, tf32, .*, not 'fp32'"):
         device.run("model.onnx", inputs, precision="fp32")
 
 

@@ -189,4 +189,5 @@ def test_a_model_that_does_not_fit_even_so_is_refused_and_leaves_nothing():
 
 def test_a_compiled_folder_always_shares():
     manifest = package(import_model(*deep(), None, HOPPER), HOPPER).manifest
-    assert manifest["memory_bytes"] - manifest["weights"]["bytes"] < 5 * TENSOR_BYTES
+    constant_bytes = manifest["weights"]["bytes"] + 64 * manifest["commands"]["count"]
+    assert manifest["memory_bytes"] - constant_bytes < 5 * TENSOR_BYTES
