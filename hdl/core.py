@@ -155,5 +155,5 @@ def _scratchpad_accesses(scratchpad: Scratchpad) -> Any:
     """A bit for each port. A request for no bytes reaches no bank."""
     requests = [(port.requests, port.requests.payload) for port in scratchpad.reads]
     requests += [(port, port.p.access) for port in scratchpad.writes]
-    assert len(requests) == SCRATCHPAD_PORTS
+    assert len(requests) == SCRATCHPAD_PORTS, "a port of the scratchpad is not counted"
     return Cat(fires(port) & (own.even.is_needed | own.odd.is_needed) for port, own in requests)

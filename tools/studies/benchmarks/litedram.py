@@ -98,7 +98,9 @@ def _controller(part: DramPart) -> Any:
 
     hertz = part.data_rate * 1e6 / (2 * _PHASES)
     phy: Any = get_sdram_phy_settings("DDR3", part.width_bits, hertz)
-    assert (phy.nphases, phy.cl, phy.cwl) == (_PHASES, part.cl, part.cwl)
+    assert (phy.nphases, phy.cl, phy.cwl) == (_PHASES, part.cl, part.cwl), (
+        "the PHY has other latencies"
+    )
     clocks = {
         "tRP": part.rp,
         "tRCD": part.rcd,
