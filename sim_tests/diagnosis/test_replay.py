@@ -9,7 +9,7 @@ import pytest
 import weftcore as wc
 from support.configs import SMALL_FULL, THREE_CORES, TINY
 from weftcore.golden.spec.errors import ToolError
-from weftcore.hdl.array.processing_element import ProcessingElement
+from weftcore.hdl.array import processing_element
 from weftcore.hdl.common.pipeline import registered
 from weftcore.sim import compiled
 from weftcore.verification.search import search
@@ -43,10 +43,10 @@ def test_a_correct_rtl_is_never_blamed(config, name):
 
 @pytest.mark.thorough
 def test_amaranths_simulator_gives_a_diagnosis_too(monkeypatch, tmp_path):
-    def multiply(_, m, operand, weight):
+    def multiply(m, operand, weight, packed):
         return registered(m, "product", operand * weight + (operand == 3))
 
-    monkeypatch.setattr(ProcessingElement, "_multiply", multiply)
+    monkeypatch.setattr(processing_element, "multiply", multiply)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     config = wc.Config(rows=2, cols=2, lanes=2, scratchpad_kib=2, accumulator_kib=1)
     with wc.Device(config, "python", wc.MemoryModel(latency=1)) as device:

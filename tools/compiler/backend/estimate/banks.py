@@ -36,33 +36,41 @@ class EngineReads:
     """When one core's engine reads, and the share of the banks that it then takes."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._spans = config, deque[tuple[float, float, float]]()
+        self._config, self._spans = config, deque[tuple[float, float, float, float]]()
 
     def add(self, command: Product, start: float, end: float) -> None:
-        self._spans.append((start, end, _share(self._config, command)))
+        self._spans.append((start, end, *_use_of_banks(self._config, command)))
 
     def lost_cycles(self, start: float, end: float, banks: float) -> float:
         """Of a reader that asks for so many banks in each of these cycles. Time only goes on."""
         while self._spans and self._spans[0][1] <= start:
             self._spans.popleft()
         lost = 0.0
-        for first, last, share in self._spans:
+        for first, last, share, dwell in self._spans:
             if first >= end:
                 break
-            lost += (min(last, end) - max(first, start)) * min(banks * share, _MOST_LOST)
+            blocked = min(banks * share, _MOST_LOST)
+            # A blocked read waits until the engine leaves its bank.
+            wait = blocked * max(1 / (1 - blocked), (dwell + 1) / 2)
+            lost += (min(last, end) - max(first, start)) * min(wait / (1 + wait), _MOST_LOST)
         return lost
 
 
 @lru_cache(maxsize=1 << 12)
-def _share(config: Config, command: Product) -> float:
-    """A hash spreads the words evenly over the banks."""
+def _use_of_banks(config: Config, command: Product) -> tuple[float, float]:
+    """The share that it takes, and the cycles for which short steps stay in one bank.
+
+    A hash spreads the words evenly over the banks.
+    """
     length = config.mma_line_bytes if isinstance(command, Mma) else config.rows
     length = command.depth if command.counts[3] == 1 else length
     loops = zip(command.counts, command.input_strides, strict=True)
     words = _words(config, length, command.input, *(step for count, step in loops if count > 1))
     reads = math.prod(command.counts[4:]) * words
     reads += timing.product_timing(config, command).weight_vectors
-    return reads / timing.tile_cycles(config, command) / config.scratchpad_banks
+    dwell = words * config.word_bytes / max(abs(command.input_strides[-1]), 1)
+    share = reads / timing.tile_cycles(config, command) / config.scratchpad_banks
+    return share, min(dwell, command.counts[-1])
 
 
 def _words(config: Config, length: int, *places: int) -> float:
