@@ -45,12 +45,14 @@ _RANGES = {
 _OPTIONAL_RANGES = {"depthwise_taps": (0, 32), "depthwise_outputs": (1, 2), "id_bits": (1, 32)}
 _PLAIN_FORMATS = ("int8",)
 _MOST_ACCUMULATOR_ROWS = 1 << 15
-_MOST_MMA_SIDE = 16
 # A 3×3 kernel a cycle, beside an array that is several times as large as its multipliers.
 _DEPTHWISE_TAPS, _LEAST_DEPTHWISE_CELLS = 9, 256
 # Beside four times that array, two outputs a lane keep it in proportion.
 _LEAST_WIDE_DEPTHWISE_CELLS = 1024
-_LEAST_MMA_SCRATCHPAD_KIB = 32
+# A step of a float convolution has a whole group of channels, for each column.
+_LEAST_MMA_SCRATCHPAD_KIB, _MMA_KIB_PER_SIDE = 32, 2
+# Its buffers grow with the square of this.
+_MOST_TRANSPOSER_BYTES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,11 +113,6 @@ class Config:
     def _check_mma(self, gpu: Gpu) -> None:
         formats = gpu.cut_down(None if self.formats == () else self.formats, self.sparsity).formats
         vars(self).update(gpu=gpu.name if GPUS.get(gpu.name) == gpu else gpu, formats=formats)
-        for key in ("rows", "cols"):
-            if getattr(self, key) > _MOST_MMA_SIDE:
-                raise Error(
-                    f"{key} = {getattr(self, key)}: an MMA unit has at most {_MOST_MMA_SIDE}"
-                )
         if self.rows % gpu.block:
             raise Error(f"rows = {self.rows} is no multiple of {gpu}'s block of {gpu.block}")
         if "fp64" in formats and (self.rows % 4 or self.cols % 2):
@@ -124,10 +121,11 @@ class Config:
             raise Error("formats needs one without block scales too, such as 'e4m3' or 'bf16'")
         if self.sparsity and self.plain_formats == ("fp64",):
             raise Error("sparsity: fp64 has no sparse form")
-        if self.scratchpad_kib < _LEAST_MMA_SCRATCHPAD_KIB:
+        least_kib = max(_LEAST_MMA_SCRATCHPAD_KIB, _MMA_KIB_PER_SIDE * max(self.rows, self.cols))
+        if self.scratchpad_kib < least_kib:
             raise Error(
-                f"scratchpad_kib = {self.scratchpad_kib} is too small for an MMA unit: "
-                f"it needs at least {_LEAST_MMA_SCRATCHPAD_KIB}"
+                f"scratchpad_kib = {self.scratchpad_kib} is too small for a "
+                f"{self.rows}×{self.cols} MMA unit: it needs at least {least_kib}"
             )
 
     def _check_weight_formats(self) -> None:
@@ -324,7 +322,7 @@ class Config:
     @property
     def transposer_bytes(self) -> int:
         """An MMA unit has sparse matmuls transposed, at a rate beyond the bus's."""
-        return self.bus_bytes if self.gpu is None else self.word_bytes
+        return self.bus_bytes if self.gpu is None else min(self.word_bytes, _MOST_TRANSPOSER_BYTES)
 
     @property
     def scratchpad_bytes(self) -> int:

@@ -128,6 +128,12 @@ class Gpu:
         """L: the products that are aligned and added together."""
         return self.block * 16 // format.lane_bits
 
+    def can_saturate(self, k: int) -> bool:
+        """Whether a chain over k elements of 16 bits is whole instructions, each of whole blocks.
+        A saturating sum is clamped where an instruction ends.
+        """
+        return 16 * k % INSTRUCTION_BITS == 0 == INSTRUCTION_BITS % (16 * self.block)
+
     def alignment_bits(self, format: Format) -> int:
         """The fraction bits that a term of this format keeps when it is aligned."""
         bits = self.datapath(format).alignment_bits

@@ -7,6 +7,7 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
+from weftcore.golden.spec.formats import INSTRUCTION_BITS
 from weftcore.golden.spec.gpus import Gpu
 from weftcore.hdl.common.pipeline import assign, delayed, named
 from weftcore.hdl.common.replicated import Replicated
@@ -74,7 +75,8 @@ class DotProduct(Replicated):
         scales = {name: getattr(self, name) for name in self._scales}
         for number in range(blocks):
             is_last = number == blocks - 1
-            block = m.submodules[f"block_{number}"] = Block(gpu, depth, clamps=is_last)
+            clamps = is_last or (number + 1) * vector % INSTRUCTION_BITS == 0
+            block = m.submodules[f"block_{number}"] = Block(gpu, depth, clamps=clamps)
             m.d.comb += [block.enable.eq(enable), block.mode.eq(mode), block.c.eq(c)]
             m.d.comb += [block.a.eq(a[:vector]), block.b.eq(b[:vector])]
             m.d.comb += assign(block, **scales)

@@ -19,7 +19,7 @@ from weftcore.hdl.mma.dot_product import DotProduct, chain_latency, index_bits
 from weftcore.hdl.mma.fp64_tile import Fp64Tile
 from weftcore.hdl.mma.ports import encode_mode, mode_layout, scale_bits
 
-_LARGEST_SIDE = 16
+_LARGEST_SIDE = 64
 
 
 class MmaUnit(wiring.Component):
@@ -51,8 +51,8 @@ class MmaUnit(wiring.Component):
     and takes nothing: `inputs.ready` depends on `results.ready` in the same cycle. Zeros in both
     operands pad a short vector.
 
-    `saturate` clamps once, at the end of the operation; a GPU does so after 256 bits of a row of
-    A. With k = 16 the two are the same. A unit with integers and a smaller k has `wrapped` in both
+    A GPU clamps after each 256 bits of a row of A. `saturate` does so wherever a block ends there,
+    and at the end of the operation. A unit with integers and k below 16 has `wrapped` in both
     payloads, the 33rd bit of each sum, set while the exact sum is outside 32 bits: pass it along
     with d, start it at zero, and set `saturate` only on the operation that ends the 256 bits.
 

@@ -92,8 +92,8 @@ class _Product:
     def _steps_of_k(self) -> list[tuple[slice, bool]]:
         """The terms of each operation, and whether it ends a saturating instruction."""
         total = self._a.shape[2]
-        if not self._mode.saturate:
-            return [(step, False) for step in _slices(0, total, self._terms)]
+        if not self._mode.saturate or self._unit.gpu.can_saturate(self._unit.tile[2]):
+            return [(step, self._mode.saturate) for step in _slices(0, total, self._terms)]
         return [
             (step, step.stop == instruction.stop)
             for instruction in _slices(0, total, self._mode.instruction_terms)

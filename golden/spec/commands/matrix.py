@@ -21,7 +21,6 @@ from weftcore.golden.spec.formats import (
     EXPANDED_FORMATS,
     FP16,
     FP32,
-    INSTRUCTION_BITS,
     MXFP4,
     SCALE_FORMATS,
     SCALED_FORMATS,
@@ -165,7 +164,7 @@ class Mma(Product):
     opcode = 7
 
     half_sums: int = flag("accumulate in FP16")
-    saturate: int = flag("clamp integer sums after each tile")
+    saturate: int = flag("clamp integer sums after each 32 bytes of a weight vector")
     sparse: int = flag("the tiles are 2:4 sparse")
 
     @property
@@ -300,10 +299,10 @@ def packed_vector_bytes(config: Config, format: Format) -> int:
 
 @cache
 def mma_modes(config: Config) -> tuple[Mode, ...]:
-    """A saturating sum is clamped where a GPU's instruction ends, so a tile must be as deep."""
-    can_saturate = 8 * config.mma_line_bytes == INSTRUCTION_BITS
-    modes = () if config.mma is None else config.mma.modes
-    return tuple(mode for mode in modes if can_saturate or not mode.saturate)
+    """Those without block scales."""
+    if (gpu := config.mma) is None:
+        return ()
+    return tuple(mode for mode in gpu.modes if gpu.can_saturate(config.rows) or not mode.saturate)
 
 
 def sparse_line_bytes(config: Config, format: Format) -> int:

@@ -43,6 +43,15 @@ def matmul_fp16() -> Iterator[Figure]:
     yield utilization("512³ matmul, FP16", run_operator(config, "matmul", a, a[::-1].copy()), 0.98)
 
 
+def matmul_fp16_32x32() -> Iterator[Figure]:
+    """With four times the multipliers of `hopper`, and twice its bus and memories."""
+    a, memories = random((1024, 1024), np.float16), {"scratchpad_kib": 512, "accumulator_kib": 128}
+    config = Config(gpu="hopper", formats=("fp16",), rows=32, cols=32, bus_bits=256)
+    config = config.replace(**memories)
+    run = run_operator(config, "matmul", a, a[::-1].copy())
+    yield utilization("1024³ matmul, FP16, 32×32 with a 256-bit bus", run, 0.95)
+
+
 def first_layer() -> Iterator[Figure]:
     weights = random((64, 3, 3, 3))
     for layout, shape in (("NCHW", (1, 3, 224, 224)), ("NHWC", (1, 224, 224, 3))):

@@ -53,6 +53,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         "cores": cores.matmuls,
         "cores-resnet18": partial(cores.resnet18, models),
         "matmul-fp16": operators.matmul_fp16,
+        "matmul-fp16-32x32": operators.matmul_fp16_32x32,
         "packed": streaming.matrix_vector,
         "block-scaled": block_scaled.matmuls,
         "block-scaled-vector": block_scaled.matrix_vector,

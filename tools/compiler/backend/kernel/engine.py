@@ -73,7 +73,10 @@ class Engine:
             return cls(config, mode, on_mma=False)
         if mode not in mma_modes(config):
             feature = "2:4 sparsity" if sparse and not config.sparsity else "saturation"
-            raise Error(f"{config} has no {feature} for {mode.a}; the preset 'hopper' does")
+            advice = "; the preset 'hopper' does"
+            if config.mma and mode in config.mma.modes:
+                advice = ": rows must be a multiple of 16, and the profile's block must divide 16"
+            raise Error(f"{config} has no {feature} for {mode.a}{advice}")
         return cls(config, mode, on_mma=True)
 
     @classmethod

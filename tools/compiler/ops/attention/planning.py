@@ -30,6 +30,8 @@ _CHUNK_COMMANDS = 10
 _EXPOSED = 0.1
 # Under a count, the first chunk has so many keys, and the next ones half of all before them.
 _FIRST_CHUNK = 64
+# Longer chunks than this are not worth whole blocks of columns, as they may not fit.
+_LONGEST_UNIT = 256
 
 
 class TileSizes(NamedTuple):
@@ -219,7 +221,8 @@ def _plans(config: Config, problem: Problem, room: int) -> Iterator[AttentionPla
 
 def _chunk_unit(engine: Engine) -> int:
     """A chunk ends where a tile of the engine does, so that the chain of sums is the same."""
-    return math.lcm(engine.config.cols, engine.vector_elements)
+    unit = math.lcm(engine.config.cols, engine.vector_elements)
+    return unit if unit <= _LONGEST_UNIT else engine.vector_elements
 
 
 def _chunks(problem: Problem, most: int, unit: int) -> Iterator[range]:

@@ -173,4 +173,7 @@ def _check_promotion(engine: Engine, promote_every: int | None) -> None:
         return
     promotion_terms(engine.config.mma, engine.mode, promote_every)
     if engine.mode.sparse and promote_every % engine.vector_elements:
-        raise Error(f"with sparsity, promote_every must be a multiple of {engine.vector_elements}")
+        raise Error(
+            f"with sparsity, promote_every must be a multiple of {engine.vector_elements}, "
+            f"as the configuration has rows = {engine.config.rows}"
+        )

@@ -8,6 +8,7 @@ from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.golden.mma import Sparse24
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.formats import INSTRUCTION_BITS
 
 
 def sparse_weights(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
@@ -25,10 +26,11 @@ def sparse_weights(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | N
     if not (_is_sparse(along_k[..., :1, :]) and _is_sparse(along_k)):
         return None
     try:
-        engine = Engine.of(config, x.dtype, w.dtype, saturate=layer.saturate, sparse=True)
+        Engine.of(config, x.dtype, w.dtype, saturate=layer.saturate, sparse=True)
     except Error:
         return None
-    terms = engine.vector_elements
+    # Those of a GPU's instruction, so that no bit depends on the size of the unit.
+    terms = 2 * INSTRUCTION_BITS // 8 // x.dtype.itemsize
     # With fewer terms it saves no tile, and a convolution's taps would have to be gathered.
     if along_k.shape[-1] < terms or (is_conv and along_k.shape[-1] % terms):
         return None
