@@ -101,7 +101,7 @@ def _elements(command: Float, name: str, source: Source) -> Region:
 
 def _sums(command: Float, config: Config) -> Region:
     """[outer, inner, block]"""
-    shape = (*command.counts, -(-command.channels // config.cols))
+    shape = (*command.counts, -(-command.channels // config.accumulator_cols))
     return Region(Space.ACCUMULATORS, command.a, shape, (*command.a_strides, command.block_stride))
 
 

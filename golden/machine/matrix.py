@@ -23,10 +23,10 @@ def multiply(command: Matrix, config: Config, storage: Storage) -> Effect:
             row_region(command, block, steps, depth),
             _tiles(command, block, width, steps, depth),
         )
-        for block, width in full_and_last(blocks, config.cols, command.width)
-        for steps, depth in full_and_last(k0, config.rows, command.depth)
+        for block, width in full_and_last(blocks, config.pe_cols, command.width)
+        for steps, depth in full_and_last(k0, config.pe_rows, command.depth)
     ]
-    zeros = scratchpad(command.zeros, [command.width if blocks == 1 else config.cols], [1])
+    zeros = scratchpad(command.zeros, [command.width if blocks == 1 else config.pe_cols], [1])
     target = accumulator_blocks(command.accumulator, blocks, m1 * m0)
     reads = [region for _, *operands in parts for region in operands]
     storage.claim([*reads, zeros] if command.column_zeros else reads, [target])

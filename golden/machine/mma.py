@@ -53,7 +53,11 @@ def claim(command: Mma, core: Core, storage: Storage, reads: list[Region]) -> li
     blocks, *_, m1, m0 = command.counts
     target = accumulator_blocks(command.accumulator, blocks, m1 * m0)
     storage.claim(reads, [target])
-    return [] if command.accumulate else [core.chain.close, partial(storage[target].fill, 0)]
+    if not command.accumulate:
+        return [core.chain.close, partial(storage[target].fill, 0)]
+    cols = core.config.cols
+    has_more = core.config.accumulator_cols > cols
+    return [partial(storage[target][..., cols:].fill, 0)] if has_more else []
 
 
 def accumulators(

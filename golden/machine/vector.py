@@ -100,7 +100,7 @@ def requantized(
 
 def _source(command: Vector, config: Config) -> Region:
     if command.from_accumulators:
-        shape = (*command.counts, -(-command.channels // config.cols))
+        shape = (*command.counts, -(-command.channels // config.accumulator_cols))
         strides = (*command.source_strides, command.block_stride)
         return Region(Space.ACCUMULATORS, command.source, shape, strides)
     size = VECTOR_ELEMENT_BYTES[command.source_type]

@@ -42,7 +42,13 @@ _RANGES = {
     "address_bits": (32, 64),
 }
 # With None, these follow from other keys.
-_OPTIONAL_RANGES = {"depthwise_taps": (0, 32), "depthwise_outputs": (1, 2), "id_bits": (1, 32)}
+_OPTIONAL_RANGES = {
+    "array_rows": _RANGES["rows"],
+    "array_cols": _RANGES["cols"],
+    "depthwise_taps": (0, 32),
+    "depthwise_outputs": (1, 2),
+    "id_bits": (1, 32),
+}
 _PLAIN_FORMATS = ("int8",)
 _MOST_ACCUMULATOR_ROWS = 1 << 15
 # A 3×3 kernel a cycle, beside an array that is several times as large as its multipliers.
@@ -73,6 +79,8 @@ class Config:
     formats: tuple[str, ...] = ()
     gpu: Gpu | str | None = None
     array: bool = False
+    array_rows: int | None = None
+    array_cols: int | None = None
     sparsity: bool = False
     ecc: bool = False
     cores: int = 1
@@ -100,6 +108,7 @@ class Config:
             self._check_array()
         else:
             self._check_mma(profile(self.gpu))
+        self._check_array_size()
         self._check_weight_formats()
         self._check_memories()
         self._check_id_bits()
@@ -128,6 +137,12 @@ class Config:
                 f"{self.rows}×{self.cols} MMA unit: it needs at least {least_kib}"
             )
 
+    def _check_array_size(self) -> None:
+        for side in ("rows", "cols"):
+            if getattr(self, f"array_{side}") is not None and not self.array:
+                advice = "set array = true" if self.gpu else f"with no gpu, set {side}"
+                raise Error(f"array_{side} is for an array beside an MMA unit: {advice}")
+
     def _check_weight_formats(self) -> None:
         vars(self).update(weight_formats=weight_formats(self.weight_formats))
         if not self.weight_formats:
@@ -148,12 +163,13 @@ class Config:
         if self.scratchpad_kib < least_kib:
             raise Error(
                 f"scratchpad_kib = {self.scratchpad_kib} is too small for a "
-                f"{self.rows}×{self.cols} array: it needs at least {least_kib}"
+                f"{self.pe_rows}×{self.pe_cols} array: it needs at least {least_kib}"
             )
         if self.accumulator_rows > _MOST_ACCUMULATOR_ROWS:
+            cols = self.accumulator_cols
             raise Error(
-                f"accumulator_kib = {self.accumulator_kib} is too large for {self.cols} columns: "
-                f"commands address at most {_MOST_ACCUMULATOR_ROWS * self.cols * 4 // 1024} KiB"
+                f"accumulator_kib = {self.accumulator_kib} is too large for {cols} columns: "
+                f"commands address at most {_MOST_ACCUMULATOR_ROWS * cols * 4 // 1024} KiB"
             )
 
     def _check_id_bits(self) -> None:
@@ -258,6 +274,20 @@ class Config:
         return self.gpu is None or self.array
 
     @property
+    def pe_rows(self) -> int:
+        """Of the systolic array."""
+        return self.array_rows or self.rows
+
+    @property
+    def pe_cols(self) -> int:
+        """Of the systolic array."""
+        return self.array_cols or self.cols
+
+    def engine_cols(self, on_mma: bool) -> int:
+        """The 32-bit sums that the MMA unit, or else the array, gives in a cycle."""
+        return self.cols if on_mma else self.pe_cols
+
+    @property
     def array_formats(self) -> tuple[str, ...]:
         """Beside an MMA unit, the array has INT8 alone."""
         return self.formats if self.gpu is None else ("int8",) * self.array
@@ -305,7 +335,7 @@ class Config:
     @cached_property
     def word_bytes(self) -> int:
         """The most that one scratchpad port moves in a cycle."""
-        widths = [self.rows, self.cols, self.bus_bytes, self.scaled_line_bytes]
+        widths = [self.pe_rows, self.pe_cols, self.bus_bytes, self.scaled_line_bytes]
         if self.gpu is not None:
             widths += [self.mma_line_bytes << self.sparsity, 4 * self.cols]
         widths += [
@@ -336,14 +366,19 @@ class Config:
         return 4 if self.gpu is None and max(self.rows, self.cols) <= 8 else 8
 
     @property
+    def accumulator_cols(self) -> int:
+        """The 32-bit sums in a row. The narrower of two engines uses only the first of them."""
+        return max(self.cols, self.pe_cols)
+
+    @property
     def accumulator_rows(self) -> int:
-        """Rows of `cols` 32-bit sums, in two equal halves."""
-        return self.accumulator_kib * 1024 // (8 * self.cols) * 2
+        """In two equal halves."""
+        return self.accumulator_kib * 1024 // (8 * self.accumulator_cols) * 2
 
     @property
     def byte_lanes(self) -> int:
         """Elements per clock in the vector unit: lanes beyond one row of sums would idle."""
-        return min(self.lanes, _next_power_of_two(self.cols))
+        return min(self.lanes, _next_power_of_two(self.accumulator_cols))
 
     @property
     def int32_lanes(self) -> int:
@@ -355,7 +390,7 @@ class Config:
         """Of the depthwise unit, for each of its outputs. It is 0 where there is no such unit."""
         if self.depthwise_taps is not None:
             return self.depthwise_taps
-        is_large = self.has_array and self.rows * self.cols >= _LEAST_DEPTHWISE_CELLS
+        is_large = self.has_array and self.pe_rows * self.pe_cols >= _LEAST_DEPTHWISE_CELLS
         return _DEPTHWISE_TAPS * is_large
 
     @property
@@ -363,7 +398,7 @@ class Config:
         """The outputs on which the depthwise unit works at once. It has requantizers of its own for
         those beyond the integer lanes.
         """
-        is_large = self.has_array and self.rows * self.cols >= _LEAST_WIDE_DEPTHWISE_CELLS
+        is_large = self.has_array and self.pe_rows * self.pe_cols >= _LEAST_WIDE_DEPTHWISE_CELLS
         each = self.depthwise_outputs or 1 + is_large
         return min(each * self.byte_lanes, self.word_bytes) if self.taps_per_cycle else 0
 
@@ -376,7 +411,7 @@ class Config:
         """Multiply-accumulates per clock of all cores, on the array where that has the format."""
         bits, cells = ALL_FORMATS[format].lane_bits, self.cores * self.rows * self.cols
         if ALL_FORMATS[format].family in self.array_formats and not (on_mma or sparse):
-            return cells * 8 // bits
+            return self.cores * self.pe_rows * self.pe_cols * 8 // bits
         return self.cores if format == FP64.name else cells * 16 // bits << sparse
 
 
@@ -394,4 +429,4 @@ def _next_power_of_two(value: int) -> int:
 
 def least_scratchpad_bytes(config: Config) -> int:
     """Two tiles of weights, and rows and results to go with them."""
-    return max(1024 * _RANGES["scratchpad_kib"][0], 8 * max(config.rows, config.cols) ** 2)
+    return max(1024 * _RANGES["scratchpad_kib"][0], 8 * max(config.pe_rows, config.pe_cols) ** 2)

@@ -10,8 +10,8 @@ def vector_macs(config: Config, mode: Mode, on_mma: bool) -> tuple[Counter, int]
     reach none.
     """
     operand = mode.wider
-    depth = 8 * (config.mma_line_bytes if on_mma else config.rows) // operand.lane_bits
-    return _counter(operand), depth * (config.cols >> (operand == FP64))
+    depth = 8 * (config.mma_line_bytes if on_mma else config.pe_rows) // operand.lane_bits
+    return _counter(operand), depth * (config.engine_cols(on_mma) >> (operand == FP64))
 
 
 def _counter(format: Format) -> Counter:

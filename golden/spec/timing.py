@@ -198,6 +198,7 @@ def engine_timing(
     """The array's weights lie along k if `transposed`. None stands for the slower way."""
     rows, cols, recurrence = config.rows, config.cols, accumulator_hazard(config) + 1
     if config.mma is None or not on_mma:
+        rows, cols = config.pe_rows, config.pe_cols
         weight_vectors = {False: rows, True: cols, None: max(rows, cols)}[transposed]
         return EngineTiming(weight_vectors, 1, recurrence, array_latency(rows, cols) + 2)
     interval, drain = 1, mma_latency(config.mma, rows) + 2

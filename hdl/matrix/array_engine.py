@@ -21,9 +21,9 @@ _PRODUCT_BITS = 17
 
 def array_of(config: Config) -> SystolicArray:
     return SystolicArray(
-        config.rows,
-        config.cols,
-        sum_bits=_PRODUCT_BITS + ceil_log2(config.rows),
+        config.pe_rows,
+        config.pe_cols,
+        sum_bits=_PRODUCT_BITS + ceil_log2(config.pe_rows),
         int4="int4" in config.array_formats,
         zero_points=True,
         addends=False,
@@ -57,7 +57,7 @@ class ArrayEngine(wiring.Component):
 
         zeros, transposed = self._weight_zeros(m), weight.transposed
         feed(array.weights, weight.values, weight.weight_type, zeros=zeros, transposed=transposed)
-        zeros, swap = activation.input_zero.replicate(config.rows), activation.swap
+        zeros, swap = activation.input_zero.replicate(config.pe_rows), activation.swap
         feed(array.inputs, activation.values, activation.input_type, zeros=zeros, swap=swap)
         m.d.comb += array.weights.valid.eq(operands.weights.valid & ~weight.is_zeros)
         m.d.comb += array.inputs.valid.eq(operands.activations.valid)
@@ -67,7 +67,10 @@ class ArrayEngine(wiring.Component):
 
     def _weight_zeros(self, m: Module) -> Value:
         """A zero point for each byte of a weight vector. Outside the tile, both are 0."""
-        vector, lanes = self.operands.weights.payload, max(self._config.rows, self._config.cols)
+        vector, lanes = (
+            self.operands.weights.payload,
+            max(self._config.pe_rows, self._config.pe_cols),
+        )
         column_zeros = Signal(8 * lanes, reset_less=True)
         with m.If(self.operands.weights.valid & vector.is_zeros):
             m.d.sync += column_zeros.eq(vector.values)
@@ -87,11 +90,12 @@ class ArrayEngine(wiring.Component):
         writing = registered(m, "to_write", adding)
         is_writing = registered(m, "to_write_valid", array.sums.valid, reset=True)
 
-        totals = [Signal(SUM_BITS, name=f"total_{n}", reset_less=True) for n in range(array.cols)]
+        columns = range(self._config.accumulator_cols)
+        totals = [Signal(SUM_BITS, name=f"total_{n}", reset_less=True) for n in columns]
         with m.If(array.sums.valid):
             for n, total in enumerate(totals):
                 old = Mux(adding.accumulate, memory.read_sums.word_select(n, SUM_BITS), 0)
-                m.d.sync += total.eq(old + array.sums.p.values[n])
+                m.d.sync += total.eq(old + array.sums.p.values[n] if n < array.cols else old)
 
         m.d.comb += assign(
             memory,

@@ -26,7 +26,7 @@ class Part(IntEnum):
 
 def weight_bytes(config: Config) -> int:
     """The most that a weight vector takes, on any engine."""
-    sizes = [max(config.rows, config.cols)] * config.has_array
+    sizes = [max(config.pe_rows, config.pe_cols)] * config.has_array
     for mode in mma_modes(config):
         sizes.append(sparse_line_bytes(config, mode.a) if mode.sparse else config.mma_line_bytes)
     return max([*sizes, config.scaled_line_bytes])
@@ -35,7 +35,12 @@ def weight_bytes(config: Config) -> int:
 def activation_bytes(config: Config) -> int:
     if config.mma is None:
         return config.rows
-    return max(config.mma_line_bytes << config.sparsity, config.scaled_line_bytes)
+    return max(config.mma_line_bytes << config.sparsity, config.scaled_line_bytes, config.pe_rows)
+
+
+def most_weight_vectors(config: Config) -> int:
+    """In a tile of any engine."""
+    return max(config.pe_rows, config.pe_cols, config.cols)
 
 
 def setup_layout(config: Config) -> data.StructLayout:
@@ -105,7 +110,7 @@ def operand_ports(config: Config) -> wiring.Signature:
     weights = {
         "values": 8 * weight_bytes(config),
         "mask": weight_bytes(config),
-        "number": range(max(config.rows, config.cols)),
+        "number": range(most_weight_vectors(config)),
         "is_zeros": 1,
         **weight_format(config),
     }

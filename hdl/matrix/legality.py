@@ -39,7 +39,7 @@ def _matrix_is_legal(config: Config, command: Any) -> Value:
     if "int4" in config.array_formats:
         pairs.append((Element.INT4, Element.UINT4))
     types = Cat(command.input_type.matches(*p) & command.weight_type.matches(*p) for p in pairs)
-    return types.any() & (command.depth < config.rows) & (command.width < config.cols)
+    return types.any() & (command.depth < config.pe_rows) & (command.width < config.pe_cols)
 
 
 def _mma_is_legal(config: Config, command: Any) -> Value:

@@ -170,11 +170,14 @@ class TileAddressGenerator(wiring.Component):
         config, shared, tile = self._config, point.tag, self.tiles.payload
         on_mma = shared.on_mma if config.array else Const(not config.has_array)
         is_fp64 = shared.weight_type == Element.FP64 if "fp64" in config.formats else 0
-        whole_depth = Mux(on_mma, Const(config.mma_line_bytes) << shared.sparse, config.rows)
+        whole_depth = Mux(on_mma, Const(config.mma_line_bytes) << shared.sparse, config.pe_rows)
+
+        def columns(less: int = 0) -> Any:
+            own, of_array = Const(config.cols - less), Const(config.pe_cols - less)
+            return own if config.cols == config.pe_cols else Mux(on_mma, own, of_array)
+
         depth = named(m, "depth", Mux(point.last[3], shared.depth + 1, whole_depth))
-        width = named(
-            m, "width", Mux(point.last[0], shared.width + 1, Const(config.cols) >> is_fp64)
-        )
+        width = named(m, "width", Mux(point.last[0], shared.width + 1, columns() >> is_fp64))
         along_k, weight_depth = named(m, "along_k", on_mma | shared.transposed), depth
         if config.scaled_modes:
             weight_depth, depth = (
@@ -184,7 +187,7 @@ class TileAddressGenerator(wiring.Component):
         m.d.comb += assign(
             tile,
             address=point.weights,
-            last_vector=Mux(along_k, config.cols - 1, config.rows - 1),
+            last_vector=Mux(along_k, columns(less=1), config.pe_rows - 1),
             vectors=Mux(along_k, width, weight_depth),
             length=Mux(along_k, weight_depth, width),
             width=width,

@@ -23,7 +23,14 @@ from weftcore.hdl.common.pipeline import (
     stage,
     struct,
 )
-from weftcore.hdl.matrix.engine import Part, for_expander, packed_read, weight_bytes, weight_format
+from weftcore.hdl.matrix.engine import (
+    Part,
+    for_expander,
+    most_weight_vectors,
+    packed_read,
+    weight_bytes,
+    weight_format,
+)
 from weftcore.hdl.matrix.tile_addresses import activation_run, read_bytes, setup_port, tile
 from weftcore.hdl.memories.access import access_layout, locate
 from weftcore.hdl.mma.stages import FormatSelect
@@ -56,7 +63,7 @@ class WeightAddressGenerator(wiring.Component):
             {
                 "access": access_layout(config),
                 "mask": weight_bytes(config),
-                "number": range(max(config.rows, config.cols)),
+                "number": range(most_weight_vectors(config)),
                 "is_zeros": 1,
                 "ends_tile": 1,
                 **weight_format(config),

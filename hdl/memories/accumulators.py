@@ -20,7 +20,7 @@ READ_LATENCY = timing.ACCUMULATOR_READ
 
 def update_port(config: Config) -> wiring.Signature:
     """The matrix engine's read and write, which never wait."""
-    row, sums = range(config.accumulator_rows), SUM_BITS * config.cols
+    row, sums = range(config.accumulator_rows), SUM_BITS * config.accumulator_cols
     return wiring.Signature(
         {
             "read": Out(1),
@@ -36,7 +36,7 @@ def update_port(config: Config) -> wiring.Signature:
 def drain_port(config: Config) -> wiring.Signature:
     """The vector unit's read."""
     rows = Request(range(config.accumulator_rows))
-    return wiring.Signature({"rows": Out(rows), "sums": In(SUM_BITS * config.cols)})
+    return wiring.Signature({"rows": Out(rows), "sums": In(SUM_BITS * config.accumulator_cols)})
 
 
 class Accumulators(wiring.Component):
@@ -104,12 +104,14 @@ class Accumulators(wiring.Component):
 
     def _new_half(self, depth: int) -> Any:
         if self._config.ecc:
-            return ProtectedSram(words=self._config.cols, depth=depth)
-        return Sram(width=SUM_BITS * self._config.cols, depth=depth)
+            return ProtectedSram(words=self._config.accumulator_cols, depth=depth)
+        return Sram(width=SUM_BITS * self._config.accumulator_cols, depth=depth)
 
     def _serve_ecc(self, m: Module, halves: list[Any], depth: int, half: Any, row: Any) -> None:
         column, locations = self.ecc.target[2:ROW_SHIFT], []
-        exists = ~reaches(self.ecc.target[ROW_SHIFT:], 2 * depth) & (column < self._config.cols)
+        exists = ~reaches(self.ecc.target[ROW_SHIFT:], 2 * depth) & (
+            column < self._config.accumulator_cols
+        )
         for number, ecc in enumerate(own.ecc for own in halves):
             m.d.comb += ecc.is_armed.eq(self.ecc.is_armed & exists & (half == number))
             m.d.comb += assign(ecc.target, word=column, row=row)

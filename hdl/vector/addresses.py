@@ -56,7 +56,10 @@ class VectorAddressGenerator(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._group = {"width": range(config.byte_lanes + 1), "column": range(config.cols)}
+        self._group = {
+            "width": range(config.byte_lanes + 1),
+            "column": range(config.accumulator_cols),
+        }
         self.tag = data.StructLayout(
             {
                 "kind": range(len(Beat)),
@@ -138,7 +141,7 @@ class VectorAddressGenerator(wiring.Component):
         """`cut.channel * pitch` as a running sum: a multiplier would be the slowest path."""
 
         def step(lanes: int) -> Value:
-            at_the_end = (self._config.cols - 1) % lanes + 1
+            at_the_end = (self._config.accumulator_cols - 1) % lanes + 1
             return Mux(cut.ends_block, pitch * at_the_end, pitch * lanes)
 
         offset = Signal(_LOCAL, name="line_offset")

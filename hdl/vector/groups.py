@@ -34,11 +34,11 @@ def cut_into_groups(
     A group ends at the last channel, and at the end of a row of the accumulators.
     """
     channel = Signal(COUNT_BITS)
-    column = Signal(range(config.cols))
+    column = Signal(range(config.accumulator_cols))
     rows = Signal(LOCAL_ADDRESS_BITS, name="block_offset")
 
     lanes = named(m, "lanes", Value.cast(lanes))
-    columns_left = named(m, "columns_left", (config.cols - column).as_unsigned())
+    columns_left = named(m, "columns_left", (config.accumulator_cols - column).as_unsigned())
     ends_block = named(m, "ends_block", from_accumulators & (columns_left <= lanes))
     room = named(m, "room", Mux(ends_block, columns_left, lanes)[: len(lanes)])
     channels_after = named(m, "channels_after", (command.channels - channel)[:COUNT_BITS])

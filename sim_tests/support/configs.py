@@ -34,17 +34,24 @@ def gpu_configs(draw):
     """Any GPU or profile of one's own, in any shape, mostly with cramped memories."""
     gpu = draw(st.sampled_from(list(GPUS.values())) | profiles(max_block=16))
     step = math.lcm(gpu.block, 4 if "fp64" in gpu.formats else 1)
-    cols = draw(st.integers(2, 16))
+    side = draw(st.sampled_from([16, 16, 32, 64]))
+    rows = step * draw(st.just(side // step) | st.integers(1, side // step))
+    cols = draw(st.integers(2, 16) | st.sampled_from([24, 32, 62, 64]))
+    cols += cols % 2 * ("fp64" in gpu.formats)
+    array = draw(st.booleans())
+    own_side = st.none() | st.integers(2, 20) | st.just(64) if array else st.none()
     return Config(
         gpu=gpu,
         formats=gpu.formats,
         sparsity=gpu.sparsity and gpu.formats != ("fp64",),
-        array=draw(st.booleans()),
-        rows=step * draw(st.just(16 // step) | st.integers(1, 16 // step)),
-        cols=cols + cols % 2 * ("fp64" in gpu.formats),
+        array=array,
+        array_rows=draw(own_side),
+        array_cols=draw(own_side),
+        rows=rows,
+        cols=cols,
         bus_bits=32 << draw(st.integers(0, 4)),
         lanes=1 << draw(st.integers(0, 4)),
-        float_lanes=1 << draw(st.integers(0, 4)),
-        scratchpad_kib=draw(st.sampled_from([32, 32, 48, 256])),
+        float_lanes=1 << draw(st.integers(0, 6)),
+        scratchpad_kib=max(draw(st.sampled_from([32, 32, 48, 256])), 2 * rows, 2 * cols),
         accumulator_kib=draw(st.sampled_from([1, 1, 3, 64])),
     )

@@ -50,10 +50,10 @@ class CoreMonitor:
     def __init__(self, config: Config, core: int) -> None:
         self._config, self._prefix = config, in_core(config, core, "")
         self._words = banked_words(config)
-        widths = {Queue.MATRIX: 4 * config.cols, Queue.STORE: config.bus_bytes}
+        widths = {Queue.MATRIX: 4 * config.accumulator_cols, Queue.STORE: config.bus_bytes}
         self.queues = [QueueLog(AccessLog(widths.get(q, config.word_bytes))) for q in Queue]
         self._reads = [AccessLog(config.word_bytes) for _ in READERS]
-        self._drains = AccessLog(4 * config.cols)
+        self._drains = AccessLog(4 * config.accumulator_cols)
         for queue, log in zip(READERS, self._reads, strict=True):
             self.queues[queue].reads.append((Space.SCRATCHPAD, log))
         self.queues[Queue.VECTOR].reads.append((Space.ACCUMULATORS, self._drains))

@@ -83,7 +83,7 @@ def places(config: Config, *regions: Region) -> Numbers:
     for region in regions:
         addresses = _addresses(region.footprint).ravel()
         if region.space is Space.ACCUMULATORS:
-            size = 4 * config.cols
+            size = 4 * config.accumulator_cols
             addresses = np.add.outer(size * addresses, np.arange(size)).ravel()
         found.append(addresses)
     return np.unique(np.concatenate(found))
@@ -99,7 +99,7 @@ def _addresses(region: Region) -> NDArray[np.int64]:
 def _byte_name(config: Config, space: Space, address: int) -> str:
     if space is not Space.ACCUMULATORS:
         return f"{space.value} {address:#x}"
-    row, column = divmod(address // 4, config.cols)
+    row, column = divmod(address // 4, config.accumulator_cols)
     return f"{space.value} {row}, column {column}"
 
 
@@ -112,7 +112,7 @@ def _element(
         # An FP16 sum has an upper half of zeros.
         dtype = np.dtype("u4") if address % 4 >= dtype.itemsize else dtype
         start = address - address % max(dtype.itemsize, 4)
-        column = start // 4 % config.cols
+        column = start // 4 % config.accumulator_cols
         return _byte_name(config, target.space, start), column, dtype, start
     if not isinstance(command, Vector | Float | FloatDepthwise):
         return _byte_name(config, target.space, address), None, np.dtype("u1"), address
@@ -137,7 +137,7 @@ def _lane(config: Config, command: Vector | Float | FloatDepthwise, channel: int
     else:
         lanes = command.lanes(config)
         drains = command.from_accumulators
-    return (channel % config.cols if drains else channel) % lanes
+    return (channel % config.accumulator_cols if drains else channel) % lanes
 
 
 def _listed(numbers: Sequence[int]) -> str:

@@ -31,7 +31,7 @@ class Cause(NamedTuple):
         return self.phrase.startswith("waits")
 
 
-_SMALLER = {"rows": 0.5, "cols": 0.5}
+_SMALLER = dict.fromkeys(("rows", "cols", "array_rows", "array_cols"), 0.5)
 CAUSES = {
     "useful": Cause("", "#1b6ca8", {}),
     "padding": Cause("multiplies the padding of part-filled tiles", "#9cc7e6", _SMALLER),
@@ -134,7 +134,7 @@ def _trials(
             other = surroundings.compile(config, shorter)
             yield f"--latency {shorter.latency}", estimate_program(other, shorter.timing).cycles, 1
             continue
-        if key == "float_lanes" and not config.has_floats:
+        if getattr(config, key) is None or (key == "float_lanes" and not config.has_floats):
             continue
         value = math.ceil(getattr(config, key) * factor)
         try:
@@ -142,5 +142,5 @@ def _trials(
         except Error:
             # The key is at the end of its range, or the job needs the present value.
             continue
-        cells = value / getattr(config, key) if key in ("rows", "cols", "cores") else 1
+        cells = value / getattr(config, key) if key in (*_SMALLER, "cores") else 1
         yield f"{key} = {value}", estimate_program(other, memory.timing).cycles, cells

@@ -47,7 +47,7 @@ class EnergyModel:
         kind = _memory_kind(table, memory)
         byte = 8 * table.dram_pj_per_bit[kind]
         word = sram(config.scratchpad_kib, 8 * config.word_bytes)
-        row = sram(config.accumulator_kib, DATA_BITS * config.cols)
+        row = sram(config.accumulator_kib, DATA_BITS * config.accumulator_cols)
         self._prices: dict[Counter, tuple[str, float]] = {
             **{x: ("macs", table.mac_pj[x.name.split("_")[1].lower()]) for x in MAC_COUNTERS},
             Counter.EXPANDED_WEIGHTS: ("expander", operations["expansion"]),

@@ -30,7 +30,7 @@ class Injection:
             row = whole_number(
                 "address, as a row of sums,", address, 0, config.accumulator_rows - 1
             )
-            word = Word(row, whole_number("column", column, 0, config.cols - 1), core)
+            word = Word(row, whole_number("column", column, 0, config.accumulator_cols - 1), core)
         bits = bits if isinstance(bits, Iterable) else [bits]
         return cls(word, sum({1 << whole_number("a bit", bit, 0, STORED_BITS - 1) for bit in bits}))
 

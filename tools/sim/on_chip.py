@@ -38,7 +38,7 @@ def read_on_chip(simulator: Simulator, config: Config) -> list[OnChip]:
     cores = [
         OnChip(
             np.empty(config.scratchpad_bytes, np.uint8),
-            np.empty((config.accumulator_rows, config.cols), np.int32),
+            np.empty((config.accumulator_rows, config.accumulator_cols), np.int32),
         )
         for _ in range(config.cores)
     ]

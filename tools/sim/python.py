@@ -276,4 +276,5 @@ class PythonSimulator(Simulator):
 
 def python_seconds(config: Config, cycles: int) -> float:
     """Roughly how long this many busy cycles take here."""
-    return cycles * config.cores * (2e-3 + 30e-6 * config.rows * config.cols)
+    cells = max(config.rows * config.cols, config.pe_rows * config.pe_cols)
+    return cycles * config.cores * (2e-3 + 30e-6 * cells)

@@ -88,9 +88,9 @@ def _product(config: Config, command: Product, scales: Scales) -> Work:
     if command.expands:
         weights = tiles * (1 + scales.column_zeros + config.cols // PACKED_VECTORS_PER_READ)
     elif isinstance(command, Matrix) and not command.transposed:
-        weights = blocks * k2 * k1 * ((k0 - 1) * config.rows + command.depth)
+        weights = blocks * k2 * k1 * ((k0 - 1) * config.pe_rows + command.depth)
     else:
-        columns = config.cols >> (command.mode.a.bits == 64)
+        columns = config.engine_cols(isinstance(command, Mma)) >> (command.mode.a.bits == 64)
         weights = k2 * k1 * k0 * ((blocks - 1) * columns + command.width)
     zeros = isinstance(command, Matrix) and command.column_zeros
     fresh = 0 if command.accumulate else blocks * m1 * m0
@@ -103,7 +103,7 @@ def _product(config: Config, command: Product, scales: Scales) -> Work:
 
 
 def _vector(config: Config, command: Vector) -> Work:
-    block = config.cols if command.from_accumulators else None
+    block = config.accumulator_cols if command.from_accumulators else None
     widths = _group_widths(command.channels, command.lanes(config), block)
     lines, outputs, steps = (math.prod(command.counts[:loops]) for loops in (2, 3, 5))
     sources = len(widths) * steps
@@ -140,7 +140,7 @@ def _float(config: Config, command: Float) -> Work:
     else:
         level = 0 if command.channels_outermost else 2
     has_sums = command.a_source == Source.ACCUMULATORS
-    widths = _group_widths(command.channels, lanes, config.cols if has_sums else None)
+    widths = _group_widths(command.channels, lanes, config.accumulator_cols if has_sums else None)
     accesses = points if reduces(command) else points * len(widths)
     for name in command.operation.operands:
         source, strides = (getattr(command, f"{name}_{key}") for key in ("source", "strides"))

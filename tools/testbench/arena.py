@@ -35,7 +35,7 @@ class Arena:
         self.ranges = {"memory": memory, "scratchpad": local, "rows": rows}
         self._local = Program(config).scratchpad(len(local), np.uint8, address=local.start)
         self._saved = View.dense(memory.stop, [len(local)], np.uint8)
-        self._sums = AccumulatorView(rows.start, (len(rows), config.cols))
+        self._sums = AccumulatorView(rows.start, (len(rows), config.accumulator_cols))
         self._saved_sums = View.dense(self._saved.bounds[1], self._sums.shape, np.int32)
         end = self._saved_sums.bounds[1]
         self.contents: NDArray[np.uint8] = random.integers(0, 256, end, np.uint8)
@@ -45,7 +45,7 @@ class Arena:
         rows, columns = self._sums.shape
         program.load(self._local, self._saved)
         if program.config.has_array:
-            column, row = self._local[:rows, None], self._local[None, -columns:]
+            column, row = self._local[:rows, None], self._local[None, -program.config.pe_cols :]
             program.matrix(column, row, at=self._sums.row)
         else:
             words = program.scratchpad((rows, columns), np.int32, address=self._local.address)

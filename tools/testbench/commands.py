@@ -160,8 +160,11 @@ class CommandSource:
 
     def _matrix(self) -> Matrix:
         config, dice, counts = self._config, self._random, self._counts(6)
-        depth, width = self._up_to(config.rows), self._up_to(config.cols)
-        k, n = config.rows if counts[3] > 1 else depth, config.cols if counts[0] > 1 else width
+        depth, width = self._up_to(config.pe_rows), self._up_to(config.pe_cols)
+        k, n = (
+            config.pe_rows if counts[3] > 1 else depth,
+            config.pe_cols if counts[0] > 1 else width,
+        )
         transposed = dice.getrandbits(1)
         lines, run = (n, k) if transposed else (k, n)
         rows, input_strides = self._walk(self._scratchpad, counts, k)
@@ -237,12 +240,12 @@ class CommandSource:
         transposed = int(lanes_can_transpose(config) and dice.random() < 0.25)
         if transposed:
             counts = (*counts[:2], self._up_to(config.transposer_bytes), *counts[3:])
-        channels = self._up_to(dice.choice([config.byte_lanes, 3 * config.cols]))
+        channels = self._up_to(dice.choice([config.byte_lanes, 3 * config.accumulator_cols]))
         types = dice.choices(list(VECTOR_ELEMENT_BYTES), k=3)
         runs = [channels * VECTOR_ELEMENT_BYTES[element] for element in types]
         from_accumulators, block_stride = int(dice.random() < 0.4), 0
         if from_accumulators:
-            blocks = -(-channels // config.cols)
+            blocks = -(-channels // config.accumulator_cols)
             source, (*source_strides, block_stride) = self._walk(self._rows, (*counts, blocks), 1)
             if block_stride < 0:
                 source, block_stride = source + (blocks - 1) * block_stride, -block_stride
@@ -400,7 +403,7 @@ class CommandSource:
             places[name] = places["target"] if is_in_place else place(source)
             fields[f"{name}_source"] = source
         if not reduction and dice.random() < 0.3:
-            blocks = -(-channels // config.cols)
+            blocks = -(-channels // config.accumulator_cols)
             row, (*strides, step) = self._walk(self._rows, (*counts, blocks), 1)
             places["a"] = row + (blocks - 1) * min(step, 0), tuple(strides), places["a"][2]
             fields |= {"a_source": Source.ACCUMULATORS, "block_stride": abs(step)}

@@ -39,7 +39,10 @@ def check_bit_errors(target: Target, seed: int) -> None:
     errors = [
         Injection(replace(word, core=sample.core), flips(1 + (number % 4 == 3)))
         for number in range(_ERRORS_IN_A_SAMPLE)
-        for word in (Word(dice.choice(local) & -4), Word(dice.choice(rows), number % config.cols))
+        for word in (
+            Word(dice.choice(local) & -4),
+            Word(dice.choice(rows), number % config.accumulator_cols),
+        )
     ]
     target.attempt(_check_sample, sample, errors)
     # Each differs from a word in use in one bit of its address.
@@ -50,7 +53,7 @@ def check_bit_errors(target: Target, seed: int) -> None:
         Word(rows[0] | 1 << bit, 0)
         for bit in _above(config.accumulator_rows, ACCUMULATOR_ADDRESS_BITS)
     ]
-    beyond += [Word(rows[0], 1 << bit) for bit in _above(config.cols, ROW_SHIFT - 2)]
+    beyond += [Word(rows[0], 1 << bit) for bit in _above(config.accumulator_cols, ROW_SHIFT - 2)]
     aims = [replace(word, core=sample.core) for word in dice.sample(beyond, min(len(beyond), 8))]
     target.attempt(_check_misses, sample, aims)
     masks = [*(1 << bit for bit in range(STORED_BITS)), *(flips(2) for _ in range(16))]

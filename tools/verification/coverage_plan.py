@@ -15,7 +15,7 @@ from weftcore.golden.spec.commands import Command, Element, Queue, Source
 from weftcore.golden.spec.commands.floats import NEIGHBOURS, PARTIALS_PER_LANE, rows_at_once
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import choices_of
-from weftcore.golden.spec.formats import EXPANDED_FORMATS, SCALE_FORMATS
+from weftcore.golden.spec.formats import EXPANDED_FORMATS, INSTRUCTION_BITS, SCALE_FORMATS
 from weftcore.golden.spec.registers import MEMORY_BASES
 from weftcore.golden.spec.timing import REDUCTION_RECURRENCE
 from weftcore.runtime.run import Run
@@ -177,8 +177,8 @@ def _matrix(config: Config) -> _Group:
     types = {" by ".join(pair): tuple(Element[name.upper()] for name in pair) for pair in pairs}
     points = {
         "types": (lambda c: (c.input_type, c.weight_type), types),
-        **_field("depth", _tile_side(config.rows)),
-        **_field("width", _tile_side(config.cols)),
+        **_field("depth", _tile_side(config.pe_rows)),
+        **_field("width", _tile_side(config.pe_cols)),
         **_field("transposed"),
         **_field("column_zeros"),
         **_product(),
@@ -195,6 +195,11 @@ def _mma(config: Config) -> _Group:
         **_product(),
     }
     crosses = [("rows", "accumulate"), ("whole_depth", "accumulate")]
+    size = INSTRUCTION_BITS // 8
+    if (count := -(-config.mma_line_bytes // size)) > 1:
+        # A vector is several of a GPU's instructions, and its last may end in any of them.
+        points["instructions"] = (lambda c: -(-c.depth // (size << c.sparse)), range(1, count + 1))
+        crosses.append(("instructions", "accumulate"))
     if config.weight_formats:
         tiles = ["plain", *spec.packed_elements(config)]
         results = [Element(x.code) for x in EXPANDED_FORMATS if x.name in config.formats]

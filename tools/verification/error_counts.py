@@ -38,7 +38,9 @@ def check_error_counts(target: Target, seed: int) -> None:
     for cases in (_in_scratchpad(config, reads), _in_accumulators(config, rows, reads)):
         prompt.attempt(_check_counts, list(cases), core, 1 << dice.randrange(STORED_BITS))
 
-    columns = dice.sample(range(config.cols), min(config.cols, _MOST_COLUMNS))
+    columns = dice.sample(
+        range(config.accumulator_cols), min(config.accumulator_cols, _MOST_COLUMNS)
+    )
     words = [Word(row, column, core) for row in rows for column in columns]
     prompt.attempt(_check_aim, words, sum(1 << bit for bit in dice.sample(range(DATA_BITS), 3)))
     if config.has_array:
@@ -116,7 +118,7 @@ def _check_reads_at_a_reset(target: Target, word: Word) -> None:
             _run(host, in_order([Load(length=2 * config.word_bytes), first]), error)
             host.write(Register.CONTROL, Control.RESET)
             host.start([endless])
-            host.simulator.run(_HEAD_START + 4 * (config.rows + config.cols) + phase)
+            host.simulator.run(_HEAD_START + 4 * (config.pe_rows + config.pe_cols) + phase)
             host.write(Register.CONTROL, Control.RESET)
             host.await_reset()
             host.write(Register.INTERRUPT_PENDING, Interrupt.FAULT)
@@ -134,13 +136,13 @@ def _sums_after(
     host: Host, config: Config, before: Sequence[Command], error: Injection
 ) -> NDArray[np.int32]:
     """The row of accumulators that the error is aimed at."""
-    length, place = 4 * config.cols, 2 * config.word_bytes
+    length, place = 4 * config.accumulator_cols, 2 * config.word_bytes
     drain = Vector(
         from_accumulators=1,
         source=error.word.address,
         target=place,
         target_type=Element.INT32,
-        channels=config.cols,
+        channels=config.accumulator_cols,
     )
     store = Store(memory=_COPY, scratchpad=place, length=length)
     _run(host, in_order([*before, Setup(), drain, store]), error)

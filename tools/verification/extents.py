@@ -78,7 +78,10 @@ def check_long_loops(target: Target, seed: int) -> None:
     cycles = 1 << (11 if config.mma else 15)
     size = min(_ARENA_BYTES, config.scratchpad_bytes)
     for kind in (kind for kind in command_kinds(config) if kind not in (Setup, LutSetup, Scales)):
-        arena, body = Arena(config, dice.getrandbits(32), size, size // (4 * config.cols)), []
+        arena, body = (
+            Arena(config, dice.getrandbits(32), size, size // (4 * config.accumulator_cols)),
+            [],
+        )
         for loop in range(len(getattr(kind(), "counts", ()))):
             for most, count in ((cycles, 1), (256, 4)):
                 source = partial(_LongLoop, loop=loop, cycles=most)

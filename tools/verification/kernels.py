@@ -40,7 +40,7 @@ class KernelWriter:
 
     def _shape(self, most_axes: int) -> list[int]:
         sides = [self._random.randint(1, 3) for _ in range(self._random.randrange(most_axes))]
-        return [*sides, self._random.randint(1, 2 * self._program.config.cols + 1)]
+        return [*sides, self._random.randint(1, 2 * self._program.config.pe_cols + 1)]
 
     def _view(self, kind: Any, shape: Sequence[int], dtype: Any, *, has_rows: bool = False) -> Any:
         """With `has_rows`, the elements of the last axis lie side by side."""
@@ -79,10 +79,12 @@ class KernelWriter:
         self._program.transpose(self._view(Local, shape, dtype), self._view(Local, shape, dtype))
 
     def _sums(self, shape: Sequence[int]) -> AccumulatorView:
-        spare = len(self._rows) - AccumulatorView(0, tuple(shape)).rows(self._program.config).size
+        config = self._program.config
+        sums = AccumulatorView(0, tuple(shape)).of_engine(config, on_mma=False)
+        spare = len(self._rows) - sums.rows(config).size
         if spare < 0:
             raise Error("the sums do not fit")
-        return AccumulatorView(self._rows.start + self._random.randint(0, spare), tuple(shape))
+        return replace(sums, row=self._rows.start + self._random.randint(0, spare))
 
     def _multiply(self) -> None:
         dice, (*m, n), k = self._random, self._shape(3), self._shape(2)

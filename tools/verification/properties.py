@@ -65,7 +65,8 @@ class Kernel(NamedTuple):
 def properties(config: Config, backend: str) -> dict[str, Property]:
     """By name, and those first whose failures are the easiest to read."""
     is_slow = backend == "python"
-    side = 4 if is_slow else min(3 * max(config.rows, config.cols), 48) + 1
+    longest = max(config.rows, config.pe_rows, config.accumulator_cols)
+    side = 4 if is_slow else max(min(3 * longest, 48), longest) + 1
     runs, commands, count = (2, 10, 2) if is_slow else (16, 200, 25)
     has_bytes = "int8" in config.formats or config.has_array
 

@@ -70,7 +70,7 @@ def check_rates(target: Target, seed: int) -> None:
 
 def _steady_rows(config: Config) -> int:
     """Enough to hide the next tile, the next command and the way back to the accumulators."""
-    return max(config.rows, config.cols, 24) + 8
+    return max(config.pe_rows, config.accumulator_cols, timing.accumulator_hazard(config), 24) + 8
 
 
 def _alone(config: Config, n: int) -> Iterator[_Work]:
@@ -97,7 +97,12 @@ def _alone(config: Config, n: int) -> Iterator[_Work]:
     window = Vector(target=word, channels=config.byte_lanes, counts=(1, 1, 1, 1, n))
     yield work([window], waits)
     yield work(
-        [replace(window, channels=min(window.channels, config.cols), from_accumulators=1)], waits
+        [
+            replace(
+                window, channels=min(window.channels, config.accumulator_cols), from_accumulators=1
+            )
+        ],
+        waits,
     )
     if config.activation_unit:
         # A factor that stays is read once. With ECC, writes of single bytes take reads too.
@@ -185,8 +190,8 @@ def _products(config: Config) -> list[Product]:
 
 def _side_by_side(config: Config, n: int) -> Iterator[_Work]:
     """Two readers or two writers of the scratchpad. Its first four words lie in four banks."""
-    product = replace(_products(config)[0], depth=config.rows, width=config.cols)
-    lines = config.rows if config.has_array else config.cols
+    product = replace(_products(config)[0], depth=config.pe_rows, width=config.pe_cols)
+    lines = config.pe_rows if config.has_array else config.cols
 
     def readers(at: int, aside: int) -> list[Command]:
         rows = replace(product, input=at, weights=aside, counts=(1, 1, 1, lines, 1, n))
@@ -215,7 +220,7 @@ def _blamed(config: Config, n: int) -> Iterator[_Work]:
     load, store = (kind(length=4, counts=(1, 1, 1, n)) for kind in (Load, Store))
     store = replace(store, scratchpad=config.word_bytes)
     window = Vector(source=2 * config.word_bytes, counts=(1, 1, 1, 1, n))
-    product = replace(_products(config)[0], depth=config.rows, width=config.cols)
+    product = replace(_products(config)[0], depth=config.pe_rows, width=config.pe_cols)
     awaited = [replace(load, signal=1 << Queue.MATRIX), replace(product, wait=1 << Queue.LOAD)]
     yield [load, store], {Counter.STALL_STORE: 1}
     yield [store, window], {Counter.STALL_DEPENDENCY: 1}
@@ -223,7 +228,7 @@ def _blamed(config: Config, n: int) -> Iterator[_Work]:
     yield [*awaited, window], {Counter.STALL_LOAD: 1}
     if config.has_array and config.accumulator_rows >= _MOST_STEPS:
         tiles = replace(product, counts=(n, 1, 1, 1, 1, 1))
-        yield [tiles], {Counter.ACTIVE: 1, Counter.STALL_TILE: config.rows - 1}
+        yield [tiles], {Counter.ACTIVE: 1, Counter.STALL_TILE: config.pe_rows - 1}
 
 
 def _at_a_barrier(config: Config, n: int) -> Iterator[_Work]:
@@ -237,13 +242,13 @@ def _conflicting(config: Config, tiles: int) -> Iterator[Sequence[Command]]:
     """Tiles with fewer rows than weight vectors, and with more. Whatever follows the first command
     has idle cycles that are no conflict's.
     """
-    product = replace(_products(config)[0], width=config.cols, depth=config.rows)
+    product = replace(_products(config)[0], width=config.pe_cols, depth=config.pe_rows)
     short = replace(product, counts=(8, 1, 1, 1, 1, 1))
     # The count of a tile's lost cycles has seven bits, and each must carry and borrow.
     lengths = {
         *(2**bit + more for bit in range(8) for more in (0, 1)),
-        config.rows - 1,
-        config.rows,
+        config.pe_rows - 1,
+        config.pe_rows,
     }
     for rows in sorted(each for each in lengths if each <= config.accumulator_rows):
         if rows < _steady_rows(config):
@@ -285,7 +290,7 @@ def _check_conflicts(target: Target, product: Product, *after: Command) -> None:
             for at in (product.weights, product.input)
         )
     tiles, rows = math.prod(product.counts[:4]), product.counts[-1]
-    lost = (tiles - 1) * min(rows, target.config.rows)
+    lost = (tiles - 1) * min(rows, target.config.pe_rows)
     found = [counters[Counter.STALL_BANK_CONFLICT] for counters in (apart, together)]
     expect(f"STALL_BANK_CONFLICT of {product}, and with its tiles at its rows,", found, [0, lost])
     # Short tiles also wait for their addresses at first, which a conflict hides.

@@ -17,7 +17,7 @@ class Sample:
     """It writes all the words of its `arena` first, and reads them all last, in one `core`."""
 
     def __init__(self, config: Config, dice: random.Random) -> None:
-        size = max(24 * config.word_bytes, 4 * _ROWS * config.cols, 256)
+        size = max(24 * config.word_bytes, 4 * _ROWS * config.accumulator_cols, 256)
         self.arena = Arena(config, dice.getrandbits(32), size, _ROWS)
         kinds = command_kinds(config)
         body = [

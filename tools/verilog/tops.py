@@ -20,7 +20,7 @@ def _array(config: Config, dataflow: str = "weight") -> wiring.Component:
             "take the top 'mma', or a configuration such as 'int8'"
         )
     int4 = "int4" in config.array_formats
-    return hdl.SystolicArray(config.rows, config.cols, dataflow=dataflow, int4=int4)
+    return hdl.SystolicArray(config.pe_rows, config.pe_cols, dataflow=dataflow, int4=int4)
 
 
 def mma_tile(config: Config) -> tuple[int, int, int]:

@@ -96,7 +96,7 @@ class Product(Command):
 @dataclass(frozen=True, kw_only=True)
 class Matrix(Product):
     """A matmul on the systolic array. An activation vector x has `rows` bytes, and a tile `cols`
-    columns.
+    columns. Here those stand for `array_rows` and `array_cols`, if the configuration has them.
 
     Element (k, n) of a tile is the byte at k * pitch + n, or at n * pitch + k if `transposed`.
     The sums of (x[k] - input_zero) * (tile[k, n] - weight_zero) over k are added modulo 2**32.
@@ -126,8 +126,8 @@ class Matrix(Product):
             opcode=config.has_array,
             input_type=self.input_type in types,
             weight_type=self.weight_type in types,
-            depth=self.depth <= config.rows,
-            width=self.width <= config.cols,
+            depth=self.depth <= config.pe_rows,
+            width=self.width <= config.pe_cols,
         )
 
 
@@ -140,7 +140,7 @@ class Mma(Product):
     n * pitch, and on the last k0 it too has only `depth`. Bytes beyond count as zeros; in FP64 they
     are no terms. The sums of columns beyond `width` are left undefined. A sum takes a word of the
     accumulator row, in FP16 its lower half; in FP64 it takes two, and a tile has `cols` / 2
-    columns.
+    columns. Where a wider array makes the rows longer than `cols` words, the others become 0.
 
     With `sparse`, an activation vector has twice the bytes. A weight vector is always whole: its
     kept values, and then their sparsity metadata, which is each one's index in its group of four,

@@ -90,7 +90,7 @@ class FloatAddressGenerator(wiring.Component):
         self._result = {
             "target": _LOCAL,
             "width": range(config.fp32_lanes + 1),
-            "column": range(config.cols),
+            "column": range(config.accumulator_cols),
             "join": join_layout(config.fp32_lanes),
             "is_written": 1,
             "last": 1,

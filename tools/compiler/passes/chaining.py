@@ -53,7 +53,7 @@ def _is_depthwise(config: Config, graph: Graph, layer: Layer) -> bool:
     multiplier = graph.shape(conv.output)[1] // conv.groups
     is_one_pass = math.prod(conv.window.kernel) <= most_taps(config)
     is_plain = all(isinstance(guest, Lut) for guest in epilogue)
-    return is_one_pass and _has_taps(conv) and is_plain and config.rows % multiplier == 0
+    return is_one_pass and _has_taps(conv) and is_plain and config.pe_rows % multiplier == 0
 
 
 def _has_taps(conv: Conv) -> bool:

@@ -78,7 +78,8 @@ def _image(config: Config, graph: Graph, name: str, users: list[Conv]) -> OnChip
     zero_points = {conv.input_zero for conv in sliding if conv.window.padding != NO_PADDING}
     batch, channels, *size = graph.shape(name)
     # With few channels, the loader's overlapping windows are worth more.
-    if len(zero_points) > 1 or channels < config.rows:
+    depth = config.rows if is_float(graph.types[name]) else config.pe_rows
+    if len(zero_points) > 1 or channels < depth:
         return None
     if any(_gathers_windows(config, graph, conv) for conv in sliding):
         return None

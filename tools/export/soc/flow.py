@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 def check_board(board: Board, config: Config, *, only_files: bool = False) -> None:
     """Refuses what would otherwise fail after minutes."""
-    cells = config.rows * config.cols * config.cores * config.has_array
+    cells = config.pe_rows * config.pe_cols * config.cores * config.has_array
     if board.multipliers and cells > board.multipliers:
         raise Error(
             f"the systolic arrays of {config} need {cells:,} multipliers, and the FPGA of "

@@ -69,10 +69,11 @@ def _times(run: Report) -> Iterator[tuple[str, str]]:
 
 
 def _hardware(config: Config) -> Iterator[tuple[str, str]]:
-    sides = f"rows = {config.rows}, cols = {config.cols}"
     if config.has_array:
+        sides = f"rows = {config.pe_rows}, cols = {config.pe_cols}"
         yield "Systolic array", f"{sides}; {', '.join(config.array_formats)}"
     if config.mma is not None:
+        sides = f"rows = {config.rows}, cols = {config.cols}"
         yield "MMA unit", f"{sides}; {', '.join(config.formats)}"
     floats = f", float_lanes = {config.float_lanes}" * config.has_floats
     yield "Vector unit", f"lanes = {config.lanes}{floats}"

@@ -48,7 +48,8 @@ class ArrayProbe:
         self._cycle = accelerator.trace.cycle
         self._array, self._accumulators = array.origins[0], engine.origins[0].accumulators
         cells = [
-            [descend(array, f"pe_{r}_{c}") for c in range(config.cols)] for r in range(config.rows)
+            [descend(array, f"pe_{r}_{c}") for c in range(config.pe_cols)]
+            for r in range(config.pe_rows)
         ]
         self._enable = cells[0][0].origins[0].enable
         self._signals = [[_signals_of(cell) for cell in row] for row in cells]
@@ -62,7 +63,7 @@ class ArrayProbe:
         if len(self.frames) == self._most_frames:
             self.is_cut_short = True
             return
-        columns, takes_row = range(self._config.cols), ctx.get(array.inputs.valid)
+        columns, takes_row = range(self._config.pe_cols), ctx.get(array.inputs.valid)
         totals = [memory.write_sums.word_select(n, SUM_BITS).as_signed() for n in columns]
         frame = Frame(
             cycle=ctx.get(self._cycle),
@@ -88,7 +89,7 @@ def registers_of(cell: Any) -> dict[str, Any]:
 
 
 def most_frames(config: Config) -> int:
-    return max(_MOST_CELLS // (config.rows * config.cols), _LEAST_FRAMES)
+    return max(_MOST_CELLS // (config.pe_rows * config.pe_cols), _LEAST_FRAMES)
 
 
 def _signals_of(cell: Any) -> list[Any]:

@@ -42,7 +42,7 @@ class Dataflows:
 
     @property
     def title(self) -> str:
-        sides = f"{self.config.rows} x {self.config.cols}"
+        sides = f"{self.config.pe_rows} x {self.config.pe_cols}"
         return f"matmul of int8 operands, on an output-stationary array of {sides} cells"
 
     @property
@@ -53,7 +53,7 @@ class Dataflows:
     @property
     def loop_nest(self) -> list[str]:
         a, b = self.operator.operands.values()
-        rows, cols = self.config.rows, self.config.cols
+        rows, cols = self.config.pe_rows, self.config.pe_cols
         return [
             f"for m in range(0, {len(a)}, {rows}):",
             f"    for n in range(0, {b.shape[1]}, {cols}):",
@@ -80,20 +80,20 @@ class Dataflows:
             name: {key: getattr(product, key) for key in _FIGURES}
             for name, product in self.measured.items()
         }
-        sides = {"rows": self.config.rows, "cols": self.config.cols}
+        sides = {"rows": self.config.pe_rows, "cols": self.config.pe_cols}
         return sides | {"dataflows": figures, "matches_golden": self.difference is None}
 
 
 def compare_dataflows(
     operator: Operator, config: Config, backend: str | None, *, with_frames: bool, waves: str | None
 ) -> Dataflows:
-    """The arrays have the `rows` and `cols` of `config`. `waves` is for the output-stationary."""
+    """The arrays have the size of that in `config`. `waves` is for the output-stationary."""
     backend = _checked_backend(operator, config, backend, with_frames)
     if waves is not None and not waves.lower().endswith(".vcd"):
         raise Error(f"--waves {waves}: with --dataflow output, the name must end in .vcd")
     (a, b), frames, measured = operator.operands.values(), list[Frame](), {}
     for dataflow in ("weight", "output"):
-        array = SystolicArray(config.rows, config.cols, dataflow=dataflow)
+        array = SystolicArray(config.pe_rows, config.pe_cols, dataflow=dataflow)
         product, is_shown = ArrayProduct(array, a, b, backend=backend), dataflow == "output"
         if with_frames and is_shown:
             _Recorder(product.bench, config, frames)
@@ -120,7 +120,7 @@ def _checked_backend(
             raise Error("--html reads the array in Amaranth's simulator: leave out --backend")
         return backend.lower()
     a, b = operator.operands.values()
-    (m, k, n), side = np.array([*a.shape, b.shape[1]]), max(config.rows, config.cols)
+    (m, k, n), side = np.array([*a.shape, b.shape[1]]), max(config.pe_rows, config.pe_cols)
     # A short side still waits for the whole pipeline.
     if max(m, 3 * side) * max(k, side) * max(n, side) > _MOST_PYTHON_STEPS:
         raise Error(
@@ -139,8 +139,8 @@ class _Recorder(Agent):
         design = descend(bench.simulation.design.prepared.fragment, "dut")
         self._frames, self._most_frames = frames, most_frames(config)
         self._cells = [
-            [_signals_of(descend(design, f"pe_{r}_{c}")) for c in range(config.cols)]
-            for r in range(config.rows)
+            [_signals_of(descend(design, f"pe_{r}_{c}")) for c in range(config.pe_cols)]
+            for r in range(config.pe_rows)
         ]
 
     def sample(self) -> None:

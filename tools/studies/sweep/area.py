@@ -49,7 +49,6 @@ def area_figures(logic_um2: float, memory_bits: float) -> dict[str, float]:
 
 
 def modelled_area(config: Config) -> dict[str, float]:
-    cells = config.rows * config.cols
     further_lanes = max(config.depthwise_lanes - config.byte_lanes, 0)
     logic = (
         _CONTROL
@@ -58,17 +57,21 @@ def modelled_area(config: Config) -> dict[str, float]:
         + _DEPTHWISE_MULTIPLIER * config.byte_lanes * config.taps_per_cycle
         + (_FURTHER_MULTIPLIER * config.taps_per_cycle + _REQUANTIZER) * further_lanes
         + _FLOAT_LANE * config.fp32_lanes
-        + _COLUMN * config.cols
+        + _COLUMN * config.accumulator_cols
         + _WORD_BYTE * config.word_bytes
         + _BUS_BYTE * config.bus_bytes
     )
     if config.has_array:
-        logic += cells * (_PE_WITH_INT4 if "int4" in config.array_formats else _PE)
+        logic += (
+            config.pe_rows
+            * config.pe_cols
+            * (_PE_WITH_INT4 if "int4" in config.array_formats else _PE)
+        )
     if config.gpu is not None:
-        logic += cells * _fma(set(config.formats))
+        logic += config.rows * config.cols * _fma(set(config.formats))
     if config.weight_formats:
         logic += _EXPANDER_LANE * EXPANDED_VECTORS * config.rows
-    data_bits = 8 * config.scratchpad_bytes + 32 * config.cols * config.accumulator_rows
+    data_bits = 8 * config.scratchpad_bytes + 32 * config.accumulator_cols * config.accumulator_rows
     bits = _QUEUE_BITS + data_bits * (_ECC_BITS_PER_BIT if config.ecc else 1)
     bits += 8 * LUT_ENTRIES * (config.byte_lanes + further_lanes) * config.activation_unit
     # Each tap holds pixels and weights, of nine bits a channel.

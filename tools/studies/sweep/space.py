@@ -25,8 +25,7 @@ _MEMORY_FIELDS = {"memory": "part", "mhz": "clock_mhz"}
 # Each key with a value of its type.
 _KEYS: Values = {
     **{field.name: field.default for field in dataclasses.fields(Config)},
-    "depthwise_taps": 0,
-    "depthwise_outputs": 0,
+    **dict.fromkeys(("array_rows", "array_cols", "depthwise_taps", "depthwise_outputs"), 0),
     **MEMORY_KEYS,
     "preset": "",
 }

@@ -79,6 +79,25 @@ SUBJECTS = {
         ("mma", "matrix"),
         only="commands|arithmetic.mma|arithmetic.scaled|extents.loops|rates|faults|resets",
     ),
+    # A dot product of two instructions, beside an array of another size.
+    "deep": Subject(
+        Config(
+            gpu="ampere",
+            formats=("fp16", "int8"),
+            sparsity=True,
+            rows=32,
+            cols=2,
+            array=True,
+            array_rows=4,
+            array_cols=3,
+            lanes=1,
+            float_lanes=1,
+            scratchpad_kib=64,
+            accumulator_kib=2,
+        ),
+        ("mma", "matrix"),
+        only="commands|arithmetic.mma|extents.loops|rates|faults.fields|resets",
+    ),
     # Two lanes have no neighbours to join, and only one distance to fold over.
     "lanes": Subject(
         Config.preset("volta").replace(cols=8, lanes=1, scratchpad_kib=32, accumulator_kib=4),

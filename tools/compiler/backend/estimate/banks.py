@@ -62,7 +62,7 @@ def _use_of_banks(config: Config, command: Product) -> tuple[float, float]:
 
     A hash spreads the words evenly over the banks.
     """
-    length = config.mma_line_bytes if isinstance(command, Mma) else config.rows
+    length = config.mma_line_bytes if isinstance(command, Mma) else config.pe_rows
     length = command.depth if command.counts[3] == 1 else length
     loops = zip(command.counts, command.input_strides, strict=True)
     words = _words(config, length, command.input, *(step for count, step in loops if count > 1))

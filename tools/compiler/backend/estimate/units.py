@@ -144,7 +144,9 @@ def _vector_cycles(config: Config, command: Vector) -> float:
     if config.ecc and in_scratchpad and command.target_type != Element.INT32 and lanes < 4:
         # To merge part of a protected word, each write takes one bank's read port.
         reads += command.counts[2] / config.scratchpad_banks
-    groups = channel_groups(command.channels, lanes, None if in_scratchpad else config.cols)
+    groups = channel_groups(
+        command.channels, lanes, None if in_scratchpad else config.accumulator_cols
+    )
     return groups * (math.prod(command.counts[:2]) * reads + table) + depth
 
 
@@ -161,7 +163,7 @@ def _float_depth(command: Float) -> int:
 
 def _float_cycles(config: Config, command: Float) -> int:
     sources = {name: getattr(command, f"{name}_source") for name in command.operation.operands}
-    block = config.cols if command.a_source == Source.ACCUMULATORS else None
+    block = config.accumulator_cols if command.a_source == Source.ACCUMULATORS else None
     read = [name for name in sources if sources[name] in (Source.SCRATCHPAD, Source.BROADCAST)]
     loops = [
         Loop(count, tuple(getattr(command, f"{name}_strides")[level] for name in read))

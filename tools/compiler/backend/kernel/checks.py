@@ -128,8 +128,8 @@ def matmul(
 
 
 def sums(engine: Engine, at: int, shape: tuple[int, ...]) -> AccumulatorView:
-    dtype = engine.mode.accumulator.dtype
-    return _sums(engine.config, AccumulatorView(whole_number("at", at), shape, dtype))
+    view = AccumulatorView(whole_number("at", at), shape, engine.mode.accumulator.dtype)
+    return _sums(engine.config, view.of_engine(engine.config, engine.on_mma))
 
 
 def seed(config: Config, source: Local, at: int) -> AccumulatorView:
@@ -138,7 +138,8 @@ def seed(config: Config, source: Local, at: int) -> AccumulatorView:
         raise Error(f"{config} has no MMA unit to seed: add to the result with `vector` instead")
     if source.ndim == 0 or source.dtype not in (np.int32, np.float16, np.float32, np.float64):
         raise Error(f"accumulators cannot start from {source.dtype} of shape {source.shape}")
-    return _sums(config, AccumulatorView(whole_number("at", at), source.shape, source.dtype))
+    view = AccumulatorView(whole_number("at", at), source.shape, source.dtype)
+    return _sums(config, view.of_engine(config, on_mma=True))
 
 
 def copy_of_doubles(

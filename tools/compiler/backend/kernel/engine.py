@@ -120,7 +120,8 @@ class Engine:
     @property
     def whole_depth(self) -> int:
         """A command's `depth`, for a whole vector."""
-        return self.config.mma_line_bytes << self.mode.sparse if self.on_mma else self.config.rows
+        config = self.config
+        return config.mma_line_bytes << self.mode.sparse if self.on_mma else config.pe_rows
 
     @cached_property
     def vector_bytes(self) -> int:
@@ -145,7 +146,7 @@ class Engine:
 
     @property
     def columns(self) -> int:
-        return self.config.cols >> (self.mode.a == FP64)
+        return self.config.engine_cols(self.on_mma) >> (self.mode.a == FP64)
 
     @cached_property
     def timing(self) -> EngineTiming:

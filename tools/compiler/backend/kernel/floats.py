@@ -71,9 +71,14 @@ def floats(
     config: Config, command: Float, target: View, operands: Mapping[str, Operand]
 ) -> Iterator[Float]:
     """The views among `operands` have the target's shape."""
-    views = {"target": target}
-    views |= {name: view for name, view in operands.items() if isinstance(view, View)}
+    views = {name: view for name, view in operands.items() if isinstance(view, View)}
     has_sums = isinstance(sums := operands["a"], AccumulatorView)
+    if isinstance(sums, AccumulatorView) and sums.block_words:
+        for part, block in sums.blocks():
+            own = {name: view[..., part] for name, view in views.items()}
+            yield from floats(config, command, target[..., part], {**operands, **own, "a": block})
+        return
+    views = {"target": target} | views
     if isinstance(sums, AccumulatorView):
         views["a"] = sums.first_block().broadcast_to(target.shape)
         command = replace(command, block_stride=sums.block_rows)
@@ -85,7 +90,7 @@ def floats(
     command = replace(command, **sources)
 
     reads = [place for place, name in enumerate(views) if isinstance(operands.get(name), View)]
-    lanes = min(config.fp32_lanes, config.cols) if has_sums else config.fp32_lanes
+    lanes = min(config.fp32_lanes, config.accumulator_cols) if has_sums else config.fp32_lanes
     for shift, runs, count in pieces(channels, MOST_COUNT):
         groups = Loop(-(-count // lanes), tuple(lanes * stride for stride in channels.strides))
         ordered, channels_outermost = _quickest_order((runs, *loops), groups, tuple(reads))

@@ -1,7 +1,7 @@
 """The on-chip operands of a program."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,13 @@ class AccumulatorView:
     """The results of `Program.matrix`, from accumulator `row` on.
 
     The last axis is cut into blocks of `cols`, and each block takes a row per other index.
+    The sums of the narrower of two engines fill only the first `block_words` of each row.
     """
 
     row: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any] = _INT32
+    block_words: int | None = None
 
     @property
     def block_rows(self) -> int:
@@ -36,7 +38,30 @@ class AccumulatorView:
     def as_words(self) -> "AccumulatorView":
         """As the accumulators hold them: a float64 takes two words."""
         words = self.shape[-1] * max(self.dtype.itemsize // 4, 1)
-        return AccumulatorView(self.row, (*self.shape[:-1], words))
+        return AccumulatorView(self.row, (*self.shape[:-1], words), block_words=self.block_words)
+
+    def of_engine(self, config: Config, on_mma: bool) -> "AccumulatorView":
+        """In the blocks of the MMA unit, or else of the array."""
+        cols = config.engine_cols(on_mma)
+        return replace(self, block_words=cols) if cols < config.accumulator_cols else self
+
+    def blocks(self) -> list[tuple[slice, "AccumulatorView"]]:
+        """Each with its part of the last axis. A drain takes whole rows as its blocks, so narrower
+        ones need a command each.
+        """
+        *others, count = self.shape
+        step = self.block_words or count
+        return [
+            (
+                slice(first, first + step),
+                AccumulatorView(
+                    self.row + number * self.block_rows,
+                    (*others, min(step, count - first)),
+                    self.dtype,
+                ),
+            )
+            for number, first in enumerate(range(0, count, step))
+        ]
 
     def first_block(self) -> View:
         """The row of each sum of the first block, as if rows were bytes. The last axis is 1."""
@@ -44,7 +69,8 @@ class AccumulatorView:
 
     def rows(self, config: Config) -> View:
         """The rows that are taken, as if each were a byte."""
-        count = self.block_rows * -(-self.as_words().shape[-1] // config.cols)
+        words = self.block_words or config.accumulator_cols
+        count = self.block_rows * -(-self.as_words().shape[-1] // words)
         return View.dense(self.row, (count,), np.uint8)
 
 

@@ -111,6 +111,13 @@ def vectors(
     combine: Combine,
 ) -> Iterator[Vector]:
     """`other` has the target's shape. The source has its window's axes before the last."""
+    if isinstance(source, AccumulatorView) and source.block_words:
+        for part, block in source.blocks():
+            beside, entries = other and other[..., part], table and table[part]
+            yield from vectors(
+                config, target[..., part], block, beside, entries, reduction, combine
+            )
+        return
     template = Vector(
         target_type=element_of("the target", target),
         other_type=element_of("other", other or target),

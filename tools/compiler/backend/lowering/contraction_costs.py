@@ -178,9 +178,9 @@ def _drain_cycles(problem: Contraction, plan: ContractionPlan) -> float:
     lanes = config.fp32_lanes if problem.engine.mode.a.is_float and config.has_floats else lanes
     table = table_cycles(config) if "table" in drain else 0
     per_group = _group_cycles(config, drain["output"], lanes) + table
-    cycles = (
-        channel_groups(plan.tile.outputs, lanes, config.cols) * per_group + VECTOR_COMMAND_CYCLES
-    )
+    outputs, cols = plan.tile.outputs, config.engine_cols(problem.engine.on_mma)
+    commands = -(-outputs // cols) if cols < config.accumulator_cols else 1
+    cycles = channel_groups(outputs, lanes, cols) * per_group + commands * VECTOR_COMMAND_CYCLES
     if problem.promote_every:
         cycles *= 1 + -(-problem.whole.channels // problem.promote_every)
     if plan.code is not None:

@@ -23,7 +23,7 @@ def pixels_as_weights(config: Config, window: Window, x: View) -> View | None:
     """[image, channel, 1, 1, pixel], where the array takes those in at twice the lanes' rate."""
     images, channels, *size = x.shape
     is_whole = (window.kernel, window.padding, window.dilation) == (tuple(size), NO_PADDING, (1, 1))
-    rate = min(config.rows, config.cols, config.bus_bytes, channels, math.prod(size))
+    rate = min(config.pe_rows, config.pe_cols, config.bus_bytes, channels, math.prod(size))
     is_quicker = rate >= 2 * config.byte_lanes and x[0].size >= _LEAST_CYCLES * config.byte_lanes
     if not (is_whole and is_quicker and config.has_array and x.dtype.itemsize == 1):
         return None

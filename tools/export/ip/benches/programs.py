@@ -68,7 +68,7 @@ def for_accelerator(accelerator: Any, config: Config) -> Vectors:
             return random.normal(size=shape).astype(format.dtype)
         return random.integers(0, 256, shape, np.uint8).astype(format.dtype)
 
-    rows, cols = config.rows, config.cols
+    rows, cols = config.pe_rows, config.pe_cols
     operands = () if config.mma is None else config.mma.operand_formats
     formats = list(dict.fromkeys([*(format.name for format in operands), *config.array_formats]))
     if config.has_array:
