@@ -54,6 +54,7 @@ class Core:
         if isinstance(command, Seed) or not command.accumulate:
             effects.append(partial(marks.fill, False))
         if isinstance(command, Mma):
-            unused = marks[-1, :, command.width << (command.weight_type == Element.FP64) :]
+            words = command.width << (command.weight_type == Element.FP64)
+            unused = marks[-1, :, words : self.config.cols]
             effects += [partial(unused.fill, True)] if unused.size else []
         return effects

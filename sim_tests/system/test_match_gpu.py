@@ -57,6 +57,10 @@ def test_a_small_llama(device):
     assert differing(results["logits"], gpu["logits"].view(bfloat16)) == 0
 
 
+def test_a_small_llama_on_the_largest_unit():
+    test_a_small_llama(wc.Device(wc.Config.preset("llm").replace(rows=64, cols=64), "golden"))
+
+
 def test_without_the_option_the_small_llama_differs():
     gpu = capture("llama_bf16")
     results = wc.Device("llm", "golden").run(small_llama(), {"input_ids": gpu["input_ids"]})

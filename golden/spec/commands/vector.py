@@ -88,7 +88,8 @@ class Vector(Command):
 
     The five loops are (o2, o1, o0, w1, w0): three over outputs and two over a window. At each
     point, `channels` elements lie side by side. In the accumulators, channel c is in column
-    c % cols of the row (c // cols) * block_stride further on. For each output and channel:
+    c % cols of the row (c // cols) * block_stride further on, where cols is the larger of `cols`
+    and `array_cols`. For each output and channel:
 
         x = the sum or maximum of the source over the window
         x = x + bias (+ other, with ADD), as a signed number modulo 2**32

@@ -152,7 +152,8 @@ SPARSE = {
 def test_sparse_weights_take_the_sparse_path_where_there_is_one(name, tmp_path):
     model, hopper = saved(SPARSE[name], tmp_path), wc.Config.preset("hopper")
     assert_matches_onnxruntime(model, config=hopper)
-    assert {command.sparse for command in matmuls(model, hopper)} == {1}
+    for config in (hopper, hopper.replace(rows=64)):
+        assert {command.sparse for command in matmuls(model, config)} == {1}
     assert {command.sparse for command in matmuls(model, hopper.replace(sparsity=False))} == {0}
 
 

@@ -89,7 +89,7 @@ def test_a_program_file_keeps_its_configuration(config):
         ('gpu = "volta"\nformats = []', "formats is empty"),
         ('gpu = "volta"\nsparsity = true', "volta has no 2:4 sparsity"),
         ('gpu = "hopper"\nrows = 8', "rows = 8 is no multiple of hopper's block of 16"),
-        ('gpu = "hopper"\ncols = 32', "cols = 32: an MMA unit has at most 16"),
+        ('gpu = "hopper"\ncols = 66', "cols must be .* 2 to 64"),
         ('gpu = "hopper"\ncols = 3', "fp64 needs"),
         ('gpu = "hopper"\nformats = ["fp64"]', "fp64 has no sparse form"),
         ('gpu = "hopper"\nscratchpad_kib = 16', "at least 32"),

@@ -57,10 +57,16 @@ def test_random_commands(config, stall, seed):
     multiply(config, lambda source: source.commands(5, [Matrix]), stall=stall, seed=seed)
 
 
-def test_both_engines_and_the_preload_share_the_ports():
-    config = Config(gpu="volta", array=True, rows=4, cols=2, bus_bits=32, scratchpad_kib=32)
+@pytest.mark.parametrize(
+    "sizes",
+    [{"cols": 2}, {"cols": 3, "array_rows": 9, "array_cols": 2}],
+    ids=["one size", "a tall and narrow array"],
+)
+def test_both_engines_and_the_preload_share_the_ports(sizes):
+    config = Config(gpu="volta", array=True, rows=4, bus_bits=32, scratchpad_kib=32, **sizes)
     places = {"memory": range(1), "scratchpad": range(32 * config.word_bytes), "rows": range(ROWS)}
-    drawn = MmaCommandSource(config, 1, **places).commands(12, [Mma, Seed, Matrix])
+    source = MmaCommandSource(config, 1, **places)
+    drawn = source.commands(12, [Mma, Seed, Matrix]) + source.commands(3, [Matrix])
     # A narrow tile of the MMA unit leaves sums undefined.
     commands = [each for each in drawn if not isinstance(each, Mma) or each.width == config.cols]
     assert set(map(type, commands)) == {Mma, Seed, Matrix}

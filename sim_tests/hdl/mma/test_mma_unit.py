@@ -37,6 +37,8 @@ def unit_of(gpu, formats=None, tile=None, **options):
         ("ampere", ("fp64",), (3, 2, 8)),
         ("ada", ("e4m3", "e5m2"), (1, 2, 8)),
         ("hopper", None, (1, 1, 16)),
+        pytest.param("ada", None, (1, 1, 40), marks=pytest.mark.long),
+        pytest.param("hopper", None, (1, 1, 64), marks=pytest.mark.long),
         ("blackwell", ("e4m3", "e5m2", "bf16"), (1, 1, 16)),
     ],
 )
@@ -69,6 +71,7 @@ def test_a_profile_of_ones_own_gives_a_unit_of_any_depth(gpu, blocks, depth, see
     ("formats", "k", "depth"),
     [
         pytest.param(None, 16, 8, marks=pytest.mark.long),
+        pytest.param(("mxfp8", "nvfp4"), 32, 7, marks=pytest.mark.long),
         pytest.param(("mxfp6", "mxfp4"), 16, 3, marks=pytest.mark.long),
         pytest.param(("mxfp8",), 16, 1, marks=pytest.mark.thorough),
         pytest.param(("nvfp4",), 16, 8, marks=pytest.mark.thorough),
@@ -183,6 +186,16 @@ def test_a_reset_drops_what_is_under_way():
     assert len(results.items) == 1
 
 
+@pytest.mark.parametrize("k", [24, 32])
+def test_a_deep_tile_saturates_after_each_instruction(k):
+    """Within the first instruction the terms cancel. Across the two, the first is clamped."""
+    a, c = np.zeros((2, 64), np.int8), np.int32(2**31 - 1)
+    a[:, 0], a[0, 31], a[1, 32] = 100, -100, -100
+    unit = unit_of("turing", ("int8",), (1, 1, k))
+    d = testbench.multiply(unit, a, np.ones(64, np.int8), c, saturate=True)
+    assert d.tolist() == [2**31 - 1, 2**31 - 101]
+
+
 def test_saturation_follows_the_instruction_on_a_short_tile():
     a = np.array([[100, *[0] * 30, -100], [100, *[0] * 31]], np.int8)
     c = np.int32(2**31 - 1)
@@ -218,7 +231,7 @@ def test_multiply_refuses_what_the_unit_lacks():
     ("options", "message"),
     [
         ({"tile": (4, 4, 8)}, "not a multiple of hopper's block of 16"),
-        ({"tile": (17, 4, 16)}, "from 1 to 16"),
+        ({"tile": (65, 4, 16)}, "from 1 to 64"),
         ({"tile": (4, 4)}, "three whole numbers"),
         ({"depth": 9}, "depth must be from 1 to 8"),
         ({"gpu": "volta", "formats": ["bf16"]}, "volta has no 'bf16'"),
