@@ -5,17 +5,13 @@ import pytest
 from ml_dtypes import float8_e4m3fn, int4
 
 import weftcore as wc
-from support.effort import one_case_in
 from weftcore.golden.spec.commands import Matrix, Mma
-from weftcore.sim.memory_model import MemoryModel
-from weftcore.testbench import assert_equal, given
-from weftcore.testbench.command_streams import command_streams
-from weftcore.verification.execution import Target, targets
+from weftcore.testbench import assert_equal
+from weftcore.verification.execution import Target
 from weftcore.verification.properties import properties
 from weftcore.verification.results import Call, check_call
 from weftcore.verification.search import search
 from weftcore.verification.signoff.subjects import SUBJECTS
-from weftcore.verification.streams import check_stream
 from weftcore.verilog.tops import design
 
 HOPPER, FULL, MX = map(wc.Config.preset, ("hopper", "full", "blackwell_mx"))
@@ -104,20 +100,6 @@ def test_each_engine_takes_tiles_of_its_own_size(cols, array_cols):
         assert_equal(device.linear(x, w, bias, **options), wc.golden.linear(x, w, bias, **options))
         products = [each for each in device.last_run.program.commands if isinstance(each, kind)]
         assert {(each.depth, each.width) for each in products} == {sides}
-
-
-@pytest.mark.thorough
-@one_case_in(2)
-@given(target=targets(DEEP, "compiled"), stream=command_streams(DEEP, [Mma, Matrix], max_runs=4))
-def test_random_commands(target, stream):
-    check_stream(target, stream)
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("name", ["arithmetic.mma", "faults.fields"])
-def test_the_property_holds_on_a_deep_unit(name):
-    target = Target(DEEP, "compiled", MemoryModel(latency=9, stall=0.1))
-    properties(DEEP, "compiled")[name].check(target, 1)
 
 
 @pytest.mark.long

@@ -59,8 +59,12 @@ def test_random_commands(config, stall, seed):
 
 @pytest.mark.parametrize(
     "sizes",
-    [{"cols": 2}, {"cols": 3, "array_rows": 9, "array_cols": 2}],
-    ids=["one size", "a tall and narrow array"],
+    [
+        {"cols": 2},
+        pytest.param({"cols": 3, "array_rows": 9, "array_cols": 2}, marks=pytest.mark.thorough),
+        pytest.param({"cols": 2, "array_rows": 2, "array_cols": 5}, marks=pytest.mark.thorough),
+    ],
+    ids=["one size", "a tall and narrow array", "a short and wide array"],
 )
 def test_both_engines_and_the_preload_share_the_ports(sizes):
     config = Config(gpu="volta", array=True, rows=4, bus_bits=32, scratchpad_kib=32, **sizes)

@@ -186,6 +186,7 @@ def test_a_reset_drops_what_is_under_way():
     assert len(results.items) == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("k", [24, 32])
 def test_a_deep_tile_saturates_after_each_instruction(k):
     """Within the first instruction the terms cancel. Across the two, the first is clamped."""
