@@ -70,7 +70,7 @@ def test_both_engines_and_the_preload_share_the_ports(sizes):
     config = Config(gpu="volta", array=True, rows=4, bus_bits=32, scratchpad_kib=32, **sizes)
     places = {"memory": range(1), "scratchpad": range(32 * config.word_bytes), "rows": range(ROWS)}
     source = MmaCommandSource(config, 1, **places)
-    drawn = source.commands(12, [Mma, Seed, Matrix]) + source.commands(3, [Matrix])
+    drawn = [each for kind in (Seed, Mma, Matrix, Mma) * 3 for each in source.commands(1, [kind])]
     # A narrow tile of the MMA unit leaves sums undefined.
     commands = [each for each in drawn if not isinstance(each, Mma) or each.width == config.cols]
     assert set(map(type, commands)) == {Mma, Seed, Matrix}
