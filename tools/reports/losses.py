@@ -31,7 +31,7 @@ class Cause(NamedTuple):
         return self.phrase.startswith("waits")
 
 
-_SMALLER = dict.fromkeys(("rows", "cols", "array_rows", "array_cols"), 0.5)
+_SMALLER = {"rows": 0.5, "cols": 0.5, "array_rows": 0.5, "array_cols": 0.5}
 CAUSES = {
     "useful": Cause("", "#1b6ca8", {}),
     "padding": Cause("multiplies the padding of part-filled tiles", "#9cc7e6", _SMALLER),
