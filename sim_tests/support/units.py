@@ -139,7 +139,7 @@ class UnitRun(Agent):
         assert_equal(found, self.machine.scratchpad[: self.chip.size], "scratchpad")
 
     async def check_accumulators(self):
-        drain, cols = self.chip.accumulators.drain, self.chip.config.cols
+        drain, cols = self.chip.accumulators.drain, self.chip.config.accumulator_cols
         port = drain.rows.valid, drain.rows.payload, drain.sums
         rows = await self._read(*port, range(ROWS), accumulators.READ_LATENCY)
         found = np.stack([as_array(row, 4 * cols, np.int32) for row in rows])
