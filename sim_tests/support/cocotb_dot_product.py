@@ -33,4 +33,4 @@ async def it_is_hopper_and_not_ampere(dut):
     assert report.checked == 2_200
     with pytest.raises(UnitMismatch) as caught:
         await check_unit_in_cocotb(dut, adapter, gpu="ampere", mode="bf16", shape=4, count=110)
-    assert "the arithmetic of hopper or blackwell" in caught.value.explanations
+    assert "the arithmetic of hopper or blackwell or blackwell_mx" in caught.value.explanations
