@@ -19,7 +19,7 @@ from weftcore.verification.signoff.mutants import Mutant, sample_mutants, with_m
 from weftcore.verification.signoff.regression import passing_regression
 from weftcore.verification.signoff.subjects import Subject, block_of
 
-TARGET = 0.95
+TARGET = 0.98
 _FATES = ("caught", "equivalent", "missed")
 _SURVIVORS = Path(__file__).with_name("survivors.toml")
 

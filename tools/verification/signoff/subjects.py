@@ -13,12 +13,16 @@ _BLOCKS = {
     "expander": "expan(der|sion)",
     "mma": "^dot|mma_engine|preload",
     "reducer": "reducer|sweeps|joiner",
+    "divider": "divider",
+    "taps": "float_path_addresses_taps",
     "float": "float",
     "array": "^pe_|array",
     "matrix": "matrix(?!_queue)",
-    "vector": "vector(?!_queue)|depthwise",
+    "depthwise": "depthwise",
+    "vector": "vector(?!_queue)",
     "lsu": "lsu",
     "memories": "scratchpad|accumulators|protected|ecc_monitor",
+    "scope": "scope",
     "control": "",
 }
 
@@ -43,11 +47,17 @@ SUBJECTS = {
             accumulator_kib=2,
             depthwise_taps=4,
         ),
-        ("array", "matrix", "vector", "lsu", "memories", "control"),
+        ("array", "matrix", "vector", "depthwise", "lsu", "memories", "scope", "control"),
+    ),
+    # The depthwise unit of large chips, which has requantizers of its own.
+    "wide": Subject(
+        Config.preset("tiny").replace(lanes=2, depthwise_taps=3, depthwise_outputs=2),
+        ("depthwise",),
+        only="commands|depthwise|arithmetic|extents.loops|rates|faults.fields|resets",
     ),
     "whole": Subject(
         Config.preset("full").replace(cols=2, float_lanes=2, scratchpad_kib=32, accumulator_kib=2),
-        ("mma", "float"),
+        ("mma", "float", "divider", "taps"),
         only="commands|arithmetic|extents.loops|rates|faults.fields|resets",
     ),
     "packed": Subject(
