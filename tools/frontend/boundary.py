@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Graph, Tensor, TensorType
+from weftcore.compiler.ir import Array, Graph, GraphTensor, TensorType
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.compiler.passes.guards import Guard, first_violation
 from weftcore.errors import naming
@@ -150,12 +150,12 @@ class Feed:
 
 @dataclass(frozen=True)
 class Result:
-    value: Array | Tensor | Scaled
+    value: Array | GraphTensor | Scaled
     dtype: np.dtype[Any]
 
     def read(self, outputs: Mapping[str, Array]) -> Array:
         value, held = self.value, stored(self.value)
-        array = outputs[held.name] if isinstance(held, Tensor) else held
+        array = outputs[held.name] if isinstance(held, GraphTensor) else held
         with np.errstate(over="ignore"):
             return np.array(value.floats(array) if isinstance(value, Scaled) else array, self.dtype)
 
@@ -179,7 +179,7 @@ class ImportedModel:
     results: dict[str, Result]
     tensors: dict[str, str]
     folded: int
-    floats: dict[str, Tensor | Scaled]
+    floats: dict[str, GraphTensor | Scaled]
     guards: list[Guard]
     operators: dict[str, str]
     other_host_work: tuple[str, ...] = field(default=(), kw_only=True)
@@ -200,7 +200,10 @@ class ImportedModel:
         for name, result in self.results.items():
             if isinstance(result.value, Scaled):
                 work.append(f"dequantized the output {name!r} to {result.dtype}")
-            elif isinstance(result.value, Tensor) and held_type(result.value.dtype) != result.dtype:
+            elif (
+                isinstance(result.value, GraphTensor)
+                and held_type(result.value.dtype) != result.dtype
+            ):
                 work.append(f"converted the output {name!r} to {result.dtype}")
         if watched := self.graph.watched:
             work.append(f"tensors whose range is checked after the run: {len(watched)}")

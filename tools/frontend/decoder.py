@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Shape, Tensor, TensorType
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Shape, TensorType
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ops.cache import CacheUpdate, CausalMask, seen_keys
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
@@ -159,7 +159,7 @@ class CacheBuilder:
         """
         return self.settings.context if self.is_step or self.settings.match_gpu else self.tokens
 
-    def store(self, build: Builder, name: str, new: Tensor) -> Tensor:
+    def store(self, build: Builder, name: str, new: GraphTensor) -> GraphTensor:
         """Put `new`, [..., tokens, depth], in the cache of this name. Gives what the tokens attend
         to: the whole cache, or `new` itself if that has all the `places`.
         """
@@ -175,14 +175,14 @@ class CacheBuilder:
         build.graph.outputs.append(whole.name)
         return whole if self.is_step or self.places > self.tokens else new
 
-    def position(self, build: Builder) -> Tensor:
+    def position(self, build: Builder) -> GraphTensor:
         """The place of a step's token."""
         graph = build.graph
         if graph.position is None:
             graph.position = build.input(POSITION, (), np.int32, Feed(POSITION)).name
         return build.tensor(graph.position)
 
-    def table(self, build: Builder, rows: Array) -> Tensor:
+    def table(self, build: Builder, rows: Array) -> GraphTensor:
         """The row for the position, of [context, ...]. The table keeps its type."""
         table = build.constant(f"{build.name} table", rows.reshape(len(rows), -1))
         row = build.emit(Gather, [table, self.position(build)], rows.dtype)
@@ -190,7 +190,7 @@ class CacheBuilder:
 
     def mask(
         self, build: Builder, shape: Shape, dtype: np.dtype[Any], window: int | None, hidden: float
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A `CausalMask` along the last axis. The others have a size of 1."""
         fields = {"keys": self.settings.context, "window": window, "hidden": hidden}
         return reshape(

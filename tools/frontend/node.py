@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Broadcast, Copy, building
@@ -41,7 +41,7 @@ class Node(Builder):
     attributes: Mapping[str, Any] = field(default_factory=dict)
     opset: int = 0
     output_count: int = 1
-    dequantized: dict[Scaled, Tensor] = field(default_factory=dict)
+    dequantized: dict[Scaled, GraphTensor] = field(default_factory=dict)
     quantized: dict[bytes, QuantizedWeights] = field(default_factory=dict)
 
     def get(self, attribute: str, default: Any = None) -> Any:
@@ -72,7 +72,7 @@ class Node(Builder):
         """The same node, for a graph of its own."""
         return replace(self, graph=Graph(), feeds={}, makers={}, dequantized={})
 
-    def plain(self, value: Value) -> Tensor | Array:
+    def plain(self, value: Value) -> GraphTensor | Array:
         """The value with no scale attached: quantized integers become floats."""
         value = settled(value)
         if not isinstance(value, Scaled):
@@ -93,7 +93,7 @@ class Node(Builder):
         operands: Sequence[Value],
         dtype: DTypeLike = np.float32,
         **constants: Any,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A formula over operands that broadcast."""
         broadcast(*(operand.shape for operand in operands))
         return apply_formula(self, formula, [self.plain(x) for x in operands], dtype, **constants)
@@ -102,12 +102,12 @@ class Node(Builder):
         """For an optional input, such as a bias."""
         return x if addend is None else self.lanes("add", [x, addend])
 
-    def times(self, x: Value, factor: float) -> Tensor:
+    def times(self, x: Value, factor: float) -> GraphTensor:
         return self.lanes("multiply", [x, scalar(factor)])
 
     def reduce(
         self, formula: str, operands: Sequence[Value], axes: Iterable[int], **options: Any
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A formula that reduces these axes of its first operand. It takes the last one first."""
         rank = len(operands[0].shape)
         from_the_end = sorted((axis % rank - rank for axis in axes), reverse=True)
@@ -147,7 +147,7 @@ class Node(Builder):
         return self.reshape(y, x.shape[:axis] + x.shape[axis + 1 :])
 
     def expand(self, x: Value, shape: Shape) -> Value:
-        def move(tensor: Tensor | Array) -> Tensor | Array:
+        def move(tensor: GraphTensor | Array) -> GraphTensor | Array:
             if isinstance(tensor, np.ndarray):
                 return np.broadcast_to(tensor, shape)
             return self.emit(Broadcast, [tensor], shape=shape)
@@ -177,7 +177,7 @@ class Node(Builder):
         `move_channels` moves any scales per channel. Where it gives None, x becomes floats first.
         """
 
-        def move_settled(x: Array | Tensor | Scaled) -> Any:
+        def move_settled(x: Array | GraphTensor | Scaled) -> Any:
             if isinstance(x, Scaled):
                 scale, zero = (move_channels(p) if p.ndim else p for p in (x.scale, x.zero))
                 if scale is not None and zero is not None:
@@ -190,7 +190,7 @@ class Node(Builder):
             )
         return move_settled(x)
 
-    def as_output(self, name: str, x: Tensor) -> Tensor:
+    def as_output(self, name: str, x: GraphTensor) -> GraphTensor:
         """An input that is returned as it is gets memory of its own."""
         if x.name in self.graph.inputs:
             x = self.named(name).emit(Copy, [x])
@@ -201,23 +201,23 @@ class Node(Builder):
     def emit(
         self,
         kind: type[Layer] | Layer,
-        operands: Sequence[Tensor | Array],
+        operands: Sequence[GraphTensor | Array],
         dtype: DTypeLike | None = None,
         **fields: Any,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """The graph holds the FP8 of a QuantizeLinear as float32, also where it is moved."""
-        if dtype is None and isinstance(x := operands[0], Tensor) and x.dtype in _FP8:
+        if dtype is None and isinstance(x := operands[0], GraphTensor) and x.dtype in _FP8:
             return replace(super().emit(kind, operands, np.float32, **fields), dtype=x.dtype)
         return super().emit(kind, operands, dtype, **fields)
 
-    def declare(self, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
+    def declare(self, name: str, shape: Shape, dtype: DTypeLike) -> GraphTensor:
         """The graph has the device's type, and the tensor keeps the model's."""
         held = held_type(np.dtype(dtype))
         if 0 in shape:
             raise Error(f"a tensor of shape {list(shape)} is empty")
         return replace(super().declare(name, shape, held), dtype=np.dtype(dtype))
 
-    def constant(self, name: str, value: Any, shape: Shape | None = None) -> Tensor:
+    def constant(self, name: str, value: Any, shape: Shape | None = None) -> GraphTensor:
         if isinstance(value, QuantizedWeights):
             return super().constant(name, value, shape)
         held = value.astype(held_type(value.dtype), copy=False)

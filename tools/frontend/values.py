@@ -1,8 +1,8 @@
 """What the importer knows about a tensor of the model.
 
-It is a constant array, or a `Tensor` on the device. In a quantized model, a float tensor may also
-be integers with a scale (`Scaled`), or a result whose layers wait until a later node says how to
-round it (`Unrounded`). Those keep a model on the integer units for as long as it allows that.
+It is a constant array, or a `GraphTensor`. In a quantized model, a float tensor may also be
+integers with a scale (`Scaled`), or a result whose layers wait until a later node says how to round
+it (`Unrounded`). Those keep a model on the integer units for as long as it allows that.
 Matmuls and look-ups also take `QuantizedWeights` in place of a constant array.
 """
 
@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from weftcore.compiler.ir import Array, Shape, Tensor
+from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.golden.spec.quantization import Requantization
@@ -33,7 +33,7 @@ class Scaled:
     integer GEMMs and pools work on the integers, and so leave them out.
     """
 
-    integers: Tensor | Array
+    integers: GraphTensor | Array
     scale: Array
     zero: Array
     casts: tuple[np.dtype[Any], ...] = ()
@@ -81,7 +81,7 @@ class QuantParams:
     def round(self, floats: ArrayLike) -> Array:
         return to_integers(floats, self.scale, self.zero, self.low, self.high).astype(self.dtype)
 
-    def scaled(self, integers: Tensor | Array) -> Scaled:
+    def scaled(self, integers: GraphTensor | Array) -> Scaled:
         return Scaled(integers, np.asarray(self.scale), np.asarray(self.zero))
 
     def requantization(self, scale: ArrayLike) -> Requantization:
@@ -104,8 +104,8 @@ class Unrounded:
     def __init__(
         self,
         shape: Shape,
-        rounded: Callable[[QuantParams], Tensor],
-        exact: Callable[[], Scaled | Tensor],
+        rounded: Callable[[QuantParams], GraphTensor],
+        exact: Callable[[], Scaled | GraphTensor],
         plus: Callable[[Array], "Unrounded"] | None = None,
     ) -> None:
         self.shape = shape
@@ -119,19 +119,19 @@ class Unrounded:
         return self.exact.cache_info().currsize > 0
 
 
-Value = Array | Tensor | Scaled | Unrounded
-VALUE_TYPES = (np.ndarray, Tensor, Scaled, Unrounded, QuantizedWeights)
+Value = Array | GraphTensor | Scaled | Unrounded
+VALUE_TYPES = (np.ndarray, GraphTensor, Scaled, Unrounded, QuantizedWeights)
 
 
 def is_float(value: Value) -> bool:
     return value.dtype.name in FLOAT_TYPES or value.dtype.name.startswith("float")
 
 
-def settled(value: Value) -> Array | Tensor | Scaled:
+def settled(value: Value) -> Array | GraphTensor | Scaled:
     return value.exact() if isinstance(value, Unrounded) else value
 
 
-def stored(value: Array | Tensor | Scaled) -> Array | Tensor:
+def stored(value: Array | GraphTensor | Scaled) -> Array | GraphTensor:
     """What lies in memory for it."""
     return value.integers if isinstance(value, Scaled) else value
 

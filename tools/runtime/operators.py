@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.ir import Builder, Graph
-from weftcore.compiler.ir.builder import Tensor as GraphTensor
+from weftcore.compiler.ir.builder import GraphTensor
 from weftcore.compiler.ops.calls import build_call
 from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.operators import OperatorMethods

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.typing import NDArray
 
 from weftcore.compiler.backend.lowering.lanes.simplify import rounded
-from weftcore.compiler.ir import Builder, Graph, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor
 from weftcore.compiler.ops.attention import Attention
 from weftcore.compiler.ops.cache import CausalMask
 from weftcore.golden.operators.attending import Softmax
@@ -32,7 +32,7 @@ def attention_layers(
     has_position = draws.one_of(False, True)
     queries = draws.one_of(1, 2) if has_position else draws.side() * draws.one_of(1, 2)
 
-    def given(name: str, array: NDArray[Any]) -> Tensor:
+    def given(name: str, array: NDArray[Any]) -> GraphTensor:
         return build.input(name, array.shape, array.dtype, array)
 
     masks, position = [], []

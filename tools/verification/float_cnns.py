@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
-from weftcore.compiler.ir import Builder, Graph, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.golden.spec.config import Config
@@ -42,23 +42,23 @@ class _Network:
         x = draws.array(shape, self.dtype, "normal", "normal", "specials", "tiny", "huge")
         self.images, self.operands = [self.build.input("x", shape, x.dtype, x)], list[str]()
 
-    def narrowed(self, x: Tensor) -> Tensor:
+    def narrowed(self, x: GraphTensor) -> GraphTensor:
         if x.dtype != self.dtype:
             x = apply_formula(self.build, "cast", [x], self.dtype)
         self.operands.append(x.name)
         return x
 
-    def pointwise(self, x: Tensor) -> Tensor:
+    def pointwise(self, x: GraphTensor) -> GraphTensor:
         return self._conv(x, self._channels(), Window())
 
-    def dense(self, x: Tensor) -> Tensor:
+    def dense(self, x: GraphTensor) -> GraphTensor:
         return self._conv(x, self._channels(), self._window(x, 3))
 
-    def depthwise(self, x: Tensor) -> Tensor:
+    def depthwise(self, x: GraphTensor) -> GraphTensor:
         multiplier, side = self.draws.one_of(1, 1, 1, 1, 3, 16), self.draws.one_of(3, 5, 9)
         return self._conv(x, x.shape[1] * multiplier, self._window(x, side), groups=x.shape[1])
 
-    def activated(self, x: Tensor) -> Tensor:
+    def activated(self, x: GraphTensor) -> GraphTensor:
         draws = self.draws
         clip = formula("clip", low=draws.one_of(0.0, -0.3), high=draws.one_of(6.0, 0.7))
         if activation := draws.one_of(None, clip, clip, "relu", "silu"):
@@ -73,11 +73,11 @@ class _Network:
         vector = self.draws.config.mma_line_bytes // self.dtype.itemsize
         return self.draws.one_of(vector, vector, 2 * vector, 3, self.draws.side())
 
-    def _window(self, x: Tensor, side: int) -> Window:
+    def _window(self, x: GraphTensor, side: int) -> Window:
         same = st.just(Window.of(side, padding=side // 2))
         return self.draws.draw(same | constants.windows(x.shape[2:], side))
 
-    def _conv(self, x: Tensor, outputs: int, window: Window, groups: int = 1) -> Tensor:
+    def _conv(self, x: GraphTensor, outputs: int, window: Window, groups: int = 1) -> GraphTensor:
         draws, build = self.draws, self.build
         shape = outputs, x.shape[1] // groups, *window.kernel
         w = draws.array(shape, self.dtype, "normal")

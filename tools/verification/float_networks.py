@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
-from weftcore.compiler.ir import Builder, Graph, Shape, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor, Shape
 from weftcore.compiler.ops.attention import Attention
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.dynamic_gemm import DynamicGemm
@@ -52,7 +52,7 @@ class _Network:
         self.draws, self.build = draws, Builder()
         self.tensors = [self._operand((draws.one_of(1, 2), draws.side(), draws.side()))]
 
-    def elementwise(self, x: Tensor) -> Tensor:
+    def elementwise(self, x: GraphTensor) -> GraphTensor:
         draws = self.draws
         chosen = formula(draws.one_of("add", "multiply", "gelu", "relu", *_ELEMENTWISE))
         fitting = [y for y in self.tensors if broadcast(y.shape, x.shape) == x.shape]
@@ -64,7 +64,7 @@ class _Network:
         dtype = draws.one_of(np.float32, draws.float_type(), draws.any_type())
         return apply_formula(self.build, chosen, inputs, dtype)
 
-    def along_rows(self, x: Tensor) -> Tensor:
+    def along_rows(self, x: GraphTensor) -> GraphTensor:
         name, axes = (
             self.draws.one_of(*_ALONG_ROWS),
             self.draws.one_of((-1,), (-1,), (-2,), (-2, -1)),
@@ -73,13 +73,13 @@ class _Network:
         chosen = formula(name, axes=axes, **count if name in ("reduce_mean", "layer_norm") else {})
         return apply_formula(self.build, chosen, [x], self.draws.float_type())
 
-    def matmul(self, x: Tensor) -> Tensor:
+    def matmul(self, x: GraphTensor) -> GraphTensor:
         dtype, columns = self.draws.factor_type(), self.draws.side()
         inputs = [self._cast(x, dtype), self._operand((x.shape[-1], columns), dtype)]
         inputs += [self._operand((columns,), np.float32)] * self.draws.one_of(0, 1)
         return self.build.emit(MatMul, inputs, self.draws.float_type())
 
-    def convolution(self, x: Tensor) -> Tensor:
+    def convolution(self, x: GraphTensor) -> GraphTensor:
         dtype, outputs = self.draws.factor_type(), 5
         image = self._cast(self._reshaped(x, (1, *x.shape)), dtype)
         inputs = [image, self._operand((outputs, x.shape[0], 3, 3), dtype)]
@@ -88,7 +88,7 @@ class _Network:
         gate = self._operand(self.draws.broadcast_from(y.shape))
         return self._reshaped(apply_formula(self.build, "prelu", [y, gate]), y.shape[1:])
 
-    def dynamic_gemm(self, x: Tensor) -> Tensor:
+    def dynamic_gemm(self, x: GraphTensor) -> GraphTensor:
         draws, columns, axes = self.draws, self.draws.side(), (-3, -2, -1)
         scale = apply_formula(self.build, "dynamic_scale", [x], axes=axes)
         zero = apply_formula(self.build, "dynamic_zero", [x, scale], np.uint8, axes=axes)
@@ -103,40 +103,40 @@ class _Network:
         y = self.build.emit(DynamicGemm, [levels, w, zero, w_zero], np.int32, window=window)
         return self._reshaped(apply_formula(self.build, "dequantize", [y, scale]), y.shape[-3:])
 
-    def attention(self, x: Tensor) -> Tensor:
+    def attention(self, x: GraphTensor) -> GraphTensor:
         draws, dtype = self.draws, self.draws.factor_type()
         inputs = [self._cast(x, dtype) for _ in "qkv"]
         causal = {"causal": draws.one_of(False, True), "causal_offset": draws.one_of(0, -1, 2)}
         return self.build.emit(Attention, inputs, draws.float_type(), scale=0.3, **causal)
 
-    def view(self, x: Tensor) -> Tensor:
+    def view(self, x: GraphTensor) -> GraphTensor:
         axes = tuple(self.draws.draw(st.permutations(range(3))))
         if self.draws.one_of(False, True):
             return self._reshaped(self.build.emit(Permute, [x], axes=axes), x.shape)
         key = tuple(slice(None, None, self.draws.one_of(1, 2, -1)) for _ in x.shape)
         return self.build.emit(Slice, [x], key=key)
 
-    def concat(self, x: Tensor) -> Tensor:
+    def concat(self, x: GraphTensor) -> GraphTensor:
         axis, other = self.draws.one_of(0, 1, 2), self._operand(x.shape, x.dtype)
         return self.build.emit(Concat, [x, other], axis=axis)
 
-    def gather(self, x: Tensor) -> Tensor:
+    def gather(self, x: GraphTensor) -> GraphTensor:
         axis, random = self.draws.one_of(0, 1, 2), np.random.default_rng(self.draws.draw(seeds()))
         indices = self._given(random.integers(-x.shape[axis], x.shape[axis], self.draws.side()))
         return self.build.emit(Gather, [x, indices], axis=axis)
 
-    def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:
+    def _reshaped(self, x: GraphTensor, shape: Shape) -> GraphTensor:
         return self.build.emit(Reshape, [x], shape=shape)
 
-    def _cast(self, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    def _cast(self, x: GraphTensor, dtype: np.dtype[Any]) -> GraphTensor:
         return apply_formula(
             self.build, "round_to_tf32" if dtype == np.float32 else "cast", [x], dtype
         )
 
-    def _operand(self, shape: Sequence[int], dtype: Any = None) -> Tensor:
+    def _operand(self, shape: Sequence[int], dtype: Any = None) -> GraphTensor:
         return self._given(self.draws.array(shape, dtype, "normal"))
 
-    def _given(self, array: NDArray[Any]) -> Tensor:
+    def _given(self, array: NDArray[Any]) -> GraphTensor:
         if self.build.feeds and self.draws.one_of(True, False):
             return self.build.constant("constant", array)
         return self.build.input("input", array.shape, array.dtype, array)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import Add, Lut, Multiply, Requantize
 from weftcore.compiler.ops.gemm import Gemm
@@ -99,7 +99,9 @@ class _Network:
         self._draw, self._sides, self.build = draw, st.integers(1, max_side), Builder()
         self.tensors = [self.build.input("x", x.shape, x.dtype, x)]
 
-    def conv(self, x: Tensor, filters: int | None = None, window: Window | None = None) -> Tensor:
+    def conv(
+        self, x: GraphTensor, filters: int | None = None, window: Window | None = None
+    ) -> GraphTensor:
         _, channels, *size = x.shape
         window = window or self._draw(constants.windows(size, 3))
         filters = filters or self._draw(self._sides)
@@ -107,12 +109,12 @@ class _Network:
         w = self._draw(tensors(BYTES, (filters, channels // groups, *window.kernel)))
         return self._gemm(Conv, x, w, w[0].size, filters, window=window, groups=groups)
 
-    def pointwise(self, x: Tensor) -> Tensor:
+    def pointwise(self, x: GraphTensor) -> GraphTensor:
         filters = self._draw(self._sides)
         w = self._draw(tensors(BYTES, (filters, x.shape[1], 1, 1)))
         return self._gemm(Conv, x, w, x.shape[1], filters, window=Window())
 
-    def depthwise(self, x: Tensor) -> Tensor:
+    def depthwise(self, x: GraphTensor) -> GraphTensor:
         """Its weights may be an input of the graph."""
         (_, channels, *size), side = x.shape, self._draw(st.sampled_from([3, 5, 13]))
         same = st.just(Window.of(side, padding=side // 2))
@@ -122,48 +124,48 @@ class _Network:
         weights = self.build.input("w", w.shape, w.dtype, w) if self._draw(st.booleans()) else w
         return self._gemm(Conv, x, weights, w[0].size, filters, window=window, groups=channels)
 
-    def residual(self, x: Tensor) -> Tensor:
+    def residual(self, x: GraphTensor) -> GraphTensor:
         if self._draw(st.booleans()):
             return self.add(self.matmul(x, x.shape[-1]), x)
         return self.add(self.conv(x, x.shape[1], Window.of(3, padding=1)), x)
 
-    def matmul(self, x: Tensor, columns: int | None = None) -> Tensor:
+    def matmul(self, x: GraphTensor, columns: int | None = None) -> GraphTensor:
         w = self._draw(tensors(BYTES, (x.shape[-1], columns or self._draw(self._sides))))
         return self._gemm(MatMul, x, w, *w.shape)
 
-    def attention(self, x: Tensor) -> Tensor:
+    def attention(self, x: GraphTensor) -> GraphTensor:
         """Both factors are results."""
         keys = self._layer(Permute, [x], axes=(0, 1, 3, 2))
         return self._gemm(MatMul, x, keys, *keys.shape[2:])
 
-    def pool(self, x: Tensor, window: Window | None = None) -> Tensor:
+    def pool(self, x: GraphTensor, window: Window | None = None) -> GraphTensor:
         window = window or self._draw(constants.windows(list(x.shape[2:]), 3))
         if self._draw(st.booleans()):
             return self._layer(MaxPool, [x], window=window)
         counted = self._draw(st.sampled_from([NO_PADDING, window.padding]))
         return self._requantized(AveragePool, [x], 1.0, 1, window=window, counted_padding=counted)
 
-    def add(self, x: Tensor, other: Tensor | None = None) -> Tensor:
+    def add(self, x: GraphTensor, other: GraphTensor | None = None) -> GraphTensor:
         fitting = [y for y in self.tensors if broadcast(y.shape, x.shape) == x.shape]
         inputs = self._draw(st.permutations([x, other or self._draw(st.sampled_from(fitting))]))
         scaled = self._draw(constants.scaled_adds(*(y.dtype for y in inputs)))
         return self._layer(Add, inputs, scaled.dtype, scaled=scaled)
 
-    def requantize(self, x: Tensor) -> Tensor:
+    def requantize(self, x: GraphTensor) -> GraphTensor:
         axis = self._draw(st.integers(-4, 3))
         return self._requantized(Requantize, [x], 0.5, x.shape[axis], axis=axis)
 
-    def lut(self, x: Tensor) -> Tensor:
+    def lut(self, x: GraphTensor) -> GraphTensor:
         tables = self._draw(st.sampled_from([(), (), (), (x.shape[1], 1, 1)]))
         entries = self._draw(tensors(BYTES, (*tables, LUT_ENTRIES)))
         return self._layer(Lut, [x], entries.dtype, entries=entries)
 
-    def activated(self, x: Tensor) -> Tensor:
+    def activated(self, x: GraphTensor) -> GraphTensor:
         """A table in a drain, perhaps ahead of a residual add."""
         y = self.lut(self.conv(x, x.shape[1], Window.of(3, padding=1)))
         return self.add(y, x) if self._draw(st.booleans()) else y
 
-    def multiply(self, x: Tensor) -> Tensor:
+    def multiply(self, x: GraphTensor) -> GraphTensor:
         """By a gate that lacks any of the axes."""
         key = tuple(slice(self._draw(st.sampled_from([None, 1]))) for _ in x.shape)
         inputs = self._draw(st.permutations([x, self.requantize(self._layer(Slice, [x], key=key))]))
@@ -171,14 +173,14 @@ class _Network:
         how = self._draw(requantizations(constants.product_scale(1), 1, BYTES))
         return self._layer(Multiply, inputs, how.dtype, zero_points=zeros, requantization=how)
 
-    def concat(self, x: Tensor) -> Tensor:
+    def concat(self, x: GraphTensor) -> GraphTensor:
         """Its parts may have other users, come twice, or be joins themselves."""
         self.conv(x, x.shape[1], Window.of(1))
         alike = [y for y in self.tensors if (y.shape, y.dtype) == (x.shape, x.dtype)]
         parts = self._draw(st.permutations([x, self._draw(st.sampled_from(alike[::-1]))]))
         return self._layer(Concat, parts, axis=self._draw(st.sampled_from([1, 1, 0, 2, 3])))
 
-    def interleave(self, x: Tensor) -> Tensor:
+    def interleave(self, x: GraphTensor) -> GraphTensor:
         """As a transposed convolution does, with a rescaling after it."""
         steps = 1, 1, *(self._draw(st.integers(1, min(size, 2))) for size in x.shape[2:])
         first = self.conv(self._layer(Slice, [x], key=phases(steps)[0]), window=Window.of(1))
@@ -190,25 +192,31 @@ class _Network:
         ]
         return self.requantize(self._layer(Interleave, [first, *others], steps=steps))
 
-    def upsample(self, x: Tensor) -> Tensor:
+    def upsample(self, x: GraphTensor) -> GraphTensor:
         repeats = 1, 1, *(self._draw(st.integers(1, 2)) for _ in range(2))
         picks = (
             np.arange(size).repeat(n).tolist() for size, n in zip(x.shape, repeats, strict=True)
         )
         return self.requantize(self._layer(Resize, [x], picks=tuple(map(tuple, picks))))
 
-    def permute(self, x: Tensor) -> Tensor:
+    def permute(self, x: GraphTensor) -> GraphTensor:
         return self._layer(Permute, [x], axes=tuple(self._draw(st.permutations(range(4)))))
 
-    def reshape(self, x: Tensor) -> Tensor:
+    def reshape(self, x: GraphTensor) -> GraphTensor:
         return self._layer(Reshape, [x], shape=tuple(self._draw(st.permutations(x.shape))))
 
-    def copy(self, x: Tensor) -> Tensor:
+    def copy(self, x: GraphTensor) -> GraphTensor:
         return self._layer(Copy, [x])
 
     def _gemm(
-        self, kind: type[Gemm], x: Tensor, w: Tensor | Array, depth: int, width: int, **fields: Any
-    ) -> Tensor:
+        self,
+        kind: type[Gemm],
+        x: GraphTensor,
+        w: GraphTensor | Array,
+        depth: int,
+        width: int,
+        **fields: Any,
+    ) -> GraphTensor:
         bias = (
             [self._draw(tensors(np.int32, [width], bits=14))] if self._draw(st.booleans()) else []
         )
@@ -218,11 +226,13 @@ class _Network:
 
     def _requantized(
         self, kind: type[Layer], inputs: list[Any], scale: float, channels: int, **fields: Any
-    ) -> Tensor:
+    ) -> GraphTensor:
         fields["requantization"] = self._draw(requantizations(scale, channels, BYTES))
         fields["input_zero"] = self._draw(values_of(inputs[0].dtype))
         return self._layer(kind, inputs, fields["requantization"].dtype, **fields)
 
-    def _layer(self, kind: type[Layer], inputs: Any, dtype: Any = None, **fields: Any) -> Tensor:
+    def _layer(
+        self, kind: type[Layer], inputs: Any, dtype: Any = None, **fields: Any
+    ) -> GraphTensor:
         self.tensors.append(self.build.emit(kind, inputs, dtype, **fields))
         return self.tensors[-1]

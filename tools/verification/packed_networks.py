@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
-from weftcore.compiler.ir import Builder, Graph, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.matmul import MatMul
@@ -85,7 +85,7 @@ def _quantized(draw: st.DrawFn, config: Config, n: int, k: int) -> QuantizedWeig
     return QuantizedWeights(values, scales.astype(scale_type), zeros, block)
 
 
-def _given(build: Builder, array: NDArray[Any], is_constant: bool = False) -> Tensor:
+def _given(build: Builder, array: NDArray[Any], is_constant: bool = False) -> GraphTensor:
     if is_constant:
         return build.constant("constant", array)
     return build.input("input", array.shape, array.dtype, array)

@@ -15,7 +15,7 @@ from weftcore.golden.operators.lanes import is_float
 
 
 @dataclass(frozen=True)
-class Tensor:
+class GraphTensor:
     """A tensor of the graph that is being built. `dtype` may be a model's own, such as bool where
     the graph has uint8.
     """
@@ -44,19 +44,19 @@ class Builder:
     def named(self, name: str, output: str = "", **changes: Any) -> Self:
         return replace(self, name=name, output=output, **changes)
 
-    def declare(self, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
+    def declare(self, name: str, shape: Shape, dtype: DTypeLike) -> GraphTensor:
         """A new tensor, called `name` if that is free."""
         name = self.graph.free_name(name)
         self.graph.types[name] = TensorType(tuple(map(int, shape)), np.dtype(dtype))
         return self.tensor(name)
 
-    def input(self, name: str, shape: Shape, dtype: DTypeLike, feed: Any = None) -> Tensor:
+    def input(self, name: str, shape: Shape, dtype: DTypeLike, feed: Any = None) -> GraphTensor:
         tensor = self.declare(name, shape, dtype)
         self.graph.inputs.append(tensor.name)
         self.feeds[tensor.name] = feed
         return tensor
 
-    def constant(self, name: str, value: Any, shape: Shape | None = None) -> Tensor:
+    def constant(self, name: str, value: Any, shape: Shape | None = None) -> GraphTensor:
         """`shape` is for `Sparse24` weights, where they are stored transposed."""
         tensor = self.declare(name, shape or value.shape, value.dtype)
         self.graph.constants[tensor.name] = value
@@ -66,10 +66,10 @@ class Builder:
     def emit(
         self,
         kind: type[Layer] | Layer,
-        operands: Sequence[Tensor | Array],
+        operands: Sequence[GraphTensor | Array],
         dtype: DTypeLike | None = None,
         **fields: Any,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A layer of this class, or with the fields of this one. It works out its result's shape.
 
         The result has the first operand's type, unless `dtype` is given. An array becomes a
@@ -92,15 +92,15 @@ class Builder:
         self.graph.layers.append(layer)
         self.makers[layer.output] = layer
 
-    def tensor(self, name: str) -> Tensor:
-        return Tensor(name, self.graph.shape(name), self.graph.dtype(name))
+    def tensor(self, name: str) -> GraphTensor:
+        return GraphTensor(name, self.graph.shape(name), self.graph.dtype(name))
 
-    def value(self, name: str) -> Tensor | Array:
+    def value(self, name: str) -> GraphTensor | Array:
         """The array of a constant, or else the tensor."""
         return self.graph.constants[name] if name in self.graph.constants else self.tensor(name)
 
-    def _as_tensor(self, operand: Tensor | Array, index: int) -> Tensor:
-        if isinstance(operand, Tensor):
+    def _as_tensor(self, operand: GraphTensor | Array, index: int) -> GraphTensor:
+        if isinstance(operand, GraphTensor):
             return operand
         if isinstance(operand, QuantizedWeights) or origin_of(operand):
             return self.constant(f"{self.name} operand {index}", operand)

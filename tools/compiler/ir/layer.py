@@ -19,7 +19,7 @@ from weftcore.golden.spec.gpus import Gpu
 if TYPE_CHECKING:
     from weftcore.compiler.backend.lowering.workspace import Workspace
     from weftcore.compiler.backend.placement import Placement
-    from weftcore.compiler.ir.builder import Builder, Tensor
+    from weftcore.compiler.ir.builder import Builder, GraphTensor
     from weftcore.compiler.ir.shard import Box, Partition, Shard
 
 
@@ -123,7 +123,7 @@ class Layer(_Fields):
         """The smaller layer that makes this box of the output, from parts that `shard` names."""
         return replace(self, inputs=tuple(shard.read(name, box) for name in self.inputs))
 
-    def expand(self, build: "Builder") -> "Tensor | None":
+    def expand(self, build: "Builder") -> "GraphTensor | None":
         """Emit simpler layers that give the same bits. The last one's result takes its place."""
         return None
 

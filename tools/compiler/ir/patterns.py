@@ -11,7 +11,7 @@ from typing import Any
 
 import ml_dtypes
 
-from weftcore.compiler.ir.builder import Builder, Tensor
+from weftcore.compiler.ir.builder import Builder, GraphTensor
 from weftcore.compiler.ir.graph import Graph
 from weftcore.compiler.ir.layer import Layer
 from weftcore.compiler.ir.needs import Precision
@@ -31,7 +31,7 @@ class Called:
 
 
 # A rule that applies emits layers, and gives the last one's result, which replaces the layer's.
-Rule = Callable[["Matcher", Builder, Layer], Tensor | None]
+Rule = Callable[["Matcher", Builder, Layer], GraphTensor | None]
 
 
 def rewrite(graph: Graph, *rules: Rule, precision: Precision | None = None) -> None:

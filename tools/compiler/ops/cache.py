@@ -9,7 +9,7 @@ import numpy as np
 from weftcore.compiler.backend.compiled import Index
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor, TensorType
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape, TensorType
 from weftcore.compiler.ir.ranges import Range
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Move, transfers
@@ -90,7 +90,7 @@ class CausalMask(Layer):
         is_seen = seen_keys(int(operands[0]), self.keys, self.window or self.keys)
         return np.where(is_seen, *self._values(result))
 
-    def expand(self, build: Builder) -> Tensor:
+    def expand(self, build: Builder) -> GraphTensor:
         kind = build.graph.types[self.output]
         seen, hidden = self._values(kind).astype(np.float32).tolist()
 

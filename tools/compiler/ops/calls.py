@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from weftcore.compiler import ops
-from weftcore.compiler.ir import Array, Builder, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor
 from weftcore.compiler.ir.layer import LAYERS
 from weftcore.compiler.ops.move.building import transpose
 from weftcore.golden.operators.arguments import FROM_NCHW, TO_NCHW, is_number
 from weftcore.golden.operators.definition import Call
 
 # It takes the builder, and then a call's operands and attributes. It gives the result.
-_Build = TypeVar("_Build", bound=Callable[..., Tensor])
-_BUILDS: dict[Callable[..., Array], Callable[..., Tensor]] = {}
+_Build = TypeVar("_Build", bound=Callable[..., GraphTensor])
+_BUILDS: dict[Callable[..., Array], Callable[..., GraphTensor]] = {}
 
 
 def builds(definition: Callable[..., Array]) -> Callable[[_Build], _Build]:
@@ -32,7 +32,9 @@ def builds(definition: Callable[..., Array]) -> Callable[[_Build], _Build]:
     return register
 
 
-def build_call(build: Builder, call: Call, bind: Callable[[str, Any], Tensor | Array]) -> Tensor:
+def build_call(
+    build: Builder, call: Call, bind: Callable[[str, Any], GraphTensor | Array]
+) -> GraphTensor:
     """`bind` puts an operand into the graph by its name. A number becomes a float32 constant."""
     _import_operators()
     with np.errstate(over="ignore"):

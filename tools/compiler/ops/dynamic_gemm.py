@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor, TensorType
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape, TensorType
 from weftcore.compiler.ir.ranges import Range
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import Add
@@ -60,7 +60,7 @@ class DynamicGemm(Layer):
     def uses_float_lanes(self, graph: Graph) -> bool:
         return True
 
-    def expand(self, build: Builder) -> Tensor | None:
+    def expand(self, build: Builder) -> GraphTensor | None:
         """(x - a)(w - b) = xw + (-a)w + x(-b) + (-a)(-b), where a and b fill tensors of their own.
 
         In a matmul one row of -a, and one column of -b, serve all the others.
@@ -89,8 +89,8 @@ class DynamicGemm(Layer):
 
 
 def _terms(
-    build: Builder, x: Tensor, zero: Tensor, zero_shape: Shape, filled: Shape
-) -> list[tuple[Tensor, Array]]:
+    build: Builder, x: GraphTensor, zero: GraphTensor, zero_shape: Shape, filled: Shape
+) -> list[tuple[GraphTensor, Array]]:
     """Operands with their constant zero points, which add up to x - `zero`.
 
     A zero point z of 8 bits negates exactly as the operand `top - z`, with the zero point `top`.

@@ -9,7 +9,7 @@ from weftcore.compiler.backend.lowering.lanes import tiles
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape
 from weftcore.compiler.ops.calls import builds
 from weftcore.compiler.ops.move import Pad
 from weftcore.golden.operators.quantizing import packed_blocks
@@ -60,7 +60,7 @@ def _in_blocks(view: View, length: int) -> View:
     return replace(view, shape=shape, strides=(*strides, step * length, step))
 
 
-def in_whole_blocks(build: Builder, x: Tensor, format: Format) -> Tensor:
+def in_whole_blocks(build: Builder, x: GraphTensor, format: Format) -> GraphTensor:
     """Zeros fill a last block."""
     if not (missing := -x.shape[-1] % format.block_length):
         return x
@@ -68,6 +68,8 @@ def in_whole_blocks(build: Builder, x: Tensor, format: Format) -> Tensor:
 
 
 @builds(packed_blocks)
-def quantize_blocks(build: Builder, x: Tensor, *scale: Tensor | Array, format: Format) -> Tensor:
+def quantize_blocks(
+    build: Builder, x: GraphTensor, *scale: GraphTensor | Array, format: Format
+) -> GraphTensor:
     whole = in_whole_blocks(build, x, format)
     return build.emit(QuantizeBlocks, [whole, *scale], np.uint8, format=format)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from weftcore.compiler.ir import Builder, Graph, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.ops.elementwise.lanes import Lanes
@@ -17,9 +17,9 @@ def narrow_early(graph: Graph) -> None:
     Equal casts of one tensor become one.
     """
     early = _early_casts(graph)
-    made: dict[tuple[str, object], Tensor] = {}
+    made: dict[tuple[str, object], GraphTensor] = {}
 
-    def narrow(_: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+    def narrow(_: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
         if kind := _kind(graph, layer):
             first = made.setdefault((layer.inputs[0], kind), build.tensor(layer.output))
             if first.name != layer.output:
@@ -38,7 +38,7 @@ def narrow_early(graph: Graph) -> None:
     rewrite(graph, narrow)
 
 
-def read_narrow(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def read_narrow(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """The lanes widen what they read, so they need no cast of 16-bit floats to float32."""
     if not isinstance(layer, Lanes):
         return None

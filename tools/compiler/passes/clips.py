@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ops.elementwise.integers import Add, Requantize
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.pool import AveragePool
 from weftcore.golden.spec.quantization import Requantization, ScaledAdd
 
 
-def into_bounds(matcher: Matcher, build: Builder, clip: Layer) -> Tensor | None:
+def into_bounds(matcher: Matcher, build: Builder, clip: Layer) -> GraphTensor | None:
     if not isinstance(clip, Requantize):
         return None
     step, dtype = clip.requantization, matcher.graph.dtype(clip.inputs[0])

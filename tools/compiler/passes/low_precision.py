@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.dequantized import Dequantized, origin_of
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import rewrite
@@ -34,8 +34,8 @@ _NVFP4_LARGEST = NVFP4.largest * NVFP4.scale_format.largest
 class _Factor(NamedTuple):
     """An operand as the engine reads it, and what multiplies the sums to undo its scaling."""
 
-    tensor: Tensor
-    gain: Tensor | Array | None
+    tensor: GraphTensor
+    gain: GraphTensor | Array | None
 
 
 def quantize_gemms(graph: Graph, precision: Precision) -> None:
@@ -76,7 +76,7 @@ class _Inputs:
         return self._made[key]
 
 
-def _quantized(build: Builder, x: Tensor, format: Format, is_conv: bool) -> _Factor:
+def _quantized(build: Builder, x: GraphTensor, format: Format, is_conv: bool) -> _Factor:
     """E4M3 and NVFP4 have a small range, so each row or image gets a scale of its own."""
     axes = (-3, -2, -1) if is_conv else (-1,)
     if format == E4M3:
@@ -91,11 +91,13 @@ def _quantized(build: Builder, x: Tensor, format: Format, is_conv: bool) -> _Fac
     return _Factor(transpose(build, y, (0, 3, 1, 2)) if is_conv else y, next(iter(scales), None))
 
 
-def _range_scale(build: Builder, x: Tensor, largest: float, axes: Sequence[int]) -> Tensor:
+def _range_scale(
+    build: Builder, x: GraphTensor, largest: float, axes: Sequence[int]
+) -> GraphTensor:
     return apply_formula(build, Formula.of(blocks.range_scale, 1, largest=largest, axes=axes), [x])
 
 
-def _as_terms(build: Builder, x: Tensor, format: Format, count: int) -> Tensor:
+def _as_terms(build: Builder, x: GraphTensor, format: Format, count: int) -> GraphTensor:
     """x, then what its quantization loses, then what the quantization of that loses."""
     x = x if x.dtype == np.float32 else apply_formula(build, "cast", [x])
     x = in_whole_blocks(build, x, format)
@@ -111,13 +113,13 @@ def _as_terms(build: Builder, x: Tensor, format: Format, count: int) -> Tensor:
     return build.emit(Concat, terms, axis=0)
 
 
-def _asked(inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def _asked(inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Products of activations and constant floats take the format that the user asked for."""
     format = matcher.precision.low
     if not (format and isinstance(layer, Gemm)):
         return None
     x, w = map(build.value, layer.inputs[:2])
-    if not (isinstance(x, Tensor) and isinstance(w, np.ndarray) and is_float(w)):
+    if not (isinstance(x, GraphTensor) and isinstance(w, np.ndarray) and is_float(w)):
         return None
     if isinstance(layer, Conv) and (layer.groups > 1 or w.shape[1] < _LEAST_CHANNELS):
         return None
@@ -132,7 +134,9 @@ def _asked(inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer) -> T
     return _product(build, layer, inputs.of(build, layer, format), weights)
 
 
-def _stated_fp4(inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def _stated_fp4(
+    inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer
+) -> GraphTensor | None:
     """A model's own FP4 weights keep their bits. The activations get a format that mixes."""
     precision, constants = matcher.precision, matcher.graph.constants
     if not isinstance(layer, MatMul) or layer.inputs[0] in constants or precision.asked:
@@ -154,7 +158,7 @@ def _stated_fp4(inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer)
     return _product(build, layer, inputs.of(build, layer, format, terms), weights, terms)
 
 
-def _stated_fp8(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def _stated_fp8(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Both operands are dequantized FP8, with scales that do not vary along k."""
     if not isinstance(layer, Gemm) or (isinstance(layer, Conv) and layer.groups > 1):
         return None
@@ -189,7 +193,7 @@ def _before_dequantization(matcher: Matcher, build: Builder, name: str) -> _Fact
     return rounded and _Factor(rounded, graph.constants[found["scale"]])
 
 
-def _fp8_tensor(matcher: Matcher, build: Builder, name: str) -> Tensor | None:
+def _fp8_tensor(matcher: Matcher, build: Builder, name: str) -> GraphTensor | None:
     """The importer holds the result of `to_fp8` as float32."""
     maker = matcher.makers.get(name)
     while isinstance(maker, Permute | Reshape):
@@ -205,7 +209,7 @@ def _with_scaling(build: Builder, layer: Gemm, x: Format, weights: Format) -> Ge
     return replace(layer, scaling=Scaling(x, weights, layer.depth(build.graph)))
 
 
-def _product(build: Builder, layer: Gemm, x: _Factor, w: _Factor, terms: int = 1) -> Tensor:
+def _product(build: Builder, layer: Gemm, x: _Factor, w: _Factor, terms: int = 1) -> GraphTensor:
     """The drain applies the gains, and then the bias. The weights' gain is first, as the sums times
     that of the activations could overflow.
     """

@@ -11,7 +11,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.patterns import Called, rewrite
 from weftcore.compiler.ops.elementwise.integers import Add, Lut, Multiply, Requantize, every_byte
 from weftcore.compiler.ops.elementwise.lanes import Lanes
@@ -50,7 +50,7 @@ def move_to_drains(graph: Graph, config: Config) -> None:
         rewrite(graph, _merged)
 
 
-def _quantized_sooner(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def _quantized_sooner(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Rounding keeps order, so it can pass a maximum, a join or a resizing, to end a chain."""
     graph = matcher.graph
 
@@ -61,7 +61,7 @@ def _quantized_sooner(matcher: Matcher, build: Builder, layer: Layer) -> Tensor 
             return not (is_clipped and np.any(maker.window.padding))
         return isinstance(maker, Join | Resize)
 
-    def quantized(name: str) -> Tensor:
+    def quantized(name: str) -> GraphTensor:
         if is_passed(maker := matcher.private_maker(name)):
             parts = list(map(quantized, maker.inputs))
             return build.named(maker.name, layer.output).emit(maker, parts)
@@ -80,7 +80,7 @@ def _as_table(
     matcher: Matcher,
     build: Builder,
     last: Layer,
-) -> Tensor | None:
+) -> GraphTensor | None:
     graph = matcher.graph
     # Other bytes, such as masks, are better left to fuse with the formulas around them.
     is_quantized = last.kind == "quantize" or isinstance(last, Requantize)
@@ -151,7 +151,7 @@ def _tabulated(graph: Graph, source: str, chain: Sequence[Layer], most: int) -> 
     return entries.ravel() if math.prod(entries.shape[:-1]) == 1 else entries
 
 
-def _as_product(matcher: Matcher, build: Builder, last: Layer) -> Tensor | None:
+def _as_product(matcher: Matcher, build: Builder, last: Layer) -> GraphTensor | None:
     """The product of the integers is exact, and is rounded once, where the floats round thrice."""
     graph = matcher.graph
     found = matcher.first(("quantize", [_PRODUCT, Called("clip", ("clip", _PRODUCT))]), last.output)
@@ -189,7 +189,7 @@ def _dequantized(matcher: Matcher, name: str) -> tuple[str, float, int] | None:
     return layer.inputs[0], scale, int(zero)
 
 
-def _before_move(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def _before_move(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Before a resizing there are fewer bytes, and before a join each part has a drain."""
     graph = matcher.graph
     if not _maps_bytes(graph, layer) or (move := matcher.private_maker(layer.inputs[0])) is None:
@@ -205,7 +205,7 @@ def _before_move(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | Non
     return build.named(move.name, layer.output).emit(move, parts)
 
 
-def _merged(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def _merged(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     graph, (source, *_) = matcher.graph, layer.inputs
     if not (_maps_bytes(graph, layer) and _takes_table(matcher, source)):
         return None

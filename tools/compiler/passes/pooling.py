@@ -1,7 +1,7 @@
 """Joins the pooling of an 8-bit image to the convolution that makes it."""
 
 from weftcore.compiler.backend.lowering.pooling import stretches
-from weftcore.compiler.ir import Builder, Graph, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor, Layer, Matcher
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.conv.pooled import Pooled
 from weftcore.compiler.ops.elementwise.integers import Add, Lut
@@ -12,7 +12,7 @@ from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.config import Config
 
 
-def before_concat(matcher: Matcher, build: Builder, pool: Layer) -> Tensor | None:
+def before_concat(matcher: Matcher, build: Builder, pool: Layer) -> GraphTensor | None:
     """Channels are pooled apart, so each of the convolutions that make them can do its own."""
 
     def is_drained(name: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.ir.quantized import QuantizedWeights
@@ -40,9 +40,9 @@ def narrow(
     graph: Graph, precision: Precision
 ) -> tuple[dict[str, list[Fp16Guard]], list[tuple[Layer, str]]]:
     """The guards by their layer's output, and the layers whose weights do not fit, with why."""
-    guards, problems, narrowed = {}, [], dict[tuple[str, Format], Tensor]()
+    guards, problems, narrowed = {}, [], dict[tuple[str, Format], GraphTensor]()
 
-    def rounded(build: Builder, layer: Layer, x: Tensor, format: Format) -> Tensor:
+    def rounded(build: Builder, layer: Layer, x: GraphTensor, format: Format) -> GraphTensor:
         if format != TF32 and x.dtype == format.dtype:
             return x
         build = build.named(layer.name, f"{x.name} {format.name}")
@@ -63,7 +63,7 @@ def narrow(
             build, "round_to_tf32" if format == TF32 else "cast", [x], format.dtype
         )
 
-    def with_narrow_factors(_: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+    def with_narrow_factors(_: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
         first = graph.types[layer.inputs[0]] if layer.factors else None
         if not (first and is_float(first) and first.dtype.itemsize > 1):
             return None
@@ -81,7 +81,7 @@ def narrow(
     return guards, problems
 
 
-def _guards(graph: Graph, layer: Layer, operands: list[Tensor]) -> Iterator[Fp16Guard]:
+def _guards(graph: Graph, layer: Layer, operands: list[GraphTensor]) -> Iterator[Fp16Guard]:
     for side, (x, wide) in enumerate(zip(operands, layer.inputs, strict=False)):
         if x.name != wide and x.name not in graph.constants:
             weights = graph.constants.get(operands[1].name) if side == 0 else None

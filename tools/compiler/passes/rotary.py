@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.patterns import Bindings, Called
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Slice
@@ -24,7 +24,7 @@ _ROTARY = (
 _SIGNS = np.array([[-1], [1]], np.float32)
 
 
-def in_one_pass(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def in_one_pass(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """The halves get an axis of their own, which a stride reverses. Every bit stays."""
     graph = matcher.graph
     found = matcher.first(_ROTARY, layer.output)
@@ -34,7 +34,7 @@ def in_one_pass(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None
     if not all(is_float(kind) and kind.shape[-1:] == shape[-1:] for kind in tables):
         return None
 
-    def in_halves(name: str) -> Tensor | Array:
+    def in_halves(name: str) -> GraphTensor | Array:
         return reshape(build, build.value(name), (*graph.shape(name)[:-1], 2, shape[-1] // 2))
 
     x, cos, sin = (in_halves(found[name]) for name in ("x", "cos", "sin"))

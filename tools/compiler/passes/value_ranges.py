@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer
 from weftcore.compiler.ir.ranges import ZERO, Range, Ranges
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.dynamic_gemm import DynamicGemm
@@ -158,7 +158,7 @@ def _sums_fit(build: Builder, layer: Gemm | DynamicGemm) -> _Condition:
     step = max(_INT32.max // (_LARGEST_TERM * taps), 1)
     is_dynamic, coarse = isinstance(layer, DynamicGemm), Requantization(1 / _COARSE, 0, np.int32)
 
-    parts: list[Tensor | Array] = []
+    parts: list[GraphTensor | Array] = []
     for start in range(0, depth, step):
         terms = np.arange(start, min(start + step, depth))
         in_each_group = (np.arange(0, x.shape[x_axis], depth)[:, None] + terms).ravel()
@@ -171,6 +171,6 @@ def _sums_fit(build: Builder, layer: Gemm | DynamicGemm) -> _Condition:
         bias = np.rint(np.asarray(rest[0]) / _COARSE).astype(np.int32)
         parts.append(bias[:, None, None] if is_conv else bias)
     total = reduce(lambda a, b: build.emit(Add, [a, b], np.int32), parts)
-    assert isinstance(total, Tensor)
+    assert isinstance(total, GraphTensor)
     allowed = Range.around_zero(_INT32.max // _COARSE - len(parts))
     return total.name, allowed, "its sums do not fit the device's int32 accumulators"

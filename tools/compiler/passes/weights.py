@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.matmul import MatMul
@@ -42,7 +42,7 @@ class WeightQuantizer:
     def apply(self, graph: Graph) -> None:
         """To the constant matrices of matmuls, and to the tables of look-ups that equal one."""
 
-        def matmul(_: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+        def matmul(_: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
             matrix = _matrix(graph, layer.inputs[1]) if isinstance(layer, MatMul) else None
             if matrix is None or len(matrix) < BLOCK:
                 return None
@@ -52,7 +52,7 @@ class WeightQuantizer:
                 self._known[_outline(matrix.T)].append((matrix.T, weights))
             return _with_constant(build, layer, 1, weights.T)
 
-        def look_up(_: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+        def look_up(_: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
             is_rows = isinstance(layer, Gather) and layer.axis == 0
             table = _matrix(graph, layer.inputs[0]) if is_rows else None
             weights = None if table is None else self._find(table)
@@ -133,7 +133,9 @@ def _outline(matrix: Array) -> Hashable:
     return matrix.shape, matrix[0].astype(np.float32).tobytes()
 
 
-def _with_constant(build: Builder, layer: Layer, place: int, weights: QuantizedWeights) -> Tensor:
+def _with_constant(
+    build: Builder, layer: Layer, place: int, weights: QuantizedWeights
+) -> GraphTensor:
     operands = [*map(build.tensor, layer.inputs)]
     name, dtype = f"{operands[place].name} {weights.format.name}", operands[place].dtype
     operands[place] = build.constant(name, weights.rounded(_FLOATS[dtype]))

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import read_tensor
@@ -71,7 +71,7 @@ def folding(importer: Importer) -> Importer:
 
         def computed(value: Value) -> Array:
             y = apart.plain(value)
-            y = evaluate(apart.graph, {})[y.name] if isinstance(y, Tensor) else y
+            y = evaluate(apart.graph, {})[y.name] if isinstance(y, GraphTensor) else y
             return y.astype(np.asarray(arrays[0]).dtype)
 
         result = importer(apart, *arrays)

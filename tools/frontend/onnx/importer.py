@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from weftcore.compiler.collector import collector_paused
-from weftcore.compiler.ir import Array, Graph, Tensor, TensorType
+from weftcore.compiler.ir import Array, Graph, GraphTensor, TensorType
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import Rule
@@ -132,7 +132,7 @@ def prepared(
     """The graph of a finished walk, after the passes. `problems` are those of its outputs."""
     builder, graph = walk.root, walk.root.graph
     values = (result.value for name, result in results.items() if name in decisive)
-    exact = {value.name for value in values if isinstance(value, Tensor)}
+    exact = {value.name for value in values if isinstance(value, GraphTensor)}
     if walk.problems or problems:
         # Every layer so far is checked, though some lead to no output.
         graph.outputs = [layer.output for layer in graph.layers]
@@ -159,21 +159,23 @@ def _quantized(walk: Walk, graph: Graph) -> dict[str, str]:
     return {
         str(source.name): value.name
         for source, value in walk.values.items()
-        if isinstance(value, Tensor)
+        if isinstance(value, GraphTensor)
         and value.dtype.name in QUANTIZED_TYPES
         and value.name in graph.types
     }
 
 
-def _floats(walk: Walk, graph: Graph, reshaped: Mapping[str, str]) -> dict[str, Tensor | Scaled]:
+def _floats(
+    walk: Walk, graph: Graph, reshaped: Mapping[str, str]
+) -> dict[str, GraphTensor | Scaled]:
     """Where a `reshaped` tensor was dropped as unused, its source stands in for it."""
-    found: dict[str, Tensor | Scaled] = {}
+    found: dict[str, GraphTensor | Scaled] = {}
     for source, value in walk.values.items():
         if isinstance(value, Unrounded) and value.is_settled:
             value = value.exact()
-        if not (isinstance(value, Tensor | Scaled) and is_float(value)):
+        if not (isinstance(value, GraphTensor | Scaled) and is_float(value)):
             continue
-        if not isinstance(held := stored(value), Tensor):
+        if not isinstance(held := stored(value), GraphTensor):
             continue
         while held.name not in graph.types and held.name in reshaped:
             held = replace(held, name=reshaped[held.name])
@@ -202,13 +204,13 @@ def _dimension(size: int | ir.SymbolicDim) -> int | str:
 def _input(builder: Node, source: ir.Value, array: Array) -> Value:
     name = str(source.name)
 
-    def rounded(qparams: QuantParams) -> Tensor:
+    def rounded(qparams: QuantParams) -> GraphTensor:
         if qparams == qparams.unclipped():
             return builder.input(name, array.shape, qparams.dtype, Feed(name, qparams))
         # A ReLU or a clip is the device's work, even on an input.
         return clipped(builder.named(name), value.rounded(qparams.unclipped()), qparams)
 
-    def exact() -> Tensor:
+    def exact() -> GraphTensor:
         if array.dtype == np.float64 and not _is_only_narrowed(source):
             raise Error(f"the input {name!r} is float64, and the device runs models in float32")
         return builder.input(name, array.shape, FLOAT32, Feed(name))
@@ -260,8 +262,10 @@ def _before_final_cast(walk: Walk, output: ir.Value) -> Scaled | None:
     return value if isinstance(value, Scaled) else None
 
 
-def _result(builder: Node, walk: Walk, output: ir.Value, value: Array | Tensor | Scaled) -> Result:
-    if isinstance(tensor := stored(value), Tensor):
+def _result(
+    builder: Node, walk: Walk, output: ir.Value, value: Array | GraphTensor | Scaled
+) -> Result:
+    if isinstance(tensor := stored(value), GraphTensor):
         # FP8 lives only between the model's nodes.
         held_type(tensor.dtype)
         tensor = builder.as_output(str(output.name), tensor)
@@ -271,5 +275,5 @@ def _result(builder: Node, walk: Walk, output: ir.Value, value: Array | Tensor |
     return Result(_stored_in(tensor, value), dtype)
 
 
-def _stored_in(tensor: Any, value: Array | Tensor | Scaled) -> Any:
+def _stored_in(tensor: Any, value: Array | GraphTensor | Scaled) -> Any:
     return replace(value, integers=tensor) if isinstance(value, Scaled) else tensor

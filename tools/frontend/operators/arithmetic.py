@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from weftcore.compiler.ir import Tensor
+from weftcore.compiler.ir import GraphTensor
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import broadcast
@@ -39,13 +39,13 @@ def result_type(formula: str, x: Value) -> np.dtype[Any]:
     return FLOAT32 if is_float(x) else x.dtype
 
 
-def arithmetic(node: Node, formula: str, *operands: Value, **constants: Any) -> Tensor:
+def arithmetic(node: Node, formula: str, *operands: Value, **constants: Any) -> GraphTensor:
     """The result has the kind of the last operand."""
     y = node.lanes(formula, operands, result_type(formula, operands[-1]), **constants)
     return like_its_operand(node, y, operands[-1])
 
 
-def like_its_operand(node: Node, y: Tensor, x: Value) -> Tensor:
+def like_its_operand(node: Node, y: GraphTensor, x: Value) -> GraphTensor:
     return y if is_float(x) or y.dtype == x.dtype else node.lanes("cast", [y], x.dtype)
 
 
@@ -138,6 +138,6 @@ def converted(node: Node, x: Value, dtype: np.dtype[Any]) -> Value:
     if is_float(x):
         return node.lanes("truncate", [x], dtype)
     tensor = node.plain(x)
-    if isinstance(tensor, Tensor) and {x.dtype.name, dtype.name} == {"int32", "int64"}:
+    if isinstance(tensor, GraphTensor) and {x.dtype.name, dtype.name} == {"int32", "int64"}:
         return replace(tensor, dtype=dtype)
     return node.lanes("cast", [tensor], dtype)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ops.move import Interleave
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import along, eight_bit, per_tensor
@@ -115,13 +115,13 @@ def _by_phases(
     if len(parts) == 1:
         return parts[0]
 
-    def join(tensors: Sequence[Tensor | Array]) -> Tensor:
+    def join(tensors: Sequence[GraphTensor | Array]) -> GraphTensor:
         return node.emit(Interleave, tensors, tensors[0].dtype, steps=(1, 1, *map(len, phases)))
 
-    def quantized(qparams: QuantParams) -> Tensor:
+    def quantized(qparams: QuantParams) -> GraphTensor:
         return join([rounded(node, part, qparams) for part in parts])
 
-    def exact() -> Scaled | Tensor:
+    def exact() -> Scaled | GraphTensor:
         sums = [own for own in map(settled, parts) if isinstance(own, Scaled)]
         if len(sums) == len(parts) and all(
             np.array_equal(own.scale, sums[0].scale) for own in sums

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ir.dequantized import Dequantized, Origin, origin_of
 from weftcore.frontend.node import Node
 from weftcore.frontend.values import Value, as_constant
@@ -16,7 +16,9 @@ from weftcore.golden.spec.formulas import Formula, blocks
 FORMATS: dict[np.dtype[Any], Format] = {format.dtype: format for format in (E4M3, E5M2, E2M1)}
 
 
-def quantize(node: Node, x: Value, scale: Value, zero: Value, format: Format) -> Tensor | Array:
+def quantize(
+    node: Node, x: Value, scale: Value, zero: Value, format: Format
+) -> GraphTensor | Array:
     """The parameters broadcast. The graph holds an activation's rounded values as float32."""
     if not _is_zero(zero):
         raise Error(f"its zero point must be a constant 0 for {format.dtype}")
@@ -32,9 +34,9 @@ def quantize(node: Node, x: Value, scale: Value, zero: Value, format: Format) ->
     return replace(node.lanes(formula, [x, scale]), dtype=format.dtype)
 
 
-def dequantize(node: Node, x: Tensor | Array, scale: Value, zero: Value) -> Value:
+def dequantize(node: Node, x: GraphTensor | Array, scale: Value, zero: Value) -> Value:
     """The parameters broadcast."""
-    if isinstance(x, Tensor):
+    if isinstance(x, GraphTensor):
         held = replace(x, dtype=FP32.dtype)
         return node.lanes("dequantize", [held, scale, *([] if _is_zero(zero) else [zero])])
     if not (isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray)):

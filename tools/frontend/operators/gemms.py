@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Shape, Tensor
+from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.dynamic_gemm import DynamicGemm
 from weftcore.compiler.ops.matmul import MatMul
@@ -149,7 +149,7 @@ def _scaled_by(value: Value, alpha: float) -> Scaled | None:
     """Quantized weights take a factor into their scale."""
     if (w := eight_bit(value)) is None or alpha == 0:
         return None
-    if alpha < 0 and isinstance(w.integers, Tensor):
+    if alpha < 0 and isinstance(w.integers, GraphTensor):
         return None
     return with_positive_scales(replace(w, scale=np.asarray(w.scale.astype(np.float64) * alpha)))
 

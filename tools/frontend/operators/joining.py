@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ops.move import Concat, Pad
 from weftcore.frontend.node import Node
@@ -37,10 +37,10 @@ def joined(node: Node, parts: Sequence[Value], axis: int) -> Value:
     first = parts[0].shape
     shape = (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
 
-    def join(tensors: Sequence[Tensor | Array]) -> Tensor:
+    def join(tensors: Sequence[GraphTensor | Array]) -> GraphTensor:
         return node.emit(Concat, tensors, tensors[0].dtype, axis=axis)
 
-    def exact() -> Scaled | Tensor:
+    def exact() -> Scaled | GraphTensor:
         scaled = [x for x in map(per_tensor, parts) if x is not None]
         formats = {(float(x.scale), int(x.zero), x.integers.dtype) for x in scaled}
         if len(scaled) == len(parts) and len(formats) == 1:
@@ -99,15 +99,15 @@ def padded(node: Node, x: Value, widths: Widths, value: float) -> Value:
     padding = tuple(widths.get(axis, (0, 0)) for axis in range(len(x.shape)))
     shape = tuple(size + sum(sides) for size, sides in zip(x.shape, padding, strict=True))
 
-    def border(tensor: Tensor | Array, fill: float) -> Tensor:
+    def border(tensor: GraphTensor | Array, fill: float) -> GraphTensor:
         if tensor.dtype == np.int64 and np.int64(fill) != np.int64(fill).astype(np.int32):
             raise Error(f"its value is {fill}, and the device's integers have 32 bits")
         return node.emit(Pad, [tensor], tensor.dtype, padding=padding, value=fill)
 
-    def quantized(qparams: QuantParams) -> Tensor:
+    def quantized(qparams: QuantParams) -> GraphTensor:
         return border(rounded(node, x, qparams), qparams.round(value).item())
 
-    def exact() -> Scaled | Tensor:
+    def exact() -> Scaled | GraphTensor:
         if value == 0 and (scaled := per_tensor(x)):
             return Scaled(border(scaled.integers, int(scaled.zero)), scaled.scale, scaled.zero)
         return border(node.plain(x), value)
@@ -116,7 +116,7 @@ def padded(node: Node, x: Value, widths: Widths, value: float) -> Value:
         return x
     if isinstance(x, np.ndarray):
         return np.pad(x, padding, constant_values=value)
-    return exact() if isinstance(x, Tensor) else Unrounded(shape, quantized, exact)
+    return exact() if isinstance(x, GraphTensor) else Unrounded(shape, quantized, exact)
 
 
 def stacked(node: Node, parts: Sequence[Value], axis: int) -> Value:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.move import Broadcast, Gather, Permute, Reshape, Resize, Slice
 from weftcore.frontend.node import Node
@@ -29,7 +29,7 @@ def gather(node: Node, table: Value, indices: Value) -> Value:
                 return np.asarray(table.rows(places.ravel())).reshape(shape)
             table = np.asarray(table)
         return node.reshape(node.pick(table, {axis: places.ravel()}), shape)
-    if not isinstance(indices, Tensor) or indices.dtype.name not in ("int32", "int64"):
+    if not isinstance(indices, GraphTensor) or indices.dtype.name not in ("int32", "int64"):
         raise Error(f"its indices must be int32 or int64, not {indices.dtype}")
     if (ids := _from_the_host(node, indices)) is None:
         before, after = math.prod(table.shape[:axis]), math.prod(table.shape[axis + 1 :])
@@ -37,7 +37,7 @@ def gather(node: Node, table: Value, indices: Value) -> Value:
         wanted = node.reshape(indices, (math.prod(indices.shape), 1, 1))
         return node.reshape(_by_comparison(node, table, wanted), shape)
 
-    def move(tensor: Tensor | Array) -> Tensor:
+    def move(tensor: GraphTensor | Array) -> GraphTensor:
         dtype = result_type("gather", tensor) if isinstance(tensor, np.ndarray) else tensor.dtype
         return node.emit(Gather, [tensor, ids], dtype, axis=axis)
 
@@ -108,7 +108,7 @@ def _rows(node: Node, x: Value, places: list[Array]) -> Value:
     return node.reshape(rows, (*flat.shape, *inner))
 
 
-def _from_the_host(node: Node, indices: Tensor) -> Tensor | None:
+def _from_the_host(node: Node, indices: GraphTensor) -> GraphTensor | None:
     """A graph input for indices that are an input of the model, or only a view of one."""
     name, moves = indices.name, []
     while isinstance(maker := node.makers.get(name), _MOVES):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from weftcore.compiler.ir import Array, Shape, Tensor
+from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.compiler.ops.conv import Conv
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import broadcast, finite, per_tensor
@@ -117,7 +117,7 @@ def local_response_normalization(node: Node, x: Value) -> Value:
 
 def normalized(
     node: Node, formula: str, x: Value, axes: range, scale: Value, bias: Value | None = None
-) -> Tensor:
+) -> GraphTensor:
     operands = [x, scale] if bias is None else [x, scale, bias]
     if broadcast(*(operand.shape for operand in operands)) != x.shape:
         raise Error(f"its scale and bias do not fit an input of shape {list(x.shape)}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Shape, Tensor
+from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.compiler.ops.pool import AveragePool, MaxPool
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import eight_bit, per_tensor
@@ -77,7 +77,7 @@ def _pooled_shape(x: Value, window: Window) -> Shape:
 def _maximum(node: Node, x: Value, window: Window) -> Value:
     """Rounding keeps order, so the maximum of the integers is the right one."""
 
-    def pool(tensor: Tensor | Array) -> Tensor:
+    def pool(tensor: GraphTensor | Array) -> GraphTensor:
         if not is_float(tensor) and tensor.dtype.name not in EIGHT_BIT:
             raise Error(f"it takes floats, int8 or uint8, not {tensor.dtype}")
         return node.emit(MaxPool, [tensor], tensor.dtype, window=window)
@@ -103,7 +103,7 @@ def _mean(node: Node, x: Value, window: Window, counted: Padding = NO_PADDING) -
         fields = {"window": window, "counted_padding": counted}
         return node.emit(AveragePool, [node.plain(x)], np.float32, **fields)
 
-    def rounded(qparams: QuantParams) -> Tensor:
+    def rounded(qparams: QuantParams) -> GraphTensor:
         return node.emit(
             AveragePool,
             [image.integers],

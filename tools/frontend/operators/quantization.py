@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 
-from weftcore.compiler.ir import Array, Shape, Tensor
+from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ops.elementwise.integers import Add, Requantize
 from weftcore.frontend.node import Node
@@ -112,7 +112,7 @@ def dequantize(node: Node, x: Value, scale: Value, zero: Value | None, axis: int
 
 def quantize(
     node: Node, x: Value, scale: Value, zero: Value | None, unstated: np.dtype[Any], axis: int = 1
-) -> Tensor | Array:
+) -> GraphTensor | Array:
     """The zero point gives the type; without one it is `unstated`."""
     dtype = unstated if zero is None else zero.dtype
     if format := float_quantization.FORMATS.get(dtype):
@@ -134,7 +134,7 @@ def quantize(
     return node.lanes("quantize", [x, scale, zero], dtype)
 
 
-def rounded(node: Node, x: Value, qparams: QuantParams) -> Tensor:
+def rounded(node: Node, x: Value, qparams: QuantParams) -> GraphTensor:
     """Floats quantized, by as few layers as that takes."""
     if isinstance(x, Unrounded):
         return x.rounded(qparams)
@@ -150,7 +150,7 @@ def rounded(node: Node, x: Value, qparams: QuantParams) -> Tensor:
         return node.lanes(formula, [x], qparams.dtype, scale=float(qparams.scale), **constants)
     zero, integers = int(x.zero.flat[0]), x.integers
     own = None if x.scale.ndim else QuantParams.whole(x.scale.flat[0], zero, integers.dtype)
-    if qparams == own and isinstance(integers, Tensor):
+    if qparams == own and isinstance(integers, GraphTensor):
         return integers
     return _requantized(node, x, qparams.requantization(x.scale.squeeze()), qparams.dtype)
 
@@ -174,7 +174,7 @@ def cast_in_place(x: Scaled, dtype: np.dtype[Any]) -> Scaled | None:
     return replace(x, casts=(*x.casts, dtype)) if dtype == FLOAT32 and x.casts else None
 
 
-def clipped(node: Node, x: Tensor | Array, qparams: QuantParams) -> Tensor:
+def clipped(node: Node, x: GraphTensor | Array, qparams: QuantParams) -> GraphTensor:
     """Integers that have this scale and zero point already, clipped to the bounds."""
     return rounded(node, qparams.scaled(x), qparams)
 
@@ -203,7 +203,7 @@ def plus_constant(
     return Scaled(total, np.asarray(scale / gain), np.zeros(scale.shape, np.int64))
 
 
-def _requantized(node: Node, x: Scaled, how: Requantization, dtype: DTypeLike) -> Tensor:
+def _requantized(node: Node, x: Scaled, how: Requantization, dtype: DTypeLike) -> GraphTensor:
     fields = {"requantization": how, "input_zero": int(x.zero.flat[0]), "axis": x.axis}
     return node.emit(Requantize, [x.integers], dtype, **fields)
 
@@ -214,7 +214,7 @@ def _type_attribute(node: Node, name: str) -> np.dtype[Any] | None:
 
 def with_positive_scales(x: Scaled) -> Scaled:
     """The same floats in a form that requantizes. A constant's scale may be negative or 0."""
-    if isinstance(x.integers, Tensor) or (x.scale > 0).all():
+    if isinstance(x.integers, GraphTensor) or (x.scale > 0).all():
         return x
     # Inverting the bits of both negates their difference, and cannot overflow.
     is_negative, zero = x.scale < 0, x.zero.astype(x.integers.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Shape, Tensor
+from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.matmul import MatMul
 from weftcore.frontend.node import Node
@@ -69,7 +69,7 @@ class QuantizedGemm:
         step = self._per_channel(self._step)
         return Scaled(self._emit(None), step, np.zeros(step.shape, np.int64))
 
-    def _rounded(self, qparams: QuantParams) -> Tensor:
+    def _rounded(self, qparams: QuantParams) -> GraphTensor:
         if self.bias is not None and not self._is_accumulated(self.bias, qparams):
             return rounded(self.node, self._with_bias_after(self.bias, qparams), qparams)
         return self._emit(qparams)
@@ -79,7 +79,7 @@ class QuantizedGemm:
         unbiased, peak = replace(self, bias=None)._exact(), int(self._accumulator_peaks().max())
         return plus_constant(self.node, unbiased, self._per_channel(bias), peak, qparams)
 
-    def _emit(self, qparams: QuantParams | None) -> Tensor:
+    def _emit(self, qparams: QuantParams | None) -> GraphTensor:
         inputs = [self.x.integers, self.w.integers]
         if self.bias is not None:
             inputs.append(self._integer_bias(self.bias))

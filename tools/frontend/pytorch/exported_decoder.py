@@ -7,7 +7,7 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ops.move import Gather
 from weftcore.frontend.boundary import ImportedModel
 from weftcore.frontend.decoder import IDS, CacheBuilder, Decoder, Settings, read_caches_narrow
@@ -84,5 +84,5 @@ def _is_count(node: fx.Node) -> bool:
 
 def _table_of(node: AtenNode, row: Value) -> Array | tuple[()]:
     """Empty unless the row is looked up in a constant."""
-    maker = node.makers.get(row.name) if isinstance(row, Tensor) else None
+    maker = node.makers.get(row.name) if isinstance(row, GraphTensor) else None
     return node.graph.constants.get(maker.inputs[0], ()) if isinstance(maker, Gather) else ()

@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from weftcore.compiler.collector import collector_paused
-from weftcore.compiler.ir import Array, Graph, Tensor, TensorType
+from weftcore.compiler.ir import Array, Graph, GraphTensor, TensorType
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.passes import casts, prepare_model, rotary
@@ -244,12 +244,12 @@ def _fixed(arguments: Mapping[str, torch.fx.Node], inputs: Mapping[str, Any]) ->
     return fixed
 
 
-def _input(root: AtenNode, name: str, array: Array) -> Tensor | torch.Tensor:
+def _input(root: AtenNode, name: str, array: Array) -> GraphTensor | torch.Tensor:
     return root.input(name, array.shape, array.dtype, Feed(name)) if array.size else as_torch(array)
 
 
-def _result(root: AtenNode, name: str, value: Tensor | torch.Tensor) -> Result:
-    if isinstance(value, Tensor):
+def _result(root: AtenNode, name: str, value: GraphTensor | torch.Tensor) -> Result:
+    if isinstance(value, GraphTensor):
         return Result(root.as_output(name, value), value.dtype)
     array = as_numpy(f"the output {name!r}", value)
     return Result(array, array.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Layer, Shape, Tensor, TensorType
+from weftcore.compiler.ir import Array, GraphTensor, Layer, Shape, TensorType
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ops.elementwise.lanes import Lanes
 from weftcore.compiler.ops.gemm import Gemm
@@ -29,7 +29,7 @@ class AtenNode(Node):
 
     source: Any = None
     results: tuple[TensorType, ...] = ()
-    weights: dict[tuple[Any, ...], Tensor] = field(default_factory=dict)
+    weights: dict[tuple[Any, ...], GraphTensor] = field(default_factory=dict)
     paths: dict[int, str] = field(default_factory=dict)
     sizes: Sizes = field(default_factory=lambda: Sizes({}))
 
@@ -41,12 +41,12 @@ class AtenNode(Node):
     def dtype(self) -> np.dtype[Any]:
         return self.results[0].dtype
 
-    def as_tensor(self, value: Value) -> Tensor:
+    def as_tensor(self, value: Value) -> GraphTensor:
         return self._as_tensor(self.plain(value), 0)
 
     def rounded(self, value: Value, dtype: np.dtype[Any], own: Sequence[Layer]) -> Value:
         """In PyTorch's type. Where one of the node's `own` layers computes it, that one rounds."""
-        if isinstance(value, Tensor) and value.dtype == FLOAT32 and dtype.name in _KEPT_TYPES:
+        if isinstance(value, GraphTensor) and value.dtype == FLOAT32 and dtype.name in _KEPT_TYPES:
             names = self._back_to_computation(value.name, own)
             for name in names:
                 self.graph.types[name] = replace(self.graph.types[name], dtype=dtype)
@@ -65,9 +65,9 @@ class AtenNode(Node):
             name = maker.inputs[0]
         return []
 
-    def _as_tensor(self, operand: Tensor | Array, index: int) -> Tensor:
+    def _as_tensor(self, operand: GraphTensor | Array, index: int) -> GraphTensor:
         """Weights keep their type and their memory, and tied ones are one constant."""
-        if isinstance(operand, Tensor) or not (operand.ndim and is_float(operand)):
+        if isinstance(operand, GraphTensor) or not (operand.ndim and is_float(operand)):
             return super()._as_tensor(operand, index)
         if operand.dtype.name not in _KEPT_TYPES:
             return super()._as_tensor(operand, index)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.fx.node import map_aggregate
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.passes.patterns.masks import HIDING_IN_FP16
 from weftcore.frontend.decoder import CacheBuilder, sliding_window
 from weftcore.frontend.pytorch.exporting import explained
@@ -53,19 +53,19 @@ class PositionTerm:
 
     cache: CacheBuilder
     call: _Call | None = None
-    _tensor: Tensor | None = field(default=None, init=False)
+    _tensor: GraphTensor | None = field(default=None, init=False)
 
     def through(self, *call: Any) -> "PositionTerm":
         """For an operator that it is an argument of: the fold, the operator, and its arguments."""
         return PositionTerm(self.cache, _Call(*call))
 
-    def tensor(self, build: AtenNode) -> Tensor:
+    def tensor(self, build: AtenNode) -> GraphTensor:
         if self._tensor is None:
             with explained("it fails at a position of the context"), torch.no_grad():
                 self._tensor = self._built(build)
         return self._tensor
 
-    def _built(self, build: AtenNode) -> Tensor:
+    def _built(self, build: AtenNode) -> GraphTensor:
         first = self._at(0, {})
         shape, dtype = tuple(first.shape), as_numpy("its operand", first).dtype
         if self.call and self.call.operator in _RESHAPES:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from weftcore.compiler.ir import Tensor, TensorType
+from weftcore.compiler.ir import GraphTensor, TensorType
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.frontend.node import TooLarge
 from weftcore.frontend.pytorch.exporting import explained, own_path
@@ -91,7 +91,7 @@ class Walk:
         unsupported: str,
     ) -> None:
         self.values: dict[fx.Node, Any] = {}
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, GraphTensor] = {}
         self.operators: dict[str, str] = {}
         self.problems: list[tuple[str, str, str]] = []
         self.lacks_handlers = False
@@ -124,7 +124,7 @@ class Walk:
         except Error as error:
             self.problems.append((name, operator, " ".join(str(error).split())))
             return self._stand_in(node.meta.get("val"), name)
-        if isinstance(value, Tensor):
+        if isinstance(value, GraphTensor):
             self.tensors[name] = value
         return value
 
@@ -246,7 +246,7 @@ def _inlined(operator: str, arguments: list[Any]) -> tuple[Any, list[Any]] | Non
 
 
 def _zeros_like(value: Any) -> Any:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, GraphTensor):
         return value
     return torch.zeros((), dtype=torch_type(value.dtype)).expand(value.shape)
 
@@ -273,7 +273,7 @@ def as_arrays(value: Any, tables: AtenNode) -> Any:
 
 def _float_type(arguments: Sequence[Any], results: Sequence[TensorType]) -> np.dtype[Any]:
     """That of the node's arithmetic. A float64 input may only be narrowed."""
-    read = [x.dtype for x in arguments if isinstance(x, Tensor)]
+    read = [x.dtype for x in arguments if isinstance(x, GraphTensor)]
     made = [kind.dtype for kind in results if is_float(kind)]
     if np.float64 in (made or read):
         raise Error("it computes in float64, and the device runs models in float32")

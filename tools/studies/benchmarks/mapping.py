@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from weftcore.compiler.ir import Builder, Graph, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import Add
@@ -46,13 +46,15 @@ def network() -> Graph:
     """A first layer, a residual block, an inverted one with a depthwise layer, a narrow neck."""
     build = Builder()
 
-    def conv(x: Tensor, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> Tensor:
+    def conv(
+        x: GraphTensor, outputs: int, kernel: int, stride: int = 1, groups: int = 1
+    ) -> GraphTensor:
         weights = random((outputs, x.shape[1] // groups, kernel, kernel))
         window = Window.of(kernel, stride, kernel // 2)
         scale = Requantization(1 / 74 / math.sqrt(weights[0].size))
         return build.emit(Conv, [x, weights], window=window, groups=groups, requantization=scale)
 
-    def add(first: Tensor, second: Tensor) -> Tensor:
+    def add(first: GraphTensor, second: GraphTensor) -> GraphTensor:
         return build.emit(Add, [first, second], scaled=ScaledAdd((0.7, 0.7)))
 
     x = conv(build.input("x", (1, 3, _SIDE, _SIDE), np.int8), 32, 5, stride=2)

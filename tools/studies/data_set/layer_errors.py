@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ops.move import Permute, Reshape
 from weftcore.frontend.onnx.importer import declared_inputs
 from weftcore.frontend.onnx.model_file import load
@@ -73,7 +73,7 @@ class _Part:
     def __init__(self, model: CompiledModel, inputs: Arrays) -> None:
         self._model, self._inputs, self.tensors = model.imported, inputs, _layer_results(model)
         self._gpu = model.program.config.gpu
-        self.pairs: dict[str, tuple[Tensor | Scaled, Array]] = {}
+        self.pairs: dict[str, tuple[GraphTensor | Scaled, Array]] = {}
 
     def errors(self, on_device: Arrays) -> dict[int, float]:
         graph = self._model.graph
@@ -99,13 +99,13 @@ class _Part:
 
     def candidates(
         self, names: set[str], rounded: dict[str, str]
-    ) -> dict[str, dict[str, Tensor | Scaled]]:
+    ) -> dict[str, dict[str, GraphTensor | Scaled]]:
         """For each layer's result, those of the baseline's `names` that may stand for it."""
         model = self._model
         floats = model.floats | {
             x: model.floats[y] for y, x in rounded.items() if y in model.floats
         }
-        known: dict[str, dict[str, Tensor | Scaled]] = {}
+        known: dict[str, dict[str, GraphTensor | Scaled]] = {}
         for name in filter(names.__contains__, floats):
             known.setdefault(_name(floats[name]), {})[name] = floats[name]
         for layer in model.graph.layers:
@@ -113,7 +113,7 @@ class _Part:
                 known[layer.output] = {
                     name: replace(held, name=layer.output)
                     for name, held in known.get(layer.inputs[0], {}).items()
-                    if isinstance(held, Tensor)
+                    if isinstance(held, GraphTensor)
                 }
         return {
             tensor: next((known[view] for view in self._views(tensor) if known.get(view)), {})
@@ -138,9 +138,9 @@ def _layer_results(model: CompiledModel) -> list[str]:
     return [x if x in types or x not in places else known.get(places[x], x) for x in names]
 
 
-def _name(value: Tensor | Scaled) -> str:
+def _name(value: GraphTensor | Scaled) -> str:
     tensor = stored(value)
-    assert isinstance(tensor, Tensor)
+    assert isinstance(tensor, GraphTensor)
     return tensor.name
 
 

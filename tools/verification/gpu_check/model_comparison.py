@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from weftcore.compiler.ir import Tensor
+from weftcore.compiler.ir import GraphTensor
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.frontend.pytorch.exporting import export_module
 from weftcore.frontend.pytorch.importer import trace
@@ -116,7 +116,7 @@ def _golden_results(
         name = module_path(node), operator_name(node.target)
         if name in names and isinstance(value, torch.Tensor):
             yield OperatorResult.of(*name, as_numpy(node.name, value))
-        elif name in names and isinstance(value, Tensor) and value.name in tensors:
+        elif name in names and isinstance(value, GraphTensor) and value.name in tensors:
             yield OperatorResult.of(*name, tensors[value.name])
 
 

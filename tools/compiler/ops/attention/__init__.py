@@ -12,7 +12,7 @@ from weftcore.compiler.backend.lowering.dma import without_repeats
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Builder, Graph, Layer, Shape, Tensor
+from weftcore.compiler.ir import Builder, Graph, GraphTensor, Layer, Shape
 from weftcore.compiler.ir.fused import Fused, FusionHead
 from weftcore.compiler.ir.ranges import SLACK, Range
 from weftcore.compiler.ir.shard import Box, Partition, Shard
@@ -185,8 +185,8 @@ class Attention(FusionHead):
 
 
 @builds(attend_by_heads)
-def _by_heads(build: Builder, *operands: Tensor, heads: int, **attributes: Any) -> Tensor:
-    def tokens_and_heads_swapped(x: Tensor) -> Tensor:
+def _by_heads(build: Builder, *operands: GraphTensor, heads: int, **attributes: Any) -> GraphTensor:
+    def tokens_and_heads_swapped(x: GraphTensor) -> GraphTensor:
         *batch, tokens, head, depth = range(len(x.shape))
         return transpose(build, x, (*batch, head, tokens, depth))
 

@@ -9,7 +9,7 @@ from weftcore.compiler.backend.lowering.lanes import tiles
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Builder, Layer, Tensor
+from weftcore.compiler.ir import Builder, GraphTensor, Layer
 from weftcore.compiler.ops.attention.problem import Problem
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.matmul import MatMul
@@ -22,7 +22,7 @@ def attend(workspace: Workspace, placement: Placement, problem: Problem, layer: 
     build = Builder(replace(placement.graph, layers=[]), layer.name, f"{layer.output} part")
     softmax = Formula("softmax", 1 + len(problem.masks), problem.softmax.weights)
 
-    def given(view: View) -> Tensor:
+    def given(view: View) -> GraphTensor:
         tensor = build.declare(build.output, view.shape, view.dtype)
         placement.views[tensor.name] = view
         return tensor

@@ -8,7 +8,7 @@ import numpy as np
 
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
-from weftcore.compiler.ir import Array, Builder, Graph, Shape, Tensor, TensorType
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Shape, TensorType
 from weftcore.compiler.ir.fused import Fused
 from weftcore.compiler.ir.shard import Box, Partition, Shard
 from weftcore.compiler.ops.conv.lowering import lower_conv
@@ -66,7 +66,7 @@ class Conv(Gemm):
             and config.taps_per_cycle > 0
         )
 
-    def expand(self, build: Builder) -> Tensor | None:
+    def expand(self, build: Builder) -> GraphTensor | None:
         """The float lanes give each channel one output, so a channel with more is repeated."""
         x, w, *bias = map(build.tensor, self.inputs)
         is_dense = not isinstance(build.value(w.name), Sparse24)

@@ -12,7 +12,7 @@ from weftcore.compiler.backend.lowering.elementwise import compute
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.view import View
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape
 from weftcore.compiler.ir.ranges import Range
 from weftcore.compiler.ir.shard import Box, Partition, Shard
 from weftcore.compiler.ops.calls import builds
@@ -167,5 +167,5 @@ def of_channels(whole: Requantization, channels: range) -> Requantization:
 
 
 @builds(rescaled)
-def _requantize(build: Builder, x: Tensor, **attributes: Any) -> Tensor:
+def _requantize(build: Builder, x: GraphTensor, **attributes: Any) -> GraphTensor:
     return build.emit(Requantize, [x], attributes["requantization"].dtype, **attributes)

@@ -20,7 +20,7 @@ from weftcore.compiler.backend.lowering.lanes import tiles
 from weftcore.compiler.backend.lowering.lanes.simplify import rounded
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
-from weftcore.compiler.ir import Array, Builder, Graph, Layer, Shape, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape
 from weftcore.compiler.ir.fused import Fused, FusionHead
 from weftcore.compiler.ir.ranges import Range
 from weftcore.compiler.ir.shard import Box, Partition, Shard
@@ -126,10 +126,10 @@ class Lanes(FusionHead):
 def apply_formula(
     build: Builder,
     formula: str | Formula,
-    operands: Sequence[Tensor | Array],
+    operands: Sequence[GraphTensor | Array],
     dtype: DTypeLike = np.float32,
     **constants: Any,
-) -> Tensor:
+) -> GraphTensor:
     """A name is that of a formula of the specification, or of a composite one."""
     if isinstance(formula, str):
         define = FORMULAS.get(formula) or getattr(composites, formula)
@@ -139,7 +139,9 @@ def apply_formula(
 
 
 @builds(lanes.apply)
-def _build(build: Builder, *operands: Tensor | Array, formula: Formula, dtype: DTypeLike) -> Tensor:
+def _build(
+    build: Builder, *operands: GraphTensor | Array, formula: Formula, dtype: DTypeLike
+) -> GraphTensor:
     return apply_formula(build, formula, operands, dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Builder, Tensor
+from weftcore.compiler.ir import Builder, GraphTensor
 from weftcore.compiler.ops.calls import builds
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import Requantize
@@ -23,26 +23,32 @@ from weftcore.golden.spec.formats import FP32, accumulator_formats, operand_form
 
 
 @builds(multiply)
-def _matmul(build: Builder, a: Tensor, *others: Tensor, arithmetic: Arithmetic) -> Tensor:
+def _matmul(
+    build: Builder, a: GraphTensor, *others: GraphTensor, arithmetic: Arithmetic
+) -> GraphTensor:
     emit = _multiply_sparse if isinstance(build.value(a.name), Sparse24) else _multiply
     return emit(build, [a, *others], arithmetic)
 
 
 @builds(multiply_rows)
-def _linear(build: Builder, x: Tensor, w: Tensor, *bias: Tensor, arithmetic: Arithmetic) -> Tensor:
+def _linear(
+    build: Builder, x: GraphTensor, w: GraphTensor, *bias: GraphTensor, arithmetic: Arithmetic
+) -> GraphTensor:
     return _multiply(build, [x, _transposed(build, w), *bias], arithmetic)
 
 
 @builds(convolve)
-def _conv2d(build: Builder, *inputs: Tensor, arithmetic: Arithmetic, **geometry: Any) -> Tensor:
+def _conv2d(
+    build: Builder, *inputs: GraphTensor, arithmetic: Arithmetic, **geometry: Any
+) -> GraphTensor:
     (x, w, *bias), like = inputs, Conv(name="", inputs=(), output="", **geometry)
     like, factors, gain = _as_bytes(build, like, x, w, math.prod(w.shape[1:]))
     return _gemm(build, like, [*factors, *bias], arithmetic, gain)
 
 
 def _as_bytes(
-    build: Builder, like: Gemm, x: Tensor, w: Tensor, terms: int
-) -> tuple[Gemm, list[Tensor], np.float32 | None]:
+    build: Builder, like: Gemm, x: GraphTensor, w: GraphTensor, terms: int
+) -> tuple[Gemm, list[GraphTensor], np.float32 | None]:
     """The host packs block-scaled factors. Gives the layer for them, and their tensors' gain."""
     a, b = build.value(x.name), build.value(w.name)
     if not (isinstance(a, BlockScaled) and isinstance(b, BlockScaled)):
@@ -53,7 +59,7 @@ def _as_bytes(
     return replace(like, scaling=Scaling(a.format, b.format, terms)), factors, tensor_gain(a, b)
 
 
-def _transposed(build: Builder, weights: Tensor) -> Tensor:
+def _transposed(build: Builder, weights: GraphTensor) -> GraphTensor:
     """[..., n, k] as the [..., k, n] of a matmul. Sparse weights stay as they are stored."""
     if isinstance(stored := build.value(weights.name), Sparse24):
         shape = (*weights.shape[:-2], *weights.shape[:-3:-1])
@@ -61,7 +67,9 @@ def _transposed(build: Builder, weights: Tensor) -> Tensor:
     return swap_last_axes(build, weights)
 
 
-def _multiply_sparse(build: Builder, inputs: list[Tensor], arithmetic: Arithmetic) -> Tensor:
+def _multiply_sparse(
+    build: Builder, inputs: list[GraphTensor], arithmetic: Arithmetic
+) -> GraphTensor:
     """The sparse operand must be the one that stands still, so this runs (bᵀ aᵀ)ᵀ."""
     a, b, *addends = inputs
     column = (1,) * (len(b.shape) == 1)
@@ -79,7 +87,7 @@ def _multiply_sparse(build: Builder, inputs: list[Tensor], arithmetic: Arithmeti
     return build.emit(Requantize, [y], arithmetic.dtype, requantization=scale) if is_apart else y
 
 
-def _multiply(build: Builder, inputs: list[Tensor], arithmetic: Arithmetic) -> Tensor:
+def _multiply(build: Builder, inputs: list[GraphTensor], arithmetic: Arithmetic) -> GraphTensor:
     """A vector becomes a matrix of one row or column, and the result loses that axis again."""
     a, b, *addends = inputs
     lost = [axis for axis, x in ((-1, b), (-2, a)) if len(x.shape) == 1]
@@ -87,7 +95,7 @@ def _multiply(build: Builder, inputs: list[Tensor], arithmetic: Arithmetic) -> T
     b = reshape(build, b, (*b.shape, 1)) if -1 in lost else b
     a = reshape(build, a, (1, *a.shape)) if -2 in lost else a
 
-    def with_lost_axes(c: Tensor) -> Tensor:
+    def with_lost_axes(c: GraphTensor) -> GraphTensor:
         sizes = list(c.shape)
         for axis in lost:
             if len(sizes) >= -axis:
@@ -101,10 +109,10 @@ def _multiply(build: Builder, inputs: list[Tensor], arithmetic: Arithmetic) -> T
 def _gemm(
     build: Builder,
     like: Gemm,
-    inputs: Sequence[Tensor],
+    inputs: Sequence[GraphTensor],
     arithmetic: Arithmetic,
     gain: np.float32 | None = None,
-) -> Tensor:
+) -> GraphTensor:
     """With no terms, the result is the addend or zero, finished as the accumulators would be.
 
     A `gain` multiplies the sums before the addend joins them.

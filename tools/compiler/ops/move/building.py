@@ -6,15 +6,15 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Shape, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor, Shape
 from weftcore.compiler.ops.move import Move, Permute, Reshape, Resize, Slice
 
 # A result is a tensor if its operand is one.
-_Movable = TypeVar("_Movable", Tensor, Array, Tensor | Array)
+_Movable = TypeVar("_Movable", GraphTensor, Array, GraphTensor | Array)
 
 
 def reshape(build: Builder, x: _Movable, shape: Shape) -> _Movable:
-    if not isinstance(x, Tensor):
+    if not isinstance(x, GraphTensor):
         return x.reshape(shape)
     source = x
     if isinstance(maker := build.makers.get(x.name), Reshape):
@@ -25,7 +25,7 @@ def reshape(build: Builder, x: _Movable, shape: Shape) -> _Movable:
 
 
 def transpose(build: Builder, x: _Movable, axes: Sequence[int]) -> _Movable:
-    if not isinstance(x, Tensor):
+    if not isinstance(x, GraphTensor):
         return x.transpose(axes)
     if list(axes) == sorted(axes):
         return x
@@ -37,26 +37,32 @@ def swap_last_axes(build: Builder, x: _Movable) -> _Movable:
     return transpose(build, x, (*batch, columns, rows))
 
 
-def take_slices(build: Builder, x: Tensor | Array, slices: Mapping[int, slice]) -> Tensor | Array:
+def take_slices(
+    build: Builder, x: GraphTensor | Array, slices: Mapping[int, slice]
+) -> GraphTensor | Array:
     """Along each axis that is given."""
     kept = [range(size)[slices.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
     key = tuple(map(_as_slice, kept))
     if kept == list(map(range, x.shape)):
         return x
-    return build.emit(Slice, [x], key=key) if isinstance(x, Tensor) else x[key]
+    return build.emit(Slice, [x], key=key) if isinstance(x, GraphTensor) else x[key]
 
 
-def pick(build: Builder, x: Tensor | Array, places: Mapping[int, Array]) -> Tensor | Array:
+def pick(
+    build: Builder, x: GraphTensor | Array, places: Mapping[int, Array]
+) -> GraphTensor | Array:
     """Along each axis that is given, the elements at those places. Even steps make a view."""
     ranges = {axis: _as_range(picks.tolist()) for axis, picks in places.items()}
     x = take_slices(build, x, {axis: _as_slice(r) for axis, r in ranges.items() if r is not None})
     if not (uneven := {axis: places[axis].tolist() for axis, r in ranges.items() if r is None}):
         return x
     picks = tuple(tuple(uneven.get(axis, range(size))) for axis, size in enumerate(x.shape))
-    return build.emit(Resize, [x], picks=picks) if isinstance(x, Tensor) else x[np.ix_(*picks)]
+    return build.emit(Resize, [x], picks=picks) if isinstance(x, GraphTensor) else x[np.ix_(*picks)]
 
 
-def _view(build: Builder, kind: type[Move], x: Tensor, move: Any, **fields: Any) -> Tensor:
+def _view(
+    build: Builder, kind: type[Move], x: GraphTensor, move: Any, **fields: Any
+) -> GraphTensor:
     """A constant stays one, for the host to pack. Messages call a view by its source."""
     if (array := build.graph.constants.get(x.name)) is not None:
         y = build.constant(x.name, move(array, *fields.values()))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.backend.lowering.lanes.simplify import rounded
-from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.patterns import Called
 from weftcore.compiler.ops.attention import Attention
 from weftcore.compiler.ops.elementwise.lanes import Lanes, apply_formula
@@ -50,7 +50,7 @@ class _Scores:
     masks: tuple[Mask, ...] = ()
 
 
-def attention(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def attention(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """It rounds less often than the layers that it replaces, and normalises last."""
     graph = matcher.graph
     if not _is_plain_matmul(layer):
@@ -77,7 +77,7 @@ def attention(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
     return build.emit(Attention, operands, graph.dtype(layer.output), **fields)
 
 
-def exact_attention(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def exact_attention(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Two matmuls with a softmax and other formulas between them, and every rounding of those."""
     graph = matcher.graph
     chain = _formulas_after_matmul(matcher, layer.inputs[0]) if _is_plain_matmul(layer) else []
@@ -202,7 +202,7 @@ def _fits_fp16(matcher: Matcher, name: str) -> bool:
     return name not in matcher.graph.constants or fits_fp16(matcher.graph.constants[name])
 
 
-def _factors(matcher: Matcher, build: Builder, q: str, keys: str, v: str) -> list[Tensor]:
+def _factors(matcher: Matcher, build: Builder, q: str, keys: str, v: str) -> list[GraphTensor]:
     """q, k and v, from the operands of the two matmuls. Heads that were repeated are not."""
     order = list(range(len(matcher.graph.shape(keys))))
     if isinstance(layer := matcher.makers.get(keys), Permute):
@@ -214,7 +214,7 @@ def _factors(matcher: Matcher, build: Builder, q: str, keys: str, v: str) -> lis
     return [query, *(fewer if len(heads[0]) == len(heads[1]) == 1 else shared)]
 
 
-def _before_repeating(matcher: Matcher, build: Builder, x: Tensor) -> Tensor:
+def _before_repeating(matcher: Matcher, build: Builder, x: GraphTensor) -> GraphTensor:
     """The tensor [..., heads, tokens, depth] of which x has each head several times in a row."""
     if not isinstance(layer := matcher.makers.get(x.name), Reshape):
         return x
@@ -231,7 +231,7 @@ def _before_repeating(matcher: Matcher, build: Builder, x: Tensor) -> Tensor:
 
 def _masks(
     matcher: Matcher, build: Builder, scores: _Scores
-) -> tuple[list[Tensor | Array], dict[str, Any]]:
+) -> tuple[list[GraphTensor | Array], dict[str, Any]]:
     """The layer's inputs after v, and its fields for them."""
     graph, masks, output = matcher.graph, scores.masks, scores.matmul.output
     shape, hiding = graph.shape(output), hiding_score(graph, output)
@@ -247,11 +247,11 @@ def _masks(
 
 def _operands(
     build: Builder, masks: Sequence[Mask]
-) -> tuple[list[Tensor | Array], tuple[float | None, ...]]:
+) -> tuple[list[GraphTensor | Array], tuple[float | None, ...]]:
     """With the fills of the last ones. Those that are added before any fill become one."""
     added = [build.value(mask.name) for mask in takewhile(lambda x: x.fill is None, masks)]
     later = masks[len(added) :]
-    added = [mask for mask in added if isinstance(mask, Tensor) or mask.any()]
+    added = [mask for mask in added if isinstance(mask, GraphTensor) or mask.any()]
     operands = [reduce(lambda a, b: apply_formula(build, "add", [a, b]), added)] if added else []
     for mask in later:
         x = build.value(mask.name)

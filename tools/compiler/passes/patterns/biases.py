@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.passes.precision import fits_fp16
@@ -14,7 +14,7 @@ _NO_GAIN = "weight_formats cannot fold a batch normalisation into them"
 _FLOAT32 = np.finfo(np.float32)
 
 
-def into_gemm(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def into_gemm(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     constants = matcher.graph.constants
     for found in matcher.matches(_AFTER_GEMM, layer.output):
         gemm, shape = matcher.private_maker(found["y"]), matcher.graph.shape(found["y"])
@@ -25,13 +25,13 @@ def into_gemm(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
         if shift is None or not np.isfinite(shift).all():
             continue
         x, weights, bias = [*map(build.value, gemm.inputs), np.float32(0)][:3]
-        if isinstance(bias, Tensor):
+        if isinstance(bias, GraphTensor):
             continue
         float_type = matcher.graph.float_type(gemm.output)
         build = build.named(gemm.name, layer.output, float_type=float_type)
         if "gain" in found:
             gain = _per_channel(constants[found["gain"]], axis, shape[axis])
-            if gain is None or isinstance(weights, Tensor):
+            if gain is None or isinstance(weights, GraphTensor):
                 continue
             is_quantized, weights = isinstance(weights, QuantizedWeights), np.asarray(weights)
             format = matcher.precision.format_for(build.float_type)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from weftcore.compiler.ir import Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.patterns import Called, Pattern
 from weftcore.compiler.ops.elementwise.lanes import Lanes, apply_formula
 from weftcore.golden.spec.formulas import Formula, Input, table
@@ -52,7 +52,7 @@ def formula_constants(matcher: Matcher, name: str) -> Mapping[str, Any]:
     return layer.constants if isinstance(layer, Lanes) else {}
 
 
-def activation(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def activation(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     for name, pattern in _ACTIVATIONS.items():
         found = matcher.first(pattern, layer.output)
         if found and (
@@ -64,7 +64,7 @@ def activation(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
     return None
 
 
-def normalisation(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def normalisation(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """A layer norm is the RMS norm of x less its mean."""
     for found in matcher.matches(_RMS_NORM, layer.output):
         epsilon, over = matcher.number(found["epsilon"]), formula_constants(matcher, found["mean"])
@@ -82,7 +82,7 @@ def normalisation(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | No
     return None
 
 
-def affine(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def affine(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """A norm takes in the product with its weight, and then the sum with its bias."""
     for norm in _NORMS:
         weighted = "multiply", Called("norm", (norm, "x")), "weight"

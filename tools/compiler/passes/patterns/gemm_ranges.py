@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
@@ -23,7 +23,7 @@ _ALIKE = 2**8
 _MOST_LANE_MACS = 1 << 20
 
 
-def matmul_in_fp32(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def matmul_in_fp32(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Eleven bits are too few for a rotary embedding's angle, or an index. The lanes have 24."""
     if not isinstance(layer, MatMul):
         return None
@@ -37,14 +37,14 @@ def matmul_in_fp32(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | N
     return apply_formula(build, "add" if bias else "cast", [y, *bias])
 
 
-def scaled_weights(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def scaled_weights(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Powers of two bring constants into FP16's range, and the drain takes them off again."""
     if not isinstance(layer, Gemm) or not matcher.precision.loses_range(build.float_type):
         return None
     is_conv, inverses = isinstance(layer, Conv), list[Array]()
     operands = [build.value(name) for name in layer.inputs[:2]]
     for side, operand in enumerate(operands):
-        if not isinstance(operand, Tensor) and not fits_fp16(operand, is_conv):
+        if not isinstance(operand, GraphTensor) and not fits_fp16(operand, is_conv):
             sizes = finite_sizes(operand)
             peaks = sizes.max((1, 2, 3) if is_conv else -1 - side, keepdims=True)
             # One factor for all channels costs the drain nothing.

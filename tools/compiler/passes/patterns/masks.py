@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Builder, Graph, Matcher, Shape, Tensor
+from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Matcher, Shape
 from weftcore.compiler.ops.cache import CausalMask
 from weftcore.compiler.ops.move import Broadcast, Reshape
 
@@ -72,7 +72,7 @@ def position_mask(matcher: Matcher, mask: Mask, scores: Shape, hiding: float) ->
     return maker if mask.fill is None and maker.hidden <= hiding else None
 
 
-def as_truth(build: Builder, mask: CausalMask) -> Tensor:
+def as_truth(build: Builder, mask: CausalMask) -> GraphTensor:
     """The mask as truth values. All layers share one."""
     for layer in (x for x in build.graph.layers if isinstance(x, CausalMask)):
         is_same = (layer.inputs, layer.keys, layer.window) == (mask.inputs, mask.keys, mask.window)

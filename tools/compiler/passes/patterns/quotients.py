@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Pad
 from weftcore.compiler.ops.move.building import take_slices
@@ -14,7 +14,7 @@ from weftcore.compiler.passes.patterns.formulas import formula_constants
 from weftcore.golden.operators.images import counted_taps
 
 
-def constant_divisor(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def constant_divisor(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Three steps give the bits of a quotient's dozen. A mean divides so too."""
     x = build.value(layer.inputs[0])
     if layer.kind == "reduce_mean":
@@ -27,7 +27,7 @@ def constant_divisor(matcher: Matcher, build: Builder, layer: Layer) -> Tensor |
     return _divided(build, x, divisor)
 
 
-def _divided(build: Builder, x: Tensor | Array, divisor: ArrayLike) -> Tensor:
+def _divided(build: Builder, x: GraphTensor | Array, divisor: ArrayLike) -> GraphTensor:
     divisor = np.asarray(divisor, np.float32)
     inverse = np.asarray(1 / divisor)
     if (np.frexp(divisor)[0] == 0.5).all():
@@ -35,7 +35,7 @@ def _divided(build: Builder, x: Tensor | Array, divisor: ArrayLike) -> Tensor:
     return apply_formula(build, "quotient", [x, divisor, inverse, np.asarray(-inverse)])
 
 
-def exact_quotient(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def exact_quotient(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """Where the last bit decides, poolings and reciprocals divide as the model does."""
     x = build.value(layer.inputs[0])
     if layer.kind == "reciprocal":
@@ -45,7 +45,9 @@ def exact_quotient(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | N
     return None
 
 
-def _sums_and_taps(build: Builder, layer: AveragePool, x: Tensor | Array) -> list[Tensor | Array]:
+def _sums_and_taps(
+    build: Builder, layer: AveragePool, x: GraphTensor | Array
+) -> list[GraphTensor | Array]:
     window, shape, sums = layer.window, build.graph.shape(layer.output), x
     for axis, (before, after) in enumerate(window.padding, 2):
         stride, dilation = window.stride[axis - 2], window.dilation[axis - 2]

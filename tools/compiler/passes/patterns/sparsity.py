@@ -3,7 +3,7 @@
 import numpy as np
 
 from weftcore.compiler.backend.kernel.engine import Engine
-from weftcore.compiler.ir import Array, Builder, Layer, Matcher, Tensor
+from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.golden.mma import Sparse24
@@ -11,7 +11,7 @@ from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import INSTRUCTION_BITS
 
 
-def sparse_weights(matcher: Matcher, build: Builder, layer: Layer) -> Tensor | None:
+def sparse_weights(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
     """That path sums twice the terms at a time, which may change a float's last bits."""
     config, graph = matcher.precision.config, matcher.graph
     if not (config and isinstance(layer, Gemm)) or layer.scaling:

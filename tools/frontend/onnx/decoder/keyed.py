@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Tensor
+from weftcore.compiler.ir import GraphTensor
 from weftcore.compiler.ops.cache import CacheUpdate
 from weftcore.compiler.ops.move import Broadcast, Copy, Permute, Reshape
 from weftcore.frontend.node import Node
@@ -37,7 +37,7 @@ class Role(Enum):
 
 
 @dataclass(frozen=True)
-class Keyed(Tensor):
+class Keyed(GraphTensor):
     """Its `axis`, from the end, has a place for each key.
 
     The model's tensor is this one times the `scale`, which waits until after a matmul: the cache
@@ -49,7 +49,7 @@ class Keyed(Tensor):
     scale: float = 1.0
 
     def moved(self, y: Value, axis: int) -> "Keyed":
-        if not isinstance(y, Tensor):
+        if not isinstance(y, GraphTensor):
             raise Error(NOT_ATTENTION)
         return replace(self, name=y.name, shape=y.shape, dtype=y.dtype, axis=axis)
 
@@ -81,9 +81,9 @@ def _stored(positions: Positions, node: Node, past: Any, new: Any) -> Keyed:
     return Keyed(whole.name, whole.shape, whole.dtype, -2, Role.CACHE)
 
 
-def as_tensor(node: Node, x: Value) -> Tensor:
+def as_tensor(node: Node, x: Value) -> GraphTensor:
     y = node.plain(x)
-    return y if isinstance(y, Tensor) else node.constant(node.name, y.astype(np.float32))
+    return y if isinstance(y, GraphTensor) else node.constant(node.name, y.astype(np.float32))
 
 
 def _concat(positions: Positions, node: Node, *parts: Any) -> Keyed:
@@ -165,7 +165,7 @@ def _elementwise(operator: str, positions: Positions, node: Node, *inputs: Any) 
         are_weights = operator in ("Mul", "Cast", "CastLike") and any(
             _has(x, Role.WEIGHTS) for x in inputs
         )
-    _require(isinstance(y, Tensor))
+    _require(isinstance(y, GraphTensor))
     return Keyed(y.name, y.shape, y.dtype, -1, Role.WEIGHTS if are_weights else Role.SCORES)
 
 
@@ -204,7 +204,7 @@ def _matmul(_: Positions, node: Node, a: Any, b: Any) -> Value:
 
 def _by_strides(node: Node, x: Value) -> Value:
     """Exporters repeat a cache's heads in many ways, and attention sees through this one."""
-    assert isinstance(x, Tensor)
+    assert isinstance(x, GraphTensor)
     name, moves = x.name, []
     while isinstance(maker := node.makers.get(name), Reshape | Permute | Broadcast | Copy):
         moves.append(maker)

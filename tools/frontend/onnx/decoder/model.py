@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from weftcore.compiler.collector import collector_paused
-from weftcore.compiler.ir import Shape, Tensor
+from weftcore.compiler.ir import GraphTensor, Shape
 from weftcore.compiler.ir.needs import Precision
 from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.ir.quantized import QuantizedWeights
@@ -149,7 +149,7 @@ def _is_cache_of(root: Node, value: Value, past: str) -> bool:
     return isinstance(maker, CacheUpdate) and maker.inputs[0] == cache_name(past)
 
 
-def _last_row(node: Node, x: Tensor) -> Tensor:
+def _last_row(node: Node, x: GraphTensor) -> GraphTensor:
     """A model gives logits for every token. The row is taken before the matmul that makes them."""
     if x.shape[-2] == 1:
         return x

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Array, Shape, Tensor
+from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.frontend.decoder import CacheBuilder, sliding_window
 from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import MALFORMED
@@ -112,7 +112,7 @@ class Positions:
         key = ["offset", x, offset]
         return self.once(key, lambda: y.follows(lambda p: np.full(y.shape, p + offset)))
 
-    def table(self, node: Node, x: ByPosition) -> Tensor:
+    def table(self, node: Node, x: ByPosition) -> GraphTensor:
         if not x.has_one_shape:
             raise Error("it reads a tensor whose shape grows with the text, and is no mask")
         return self.once(["table", x], lambda: self._table(node, self._rows(x)))
@@ -125,7 +125,7 @@ class Positions:
             return angles_at(node, cos, sin, ids, is_interleaved)
         tables = constant(cos, "cos_cache"), constant(sin, "sin_cache")
 
-        def make() -> tuple[Tensor, ...]:
+        def make() -> tuple[GraphTensor, ...]:
             rows: Any = angles_at(node, *tables, self._rows(ids), is_interleaved)
             return tuple(self._table(node, part) for part in rows)
 
@@ -133,7 +133,7 @@ class Positions:
 
     def band(
         self, node: Node, dtype: Any, window: int | None = None, hidden: float = -np.inf
-    ) -> Tensor:
+    ) -> GraphTensor:
         """The `CausalMask`, of one axis."""
         kind, shape = np.dtype(dtype), (self.context,)
         key = ["band", kind, window, hidden]
@@ -161,7 +161,7 @@ class Positions:
     def _rows(self, x: ByPosition) -> Array:
         return np.stack([x.at(max(position, self._range[0])) for position in range(self.context)])
 
-    def _table(self, node: Node, rows: Array) -> Tensor:
+    def _table(self, node: Node, rows: Array) -> GraphTensor:
         return self.cache.table(node, rows.astype(np.float32) if is_float(rows) else rows)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weftcore.compiler.ir import Tensor
+from weftcore.compiler.ir import GraphTensor
 from weftcore.compiler.ops.elementwise.integers import Add
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import broadcast, constant, per_tensor
@@ -29,12 +29,12 @@ def add(node: Node, a: Value, b: Value) -> Value:
     shape = broadcast(a.shape, b.shape)
     if as_constant(a) is not None:
         a, b = b, a
-    if a.dtype.name in QUANTIZED_TYPES and isinstance(a, Tensor):
-        if not isinstance(b, Tensor | np.ndarray) or a.dtype != b.dtype:
+    if a.dtype.name in QUANTIZED_TYPES and isinstance(a, GraphTensor):
+        if not isinstance(b, GraphTensor | np.ndarray) or a.dtype != b.dtype:
             raise Error("its inputs must be of one type")
         return node.emit(Add, [a, b])
     offset = as_constant(b)
-    if isinstance(a, Tensor) or (offset is not None and not np.isfinite(offset).all()):
+    if isinstance(a, GraphTensor) or (offset is not None and not np.isfinite(offset).all()):
         return arithmetic(node, "add", a, b)
     if isinstance(a, Unrounded) and a.plus and shape == a.shape and offset is not None:
         return a.plus(offset.astype(np.float64))
@@ -42,7 +42,7 @@ def add(node: Node, a: Value, b: Value) -> Value:
     if first is None:
         return arithmetic(node, "add", a, b)
 
-    def quantized(qparams: QuantParams) -> Tensor:
+    def quantized(qparams: QuantParams) -> GraphTensor:
         if isinstance(b, np.ndarray):
             return rounded(node, plus_constant(node, first, b, 255, qparams), qparams)
         if (second := per_tensor(b)) is None:
@@ -65,7 +65,7 @@ def multiply(node: Node, a: Value, b: Value) -> Value:
     """A quantized constant keeps its integers, for the pass that finds products of bytes."""
     x, fixed = map(per_tensor, (b, a) if as_constant(a) is not None else (a, b))
     is_array = fixed and isinstance(fixed.integers, np.ndarray) and fixed.integers.size > 1
-    if x and fixed and is_array and isinstance(x.integers, Tensor) and not fixed.casts:
+    if x and fixed and is_array and isinstance(x.integers, GraphTensor) and not fixed.casts:
         zero = fixed.zero.astype(np.float32)
         a, b = x, node.lanes("dequantize", [fixed.integers, fixed.scale, zero])
     return arithmetic(node, "multiply", a, b)
@@ -87,16 +87,16 @@ def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = No
 
 
 def _bounded(node: Node, x: Value, low: float, high: float) -> Value:
-    def on_the_lanes() -> Tensor:
+    def on_the_lanes() -> GraphTensor:
         dtype = np.float32 if is_float(x) else x.dtype
         return node.lanes("clip", [x], dtype, low=float(low), high=float(high))
 
-    if isinstance(x, Tensor | np.ndarray):
+    if isinstance(x, GraphTensor | np.ndarray):
         if x.dtype.name not in QUANTIZED_TYPES:
             return on_the_lanes()
         return clipped(node, x, QuantParams.whole(np.float64(1), 0, x.dtype).after_clip(low, high))
 
-    def exact() -> Scaled | Tensor:
+    def exact() -> Scaled | GraphTensor:
         """A ReLU clips integers at one of their steps. Other bounds may lie between two."""
         source = settled(x)
         if not isinstance(source, Scaled) or np.ptp(source.zero) or low != 0 or high != math.inf:

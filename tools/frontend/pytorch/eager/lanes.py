@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Tensor
+from weftcore.compiler.ir import GraphTensor
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.frontend.operators.arithmetic import converted
 from weftcore.frontend.pytorch.eager.layouts import layout_of
@@ -24,7 +24,7 @@ _WHEREVER_IT_LIES = (
 )
 
 
-def ruled(node: AtenNode, name: str, *operands: Operand, **constants: Any) -> Tensor:
+def ruled(node: AtenNode, name: str, *operands: Operand, **constants: Any) -> GraphTensor:
     """The rule of this name, rounded to the node's type."""
     values = [_promoted(node, operand) for operand in operands]
     formula = formula_for(name, [x.shape for x in values], node.dtype, **constants)

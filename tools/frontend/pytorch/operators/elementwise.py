@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weftcore.compiler.ir import Tensor
+from weftcore.compiler.ir import GraphTensor
 from weftcore.frontend.operators import arithmetic, selection
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.values import Value
@@ -26,7 +26,7 @@ def as_value(operand: Operand, dtype: np.dtype[Any]) -> Value:
         return np.asarray(operand, np.int64 if is_whole else np.float32)
 
 
-def computed(node: AtenNode, formula: str, *operands: Operand, **constants: Any) -> Tensor:
+def computed(node: AtenNode, formula: str, *operands: Operand, **constants: Any) -> GraphTensor:
     """In a type that holds the node's result: float32 for all floats."""
     like = np.zeros((), np.int32 if node.dtype == np.bool_ else node.dtype)
     values = [as_value(operand, node.dtype) for operand in operands]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from weftcore.compiler.ir import Array, Tensor
+from weftcore.compiler.ir import Array, GraphTensor
 from weftcore.compiler.ops.move import Gather
 from weftcore.frontend.boundary import Feed
 from weftcore.frontend.operands import broadcast
@@ -88,7 +88,7 @@ def _take(node: AtenNode, x: Value, axis: int, indices: Value) -> Value:
 def _take_from_the_start(node: AtenNode, x: Value, axis: int, indices: Value) -> Value:
     """As in PyTorch, a negative token is an error, and not the vocabulary's last."""
     y = _take(node, x, axis, indices)
-    maker = node.makers.get(y.name) if isinstance(y, Tensor) else None
+    maker = node.makers.get(y.name) if isinstance(y, GraphTensor) else None
     if isinstance(maker, Gather) and isinstance(feed := node.feeds.get(maker.inputs[1]), Feed):
         node.feeds[maker.inputs[1]] = replace(feed, may_be_negative=False)
     return y
