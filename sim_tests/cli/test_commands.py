@@ -89,7 +89,7 @@ def test_odd_names_survive_in_options_and_outputs(cli, tmp_path):
         assert all(np.array_equal(written[name], expected[name]) for name in expected)
     refusals = {
         "--input first.npy --input second.npy": "which input is this",
-        "--input tokens:0=first.npy": "needs 'a/b c'",
+        "--input tokens:0=first.npy": f"needs 'a/b c', {inputs['a/b c'].dtype} [",
         "--input token=first.npy": "no input 'token'",
         "--input both.npz --input tokens:0=first.npy": "given twice",
         "--input both.npz -o out.npy": "2 outputs",
@@ -137,6 +137,11 @@ def test_verilog_lists_its_files(cli):
         ("matmul a.npy b.npy --stall 1", "stall"),
         ("run --input a.npy", "needs a model"),
         ("run --digits 0", "digits"),
+        ("run --preset tiny", "--preset (see `weftcore run --help`)"),
+        ("--preset", "--preset (see `weftcore --help`)"),
+        ("run --precision mxfp4", "--precision mxfp4 quantizes a float model"),
+        ("sweep --vary rows=4 --estimate --weights int4", "--weights quantizes a float model"),
+        ("soc --precision e4m3", "--precision e4m3 quantizes a float model"),
         ("run gone.onnx", "gone.onnx"),
         ("run text.npy --input a.npy", "text.npy"),
         ("disasm gone.bin", "gone.bin: No such file"),

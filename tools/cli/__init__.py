@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from typing import Any, NoReturn
 
+from weftcore.golden.spec.errors import Error
 from weftcore.reports.exit_status import REFUSED, exit_status
 
 COMMANDS = {
@@ -35,6 +36,7 @@ COMMANDS = {
 
 _EXAMPLES = """examples:
   weftcore run                 # the built-in example, on the RTL
+  weftcore explain             # how a small matmul runs, step by step
   weftcore run --help          # a command's options and examples
 """
 
@@ -50,7 +52,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: Sequence[str] | None) -> int:
     parser = _parser()
-    arguments = parser.parse_args(argv)
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:
+        # argparse would point to the list of commands, and not to this one's options.
+        command = " ".join(filter(None, [parser.prog, arguments.command]))
+        raise Error(f"unrecognized arguments: {' '.join(unknown)} (see `{command} --help`)")
     if arguments.command is None:
         parser.print_help()
         return REFUSED

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx file, or PyTorch's .pt2")
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to fill")
     add_config(parser, None)
-    add_precision(parser, "of the matmuls and convolutions of a float model")
+    add_precision(parser)
     add_weights(parser)
     add_match_gpu(parser)
     shapes = parser.add_mutually_exclusive_group()

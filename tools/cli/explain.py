@@ -1,7 +1,7 @@
 """Show how one small operator is mapped to the hardware.
 
 It runs the operator, and prints the mathematics, the compiler's loop nest and the commands. The
-page of --html also steps through the systolic array, clock by clock.
+page of --html also steps through the systolic array, cycle by cycle.
 
   weftcore explain
   weftcore explain matmul --m 6 --k 8 --n 4 --html matmul.html
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from weftcore.studies.explain.operators import Operator
 
 _FILES = {
-    "html": "one page, with the array clock by clock",
+    "html": "one page, with the array cycle by cycle",
     "json": "the run's report",
     **{name: RUN_FILES[name] for name in ("waves", "program")},
 }

@@ -26,7 +26,7 @@ from weftcore.cli.options import (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="such as gpt2; no code from it is run")
+    add("model", metavar="MODEL", help="a name such as gpt2, or a path; no code from it is run")
     add("--prompt", metavar="TEXT", help="what the model continues or answers")
     add(
         "--tokens",
@@ -39,8 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=["fp16", "bf16", *LOW_PRECISIONS],
         type=str.lower,
-        help="of the matmuls, and with 16 bits of the cache too (default: the model's own type, or "
-        "fp16 for float32)",
+        help="the format of the matmuls; fp16 and bf16 are also the cache's, and the others "
+        "quantize the model (default: the model's own type, or fp16 for float32)",
     )
     add_match_gpu(parser)
     add("--estimate", action="store_true", help="give the cycles without simulation")

@@ -1,7 +1,8 @@
 """Multiply two matrices on the RTL.
 
 The operands are int8, uint8, float16, float32 (read as TF32) or float64, with numpy's rules for
-shapes. The result is checked, bit for bit, against the golden model.
+shapes; --format gives int4, bf16 and FP8 too. The result is checked, bit for bit, against the
+golden model.
 
   weftcore matmul a.npy b.npy -o d.npy
   weftcore matmul a.csv b.safetensors --format fp16 -o d.csv

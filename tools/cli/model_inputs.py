@@ -115,7 +115,9 @@ def read_inputs(
             f"give each once, as {flag} NAME=FILE"
         )
     elif missing:
-        raise Error(f"the model needs {_listed(missing)}: add {flag} NAME=FILE")
+        needed = "; ".join(f"{name!r}, {declared[name]}" for name in missing)
+        form = "FILE" if len(missing) == 1 else "NAME=FILE for each"
+        raise Error(f"the model needs {needed}: add {flag} {form}")
     return {
         name: read_image(source, declared[name], images) if isinstance(source, str) else source
         for name, source in inputs.items()

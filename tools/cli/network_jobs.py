@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from weftcore.cli.images import ImageOptions
 from weftcore.cli.model_inputs import given_inputs, parse_inputs
-from weftcore.cli.options import chosen_config, chosen_memory, refuse_options
+from weftcore.cli.options import (
+    chosen_config,
+    chosen_memory,
+    refuse_options,
+    refuse_quantizing_the_example,
+)
 from weftcore.cli.simulation import Simulation
 from weftcore.compiler.backend.program import Program
 from weftcore.example import digits
@@ -77,6 +82,7 @@ class Job:
 def example_job(arguments: argparse.Namespace, count: int | None) -> tuple[Job, Any]:
     options = ("input", "format", "labels", "baseline", *vars(ImageOptions()))
     refuse_options(arguments, options, "{} needs a model: weftcore run MODEL.onnx --input FILE")
+    refuse_quantizing_the_example(arguments)
     inputs, labels = digits.held_out(count)
     return _job(Simulation(arguments, []), str(digits.MODEL), inputs), labels
 

@@ -56,6 +56,13 @@ def refuse_options(arguments: argparse.Namespace, names: Iterable[str], message:
             raise Error(message.replace("{}", flag(name), 1))
 
 
+def refuse_quantizing_the_example(arguments: argparse.Namespace) -> None:
+    message = "{} quantizes a float model, and the built-in example is INT8 already"
+    refuse_options(arguments, ["weights"], message)
+    if arguments.precision in LOW_PRECISIONS:
+        raise Error(message.format(f"--precision {arguments.precision}"))
+
+
 def add_files(parser: argparse.ArgumentParser, title: str, files: Mapping[str, str]) -> None:
     group = parser.add_argument_group(title)
     for name, meaning in files.items():
@@ -70,7 +77,7 @@ def add_config(
         "--config",
         default=default,
         metavar="NAME|FILE",
-        help=f"a preset or a TOML file (default: {default or usual})",
+        help=f"a preset such as tiny, int8 or hopper, or a TOML file (default: {default or usual})",
     )
 
 
@@ -98,7 +105,7 @@ def add_workers(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("the workers")
     where = group.add_mutually_exclusive_group()
     where.add_argument(
-        "--jobs", type=int, metavar="N", help="local processes (default: one for each core)"
+        "--jobs", type=int, metavar="N", help="local processes (default: one for each CPU core)"
     )
     where.add_argument(
         "--scheduler", metavar="ADDRESS", help="a Dask cluster, such as tcp://host:8786"
@@ -121,7 +128,7 @@ def add_model_inputs(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]FORMAT",
         help="convert all inputs, or the one named, to fp32, int64 or the like",
     )
-    add_precision(parser, "the format in which floats enter the matrix engine")
+    add_precision(parser)
     add_weights(parser)
     add_image_options(parser)
 
@@ -141,7 +148,12 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
         metavar="R,G,B",
         help="the standard deviation, which then divides them (default: 1)",
     )
-    add("--pixel-max", type=_positive, metavar="N", help="white, before both (default: 1)")
+    add(
+        "--pixel-max",
+        type=_positive,
+        metavar="N",
+        help="the value of white, before --mean and --std (default: 1)",
+    )
     add(
         "--resize",
         choices=["crop", "stretch"],
@@ -150,12 +162,13 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_precision(parser: argparse.ArgumentParser, meaning: str) -> None:
+def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         choices=["fp16", "bf16", "tf32", *LOW_PRECISIONS],
         type=str.lower,
-        help=f"{meaning} (default: the model's own type, with tf32 for float32)",
+        help="the format in which floats enter the matrix engine; the last four quantize the "
+        "model (default: the model's own type, with tf32 for float32)",
     )
 
 
@@ -224,7 +237,7 @@ def add_decoder(parser: "argparse._ActionsContainer") -> None:
         "--position",
         type=at_least(0),
         metavar="N",
-        help="of the token to estimate, from 0 (default: the last of the context)",
+        help="the position of the token to measure, from 0 (default: the last of the context)",
     )
 
 
@@ -236,7 +249,8 @@ def add_device(
     device.add_argument(
         "--backend",
         metavar="NAME",
-        help="compiled, python or golden (default: compiled, or python without Verilator)",
+        help="compiled: the RTL in Verilator; python: the RTL in Amaranth's simulator; golden: a "
+        "model with no cycles (default: compiled, or python without Verilator)",
     )
     add_memory(device)
     device.add_argument(
@@ -266,7 +280,7 @@ def add_device(
         action="append",
         default=[],
         metavar="NAME",
-        help="an optimisation that the compiler is not to use, or all",
+        help="turn off one of the compiler's optimisations, such as prefetch, or all",
     )
 
 

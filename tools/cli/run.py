@@ -42,8 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     instead.add_argument(
         "--estimate", action="store_true", help="give the cycles without simulation"
     )
-    parser.add_argument("--digits", type=int, metavar="N", help="how many the example classifies")
-    data = parser.add_argument_group("a stack of inputs")
+    parser.add_argument(
+        "--digits", type=int, metavar="N", help="how many digits the built-in example classifies"
+    )
+    data = parser.add_argument_group("many samples, stacked along the first axis")
     data.add_argument(
         "--labels", metavar="[OUTPUT=]FILE", help="each sample's class, to report the accuracy"
     )

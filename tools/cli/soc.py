@@ -13,7 +13,13 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from weftcore.cli.options import add_config, add_model_inputs, at_least, refuse_options
+from weftcore.cli.options import (
+    add_config,
+    add_model_inputs,
+    at_least,
+    refuse_options,
+    refuse_quantizing_the_example,
+)
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.exit_status import FALLS_SHORT, report_difference
 
@@ -95,6 +101,7 @@ def _inputs(arguments: argparse.Namespace) -> "Arrays":
     if arguments.model is None:
         advice = "{} needs a model: weftcore soc MODEL.onnx --input FILE"
         refuse_options(arguments, ("input", *of_inputs), advice)
+        refuse_quantizing_the_example(arguments)
         inputs = digits.held_out(1)[0]
     else:
         declared = declared_inputs(arguments.model)

@@ -18,7 +18,12 @@ from weftcore.cli.options import add_decoder, add_device, add_model_inputs, add_
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", nargs="?", metavar="MODEL.onnx", help="without one: the built-in example")
+    add(
+        "model",
+        nargs="?",
+        metavar="MODEL",
+        help="as for run or generate (default: the built-in example)",
+    )
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument(
         "--vary",

@@ -8,7 +8,14 @@ from pathlib import Path
 from weftcore.cli.generating import DecoderJob
 from weftcore.cli.images import ImageOptions
 from weftcore.cli.model_inputs import given_inputs, parse_inputs, placeholders
-from weftcore.cli.options import by_flag, chosen_config, decoder_preset, flag, refuse_options
+from weftcore.cli.options import (
+    by_flag,
+    chosen_config,
+    decoder_preset,
+    flag,
+    refuse_options,
+    refuse_quantizing_the_example,
+)
 from weftcore.cli.output_files import check_outputs
 from weftcore.cli.simulation import setup_of
 from weftcore.cli.workers import backend_of, workers_of
@@ -129,6 +136,7 @@ def _model_and_inputs(arguments: argparse.Namespace) -> tuple[str, Arrays, list[
     if arguments.model is None:
         if arguments.input:
             raise Error("--input needs a model: weftcore sweep MODEL.onnx --input FILE")
+        refuse_quantizing_the_example(arguments)
         return str(digits.MODEL), digits.held_out(_EXAMPLE_DIGITS)[0], []
     declared = declared_inputs(arguments.model)
     options = parse_inputs(arguments.input, declared)

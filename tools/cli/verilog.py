@@ -1,4 +1,4 @@
-"""Write a design as an IP folder: Verilog, constraint, C header and testbench.
+"""Write a design as an IP folder: Verilog, constraints, C header and testbench.
 
 DIR/files.f lists the Verilog, and `make -C DIR test` runs the testbench in Icarus.
 

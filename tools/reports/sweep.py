@@ -104,7 +104,8 @@ def print_sweep(sweep: Report) -> None:
         each = " for one token" * ("position" in sweep)
         legend.append(printable(f"Energy{each} (an estimate, by {sweep.get('energy_table')})"))
     legend.append("* On the Pareto front of time and area")
-    legend += ["+ On the front once energy counts too"] * has_energy
+    if any(point.get("energy_pareto") and not point["pareto"] for point in valid):
+        legend.append("+ On the front once energy counts too")
     print_tables(table, Text("\n".join([*notes, *[""] * bool(notes), *legend])))
 
 

@@ -62,11 +62,10 @@ def _accuracy_facts(report: Report) -> Iterator[tuple[str, str]]:
 def _first_answers(accuracy: dict[str, Any]) -> Iterator[tuple[str, str]]:
     rows = {key: accuracy[key] for key in ("labels", "predictions")}
     digits = max(len(str(number)) for row in rows.values() for number in row[:_LABELS_WIDTH])
-    gap = " " * (digits > 1)
-    shown = _LABELS_WIDTH // (digits + len(gap))
+    shown = _LABELS_WIDTH // (digits + 1)
     for key, row in rows.items():
         more = " ..." if len(row) > shown else ""
-        yield key.capitalize(), gap.join(f"{number:{digits}}" for number in row[:shown]) + more
+        yield key.capitalize(), " ".join(f"{number:{digits}}" for number in row[:shown]) + more
 
 
 def _right(scores: dict[str, Any], total: int) -> str:
