@@ -57,8 +57,7 @@ def _add_blocks(
     floor, sum_type = gpu.floor(out) or _LOWEST_PRODUCT, _sum_type(gpu, mode)
     for products, exponent in zip(a.values.astype(np.float64) * b.values, largest, strict=True):
         special = c + products.sum(axis=0)
-        c_exponent = np.where(c == 0, floor, np.maximum(_exponent(c), out.lowest_exponent))
-        scale = bits - np.maximum(exponent, c_exponent).clip(floor, _HIGHEST_PRODUCT)
+        scale = bits - _block_exponent(exponent, c, out, floor)
         products *= _power_of_two(scale)
         total = products.astype(sum_type).sum(axis=0, dtype=sum_type)
         total = (total + np.trunc(c * _power_of_two(scale))) * _power_of_two(-scale)
@@ -66,6 +65,12 @@ def _add_blocks(
             np.isfinite(special), _round(total, out, gpu.result_bits(mode.wider, out)), special
         )
     return c
+
+
+def _block_exponent(largest: np.ndarray, c: np.ndarray, format: Format, floor: int) -> np.ndarray:
+    """To which the terms are aligned: that of the `largest` product, or of c in this format."""
+    c_exponent = np.where(c == 0, floor, np.maximum(_exponent(c), format.lowest_exponent))
+    return np.maximum(largest, c_exponent).clip(floor, _HIGHEST_PRODUCT)
 
 
 def _chain_of_groups(
@@ -78,8 +83,7 @@ def _chain_of_groups(
         y, y_scales, y_exponents, y_live = _groups(mode.b, b[k : k + length])
         terms = np.einsum("gk...,gk...->g...", x, y) * (x_scales * y_scales)
         largest = np.where(x_live & y_live, x_exponents + y_exponents, GROUP_FLOOR).max(axis=0)
-        c_exponent = np.where(c == 0, GROUP_FLOOR, np.maximum(_exponent(c), FP32.lowest_exponent))
-        scale = bits - np.maximum(largest, c_exponent).clip(GROUP_FLOOR, _HIGHEST_PRODUCT)
+        scale = bits - _block_exponent(largest, c, FP32, GROUP_FLOOR)
         # An infinity or a NaN passes through all of this.
         terms *= (factor := _power_of_two(scale))
         total = (np.trunc(terms).sum(axis=0) + np.trunc(c * factor)) / factor
@@ -91,10 +95,7 @@ def _groups(format: Format, patterns: np.ndarray) -> tuple[np.ndarray, ...]:
     """The elements [group, term, ...]; and for each group its scale, that scale's exponent, and a
     bit for each term that is not zero.
     """
-    terms, *shape = patterns.shape
-    index = np.zeros((terms + -terms % GROUP_TERMS, *shape), np.intp)
-    index[:terms] = patterns
-    index = index.reshape(len(index) // GROUP_TERMS, GROUP_TERMS, *shape)
+    index = _in_blocks(patterns, GROUP_TERMS)
     values = _tables(replace(format, block_scale=None))[0].take(index & (1 << format.bits) - 1)
     scales, exponents = _scale_tables(format.scale_format)
     own = index[:, 0] >> SCALE_SHIFT
@@ -119,10 +120,10 @@ def _add_normal_blocks(
     unit, sum_type = np.array(2.0 ** gpu.alignment_bits(mode.wider)), _sum_type(gpu, mode)
     kept_bits = np.array(-1 << FP64.fraction_bits - gpu.result_bits(mode.wider, FP32), np.int64)
     powers = _power_of_two(np.maximum(largest, _LOWEST_SUM, dtype=np.int64))
-    # With few sums the time goes into numpy's calls, which are quickest on one axis and one type.
-    blocks = _flat(a.values * b.values, c.shape, 2)
+    # With a small c the time goes into numpy's calls, which are quickest on one axis and one type.
+    blocks = _flat(a.values * b.values, 2)
     shape, c = c.shape, c.reshape(-1)
-    for products, power in zip(blocks, _flat(powers, shape, 1), strict=True):
+    for products, power in zip(blocks, _flat(powers, 1), strict=True):
         scale = unit / np.maximum((c.view(np.int64) & _EXPONENT_FIELD).view(np.float64), power)
         products *= scale.astype(np.float32)
         total = np.add.reduce(products.astype(sum_type), 0, sum_type).astype(np.float64)
@@ -132,9 +133,9 @@ def _add_normal_blocks(
     return c.reshape(shape)
 
 
-def _flat(values: np.ndarray, sums: tuple[int, ...], kept_axes: int) -> np.ndarray:
-    """With one last axis for all the sums."""
-    return values.reshape(*values.shape[:kept_axes], math.prod(sums))
+def _flat(values: np.ndarray, kept_axes: int) -> np.ndarray:
+    """With one last axis in place of those of c."""
+    return values.reshape(*values.shape[:kept_axes], math.prod(values.shape[kept_axes:]))
 
 
 def _sum_type(gpu: Gpu, mode: Mode) -> type[np.integer]:
@@ -159,13 +160,17 @@ def _power_of_two(exponent: np.ndarray) -> np.ndarray:
 
 
 def _decode(format: Format, patterns: np.ndarray, length: int) -> _Factors:
-    """Zeros fill the last block."""
+    index = _in_blocks(patterns >> format.ignored_bits if format.ignored_bits else patterns, length)
+    return _Factors(*(table.take(index, mode="wrap") for table in _tables(format)))
+
+
+def _in_blocks(patterns: np.ndarray, length: int) -> np.ndarray:
+    """[block, term, ...], as indices of a table. Zeros fill the last block."""
     terms, *shape = patterns.shape
     index = np.empty((terms + -terms % length, *shape), np.intp)
-    index[:terms] = patterns >> format.ignored_bits if format.ignored_bits else patterns
+    index[:terms] = patterns
     index[terms:] = 0
-    index = index.reshape(len(index) // length, length, *shape)
-    return _Factors(*(table.take(index, mode="wrap") for table in _tables(format)))
+    return index.reshape(len(index) // length, length, *shape)
 
 
 @cache

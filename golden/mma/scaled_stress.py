@@ -9,7 +9,7 @@ from weftcore.golden.mma.block_scaled import BlockScaled
 from weftcore.golden.spec.formats import FP32, GROUP_TERMS, UE8M0, Format, Mode, Specials
 
 
-class _Draw:
+class _ScaledDraw:
     """Finite operands of ordinary size, which each input class then changes. `values` and `scales`
     are patterns, those of a and then those of b, with k last and in whole blocks.
     """
@@ -83,7 +83,7 @@ def scaled_operands(
     mode: Mode, kind: str, random: np.random.Generator, tiles: int, shape: tuple[int, int, int]
 ) -> tuple[BlockScaled, BlockScaled, np.ndarray]:
     """As `stress_operands`, for one of the `SCALED_CLASSES`."""
-    draw = _Draw(mode, random, tiles, shape)
+    draw = _ScaledDraw(mode, random, tiles, shape)
     with np.errstate(over="ignore", invalid="ignore"):
         SCALED_CLASSES[kind](draw)
     return draw.operand(0, shape[2]), draw.operand(1, shape[2]), draw.c
@@ -93,18 +93,18 @@ def _sign(format: Format) -> np.uint8:
     return np.uint8(1 << format.bits - 1)
 
 
-def _wide(draw: _Draw) -> None:
+def _wide(draw: _ScaledDraw) -> None:
     """Terms that fall off the aligners, in part or whole."""
     draw.set_scales(0, draw.per_tile([6, 12, 40]))
     draw.set_c(draw.per_tile([-30, 0, 20, 40]), 12)
 
 
-def _bits(draw: _Draw) -> None:
+def _bits(draw: _ScaledDraw) -> None:
     draw.scales = [draw.random.integers(256, size=x.shape, dtype=np.uint8) for x in draw.scales]
     draw.c = draw.random.integers(1 << 32, size=draw.c.shape, dtype=np.uint32).view(np.float32)
 
 
-def _dead(draw: _Draw) -> None:
+def _dead(draw: _ScaledDraw) -> None:
     """Groups with the largest scales and no product, although both operands have values there."""
     mask = draw.groups(draw.per_tile([0.3, 0.6, 1]))
     in_a = draw.chance(mask.shape, draw.per_tile([0, 0.5, 0.5, 1]))
@@ -116,7 +116,7 @@ def _dead(draw: _Draw) -> None:
     draw.set_c(draw.per_tile([-20, -10, 0]), 6)
 
 
-def _zero_scales(draw: _Draw) -> None:
+def _zero_scales(draw: _ScaledDraw) -> None:
     """The lowest pattern, which in UE4M3 is zero and kills its group, beside the largest."""
     mask = draw.groups(0.4)[..., :: draw.length]
     for side in (0, 1):
@@ -124,7 +124,7 @@ def _zero_scales(draw: _Draw) -> None:
     draw.set_c(draw.per_tile([-30, -15]), 6)
 
 
-def _cancelling(draw: _Draw) -> None:
+def _cancelling(draw: _ScaledDraw) -> None:
     """Groups with the largest scales whose products cancel. They still push the others down."""
     mask, (a, b) = draw.groups(draw.per_tile([0.3, 0.6]))[..., ::2], draw.values
     a[..., 1::2] = np.where(mask, a[..., ::2] ^ _sign(draw.formats[0]), a[..., 1::2])
@@ -132,14 +132,14 @@ def _cancelling(draw: _Draw) -> None:
     draw.set_c(draw.per_tile([-20, -10, 0]), 6)
 
 
-def _against_c(draw: _Draw) -> None:
+def _against_c(draw: _ScaledDraw) -> None:
     """A c that all but cancels the products, so that the last aligned bits show."""
     draw.set_scales(0, draw.per_tile([1, 6, 12]))
     a, b = (draw.operand(side, draw.blocks * draw.length).dequantize() for side in (0, 1))
     draw.c = -(a.astype(np.float64) @ b).astype(np.float32)
 
 
-def _carry(draw: _Draw) -> None:
+def _carry(draw: _ScaledDraw) -> None:
     """The largest values and significands, with one sign: the widest sums."""
     for own, format in zip(draw.values, draw.formats, strict=True):
         largest = np.array(format.largest, format.dtype).view(np.uint8)
@@ -148,14 +148,14 @@ def _carry(draw: _Draw) -> None:
     draw.scales = [own | (1 << draw.scale_format.fraction_bits) - 1 for own in draw.scales]
 
 
-def _tiny(draw: _Draw) -> None:
+def _tiny(draw: _ScaledDraw) -> None:
     """Around the least result and the floors of the exponent, and the least scales."""
     draw.set_scales(draw.per_tile([*range(-185, -120, 3), -254]), draw.per_tile([1, 5, 12]))
     draw.set_c(-FP32.bias, 2, share=draw.per_tile([0, 0, 1]))
     draw.c *= np.ldexp(np.float32(1), -draw.per_tile([0, 12, 20]))
 
 
-def _floor(draw: _Draw) -> None:
+def _floor(draw: _ScaledDraw) -> None:
     """A few powers of two, one of which the least results hold. Another, near the last bit that
     the floor of the exponent keeps, decides whether the sum is cut to below that.
     """
@@ -168,12 +168,12 @@ def _floor(draw: _Draw) -> None:
     draw.c[...] = 0
 
 
-def _huge(draw: _Draw) -> None:
+def _huge(draw: _ScaledDraw) -> None:
     draw.set_scales(draw.per_tile([*range(90, 130, 3), 250, 254]), 2)
     draw.set_c(FP32.bias, 2)
 
 
-def _opposed(draw: _Draw) -> None:
+def _opposed(draw: _ScaledDraw) -> None:
     """The least scales of one operand beside the largest of the other."""
     top, flips = draw.scale_format.nan - 1, draw.chance((draw.tiles, 1, draw.blocks), 0.5)
     for side, own in enumerate(draw.scales):
@@ -181,7 +181,7 @@ def _opposed(draw: _Draw) -> None:
         own[...] = np.where(flips == side, top - near, near)
 
 
-def _special(draw: _Draw) -> None:
+def _special(draw: _ScaledDraw) -> None:
     """NaN scales, also of blocks of zeros; and infinities and NaNs among the values and in c."""
     for side, format in enumerate(draw.formats):
         values, scales = draw.values[side], draw.scales[side]
@@ -197,7 +197,7 @@ def _special(draw: _Draw) -> None:
     draw.c[chosen] = draw.random.choice([np.inf, -np.inf, np.nan, -0.0], chosen.sum())
 
 
-SCALED_CLASSES: dict[str, Callable[[_Draw], None]] = {
+SCALED_CLASSES: dict[str, Callable[[_ScaledDraw], None]] = {
     "normal": lambda _: None,
     "wide": _wide,
     "bits": _bits,
