@@ -1,4 +1,4 @@
-"""The sums of consecutive Mma commands, which numpy computes much sooner as one matmul."""
+"""Consecutive Mma commands, which numpy computes much sooner as one matmul."""
 
 import math
 from collections.abc import Callable
@@ -21,8 +21,8 @@ Reader = Callable[[], NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Accumulators:
-    """The first `width` sums in each row of `region`, whose view `words` is [block, m, word]."""
+class AccumulatorView:
+    """The first `width` of each row in `region`, whose view `words` is [block, m, word]."""
 
     gpu: Gpu
     mode: Mode
@@ -31,31 +31,31 @@ class Accumulators:
     words: NDArray[np.int32] = field(compare=False)
 
     @property
-    def sums(self) -> NDArray[Any]:
+    def values(self) -> NDArray[Any]:
         """[block, m, n]"""
-        sums = self.words.view(self.mode.accumulator.dtype)
-        return (sums[..., ::2] if self.mode.accumulator == FP16 else sums)[..., : self.width]
+        typed = self.words.view(self.mode.accumulator.dtype)
+        return (typed[..., ::2] if self.mode.accumulator == FP16 else typed)[..., : self.width]
 
     @cached_property
     def whole_terms(self) -> int:
         """A multiple of this many products ends on an instruction and on a block."""
         return math.lcm(self.mode.instruction_terms, self.gpu.block_length(self.mode.wider))
 
-    def write(self, sums: NDArray[Any]) -> None:
-        self.sums[...] = sums
+    def write(self, values: NDArray[Any]) -> None:
+        self.values[...] = values
         if self.mode.accumulator == FP16:
             self.words[...] &= 0xFFFF
 
 
 class Chain:
-    """Operands that have been read, and wait to be added. `close` it before its sums are read."""
+    """Operands that have been read, and wait to be added. `close` it to update the accumulators."""
 
     def __init__(self) -> None:
-        self._target: Accumulators | None = None
+        self._target: AccumulatorView | None = None
         self._tiles: list[NDArray[Any]] = []
         self._rows: list[NDArray[Any]] = []
 
-    def extend(self, target: Accumulators, read_tiles: Reader, read_rows: Reader) -> None:
+    def extend(self, target: AccumulatorView, read_tiles: Reader, read_rows: Reader) -> None:
         """The tiles are [block, n, k], and the rows [block or 1, m, k]."""
         tiles, rows = read_tiles(), read_rows()
         if self._target and not (target == self._target and len(rows) == len(self._rows[0])):
@@ -73,11 +73,11 @@ class Chain:
             return
         a = np.concatenate(self._tiles, axis=-1)
         b = np.concatenate(self._rows, axis=-1).swapaxes(1, 2)
-        c = target.sums.swapaxes(1, 2)
+        c = target.values.swapaxes(1, 2)
         self._target, self._tiles, self._rows = None, [], []
         shape = blocks, n, m = c.shape
         if len(b) == 1:
             # As one tall matrix, which numpy works through sooner.
             a, c = a.reshape(1, blocks * n, -1), c.reshape(1, blocks * n, m)
-        sums = product(target.gpu, Operands(target.mode, a, b, c, None, shape))
-        target.write(sums.swapaxes(1, 2))
+        d = product(target.gpu, Operands(target.mode, a, b, c, None, shape))
+        target.write(d.swapaxes(1, 2))

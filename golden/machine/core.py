@@ -33,10 +33,8 @@ class Core:
         self.config = config
         junk = np.random.default_rng(number)
         self.scratchpad = junk.integers(1, 256, config.scratchpad_bytes, np.uint8)
-        sums = junk.integers(
-            1, 256, (config.accumulator_rows, 4 * config.accumulator_cols), np.uint8
-        )
-        self.accumulators = sums.view(np.int32)
+        shape = config.accumulator_rows, 4 * config.accumulator_cols
+        self.accumulators = junk.integers(1, 256, shape, np.uint8).view(np.int32)
         self.undefined_sums = np.zeros(self.accumulators.shape, np.bool_)
         self.chain = Chain()
         self.reset()

@@ -32,7 +32,9 @@ def compute_floats(command: Float, config: Config, storage: Storage) -> Callable
     target = _elements(command, "target", Source.SCRATCHPAD)
     sources = {name: getattr(command, f"{name}_source") for name in command.operation.operands}
     reads = {
-        name: _sums(command, config) if at == Source.ACCUMULATORS else _elements(command, name, at)
+        name: _accumulators(command, config)
+        if at == Source.ACCUMULATORS
+        else _elements(command, name, at)
         for name, at in sources.items()
         if at != Source.CONSTANT
     }
@@ -99,7 +101,7 @@ def _elements(command: Float, name: str, source: Source) -> Region:
     return scratchpad(getattr(command, name), (*command.counts, command.channels, size), strides)
 
 
-def _sums(command: Float, config: Config) -> Region:
+def _accumulators(command: Float, config: Config) -> Region:
     """[outer, inner, block]"""
     shape = (*command.counts, -(-command.channels // config.accumulator_cols))
     return Region(Space.ACCUMULATORS, command.a, shape, (*command.a_strides, command.block_stride))

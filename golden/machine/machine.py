@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from weftcore.golden.machine.matrix import multiply
 from weftcore.golden.machine.packed import multiply_packed
 from weftcore.golden.machine.races import Moment, RaceDetector
 from weftcore.golden.machine.region import Space
-from weftcore.golden.machine.replay import Action, may_race, moved_transfers
+from weftcore.golden.machine.replay import Action, Replay
 from weftcore.golden.machine.scopes import Scopes
 from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.machine.transfer import load, memory_runs, store
@@ -83,7 +83,7 @@ class Machine:
     `scratchpad` and `accumulators` are those of the first of the `cores`. `not_finite` is set when
     a float command writes an infinity or a NaN, and stays set until it is cleared or the machine is
     reset. `arguments` are the host's registers: set them between runs. `last_access` has the
-    claims of the latest command that ran.
+    claims of the latest command that was checked.
     """
 
     def __init__(
@@ -97,7 +97,7 @@ class Machine:
         self.limits = limits
         self.arguments = LaunchArguments()
         self.last_access: Storage | None = None
-        self._last_launch: tuple[bytes, Limits, list[Action | None]] | None = None
+        self._last_launch: Replay | None = None
         # Layers repeat each other's commands, and a decoder's steps their whole program.
         self._decode = lru_cache(_REMEMBERED_COMMANDS)(partial(_legal_command, config))
         self.cores = [Core(config, number) for number in range(config.cores)]
@@ -119,25 +119,30 @@ class Machine:
         the device leaves undefined. The commands before it have taken effect, and it has written
         nothing. Positions count from the start of `words`.
         """
-        return self._perform(self._actions(words), Traffic())
+        return self._perform(self._actions(words, self._commands(words)), Traffic())
 
     def launch(self, words: bytes, arguments: LaunchArguments) -> Traffic:
         """As `run`, between two resets. It is sooner for the words of the last launch."""
         self.reset()
         self.arguments = arguments
-        actions = self._replay(words) or self._actions(words)
-        if len(words) > _MOST_REPLAYED_COMMANDS * COMMAND_BYTES:
-            traffic = self._perform(actions, Traffic())
+        if self._last_launch and not self._last_launch.is_of(words, self.limits):
+            self._last_launch = None
+        scopes, check = Scopes(self.config.address_bits), partial(self._check, None)
+        if self._last_launch and self._last_launch.move(arguments, scopes, check):
+            traffic = self._perform(self._last_launch.actions.values(), Traffic())
+        elif len(words) > _MOST_REPLAYED_COMMANDS * COMMAND_BYTES:
+            traffic = self.run(words)
         else:
-            actions, kept = itertools.tee(actions)
+            commands = self._commands(words)
+            actions, kept = itertools.tee(self._actions(words, commands))
             traffic = self._perform(actions, Traffic())
-            self._last_launch = bytes(words), self.limits, list(kept)
+            self._last_launch = Replay(words, self.limits, arguments.count, commands, kept)
         self.reset()
         return traffic
 
     def steps(self, words: bytes) -> Iterator[Traffic]:
         """As `run`, pausing before each command and at the end to give the traffic so far."""
-        actions, traffic = self._actions(words), Traffic()
+        actions, traffic = self._actions(words, self._commands(words)), Traffic()
         yield self._perform([], traffic)
         for action in actions:
             yield self._perform([action], traffic)
@@ -153,9 +158,9 @@ class Machine:
                 core.chain.close()
         return Traffic(traffic.bytes_read, traffic.bytes_written, self.not_finite)
 
-    def _actions(self, words: bytes) -> Iterator[Action | None]:
+    def _actions(self, words: bytes, commands: _Commands) -> Iterator[Action | None]:
         """Checks each command as its turn comes. None is for one that only passes tokens on."""
-        commands, resolved = self._commands(words, self._scopes)
+        resolved = [each and self._scopes.resolve(each, self.arguments) for each in commands]
         races, barrier = self._race_detector(commands, resolved), 0
         for core in self.cores:
             core.tokens.start_run()
@@ -181,33 +186,12 @@ class Machine:
 
         return checked()
 
-    def _replay(self, words: bytes) -> list[Action | None] | None:
-        if not self._last_launch or self._last_launch[:2] != (words, self.limits):
-            self._last_launch = None
-            return None
-        commands, resolved = self._commands(words, Scopes(self.config.address_bits))
-        actions = list(self._last_launch[2])
-        if (moved := moved_transfers(actions, resolved)) is None:
-            return None
-        races = self._race_detector(commands, [])
-        try:
-            for position, command in moved.items():
-                moment = cast(Action, actions[position]).moment
-                actions[position] = self._check(races, command, moment)
-        except Error:
-            # A run with all the checks stops at the right place.
-            return None
-        finally:
-            self.last_access = None
-        return None if may_race(actions, moved) else actions
-
-    def _commands(self, words: bytes, scopes: Scopes) -> tuple[_Commands, _Commands]:
-        """As they are written, with None for the illegal; and as the scopes resolve them."""
+    def _commands(self, words: bytes) -> _Commands:
+        """As they are written, with None for the illegal."""
         if len(words) % COMMAND_BYTES:
             raise Error(f"{len(words)} bytes are no whole number of {COMMAND_BYTES}-byte commands")
         words, starts = bytes(words), range(0, len(words), COMMAND_BYTES)
-        commands = [self._decode(words[start : start + COMMAND_BYTES]) for start in starts]
-        return commands, [each and scopes.resolve(each, self.arguments) for each in commands]
+        return [self._decode(words[start : start + COMMAND_BYTES]) for start in starts]
 
     def _race_detector(self, commands: _Commands, resolved: _Commands) -> RaceDetector:
         """In memory it watches the transfers among `resolved`."""
@@ -217,7 +201,7 @@ class Machine:
         stores = (region for command, region in runs if isinstance(command, Store))
         return RaceDetector(commands, {space: len(each) for space, each in arrays.items()}, stores)
 
-    def _check(self, races: RaceDetector, command: Command, moment: Moment) -> Action:
+    def _check(self, races: RaceDetector | None, command: Command, moment: Moment) -> Action:
         core = self.cores[command.core]
         check_window(command, self.config, self.limits.window)
         times_out = is_too_long(command, self.config, self.limits.command_timeout)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.golden import mma
-from weftcore.golden.machine.chain import Accumulators, Reader
+from weftcore.golden.machine.chain import AccumulatorView, Reader
 from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.matrix import full_and_last, row_region
 from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
@@ -15,7 +15,7 @@ from weftcore.golden.machine.storage import Effect, Storage
 from weftcore.golden.mma.packing import unpack, unpack_blocks
 from weftcore.golden.spec.commands import Mma, Seed, vector_bytes
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FP64, UINT8, Format
+from weftcore.golden.spec.formats import FP64, UINT8, Format, Mode
 
 _Parts = list[NDArray[np.uint8]]
 
@@ -36,7 +36,7 @@ def multiply(command: Mma, core: Core, storage: Storage) -> list[Effect]:
     effects = claim(command, core, storage, [each for *_, a, b in parts for each in a + b])
 
     for block, width, rows, tiles in parts:
-        target = accumulators(command, core, storage, block, width)
+        target = accumulators(command, mode, config, storage, block, width)
         b = rows_in(target, [storage[region] for region in rows], row_bytes)
         weights = [storage[region] for region in tiles]
         if mode.sparse:
@@ -61,16 +61,15 @@ def claim(command: Mma, core: Core, storage: Storage, reads: list[Region]) -> li
 
 
 def accumulators(
-    command: Mma, core: Core, storage: Storage, blocks: range, width: int
-) -> Accumulators:
-    gpu, rows = core.config.mma, command.counts[-2] * command.counts[-1]
+    command: Mma, mode: Mode, config: Config, storage: Storage, blocks: range, width: int
+) -> AccumulatorView:
+    gpu, rows = config.mma, command.counts[-2] * command.counts[-1]
     assert gpu is not None
     region = accumulator_blocks(command.accumulator + blocks.start * rows, len(blocks), rows)
-    mode = command.mode_after(core.scales, core.config)
-    return Accumulators(gpu, mode, region, width, storage[region])
+    return AccumulatorView(gpu, mode, region, width, storage[region])
 
 
-def rows_in(target: Accumulators, parts: _Parts, step_bytes: int) -> Reader:
+def rows_in(target: AccumulatorView, parts: _Parts, step_bytes: int) -> Reader:
     """[block or 1, m, k]"""
     return reader(parts, step_bytes, target.mode.b, (len(parts[0]), target.words.shape[1], -1))
 
@@ -126,7 +125,7 @@ def values_in(data: NDArray[np.uint8], format: Format) -> NDArray[Any]:
     return (unpack(data, format.bits) if format.is_packed else data).view(format.dtype)
 
 
-def _add_sparse(config: Config, target: Accumulators, tiles: Reader, read_rows: Reader) -> None:
+def _add_sparse(config: Config, target: AccumulatorView, tiles: Reader, read_rows: Reader) -> None:
     """The tiles are [block, n, step, byte], and the rows [block or 1, m, k]."""
     weights, rows = tiles(), read_rows()
     mode, dense_bytes, (blocks, width) = target.mode, config.mma_line_bytes, weights.shape[:2]
@@ -137,6 +136,6 @@ def _add_sparse(config: Config, target: Accumulators, tiles: Reader, read_rows: 
     rows = np.broadcast_to(rows, (blocks, *rows.shape[1:]))
     selected = np.take_along_axis(rows[:, None], selected_k[:, :, None], axis=3)
     kept = kept.reshape(blocks, width, -1, 1)
-    sums = target.sums.swapaxes(1, 2)[..., None]
-    results = mma.matmul(selected, kept, sums, gpu=target.gpu, saturate=mode.saturate)
+    c = target.values.swapaxes(1, 2)[..., None]
+    results = mma.matmul(selected, kept, c, gpu=target.gpu, saturate=mode.saturate)
     target.write(results[..., 0].swapaxes(1, 2))

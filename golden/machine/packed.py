@@ -23,7 +23,7 @@ def multiply_packed(command: Mma, core: Core, storage: Storage) -> list[Effect]:
     regions = packed_regions(command, setup, config)
     clearing = claim(command, core, storage, row_regions + regions)
     rows, packed = [storage[each] for each in row_regions], [storage[each] for each in regions]
-    target = accumulators(command, core, storage, range(blocks), config.cols)
+    target = accumulators(command, command.mode, config, storage, range(blocks), config.cols)
 
     tiles = partial(_expanded, command, setup, config, *packed)
     b = rows_in(target, rows, config.mma_line_bytes)

@@ -27,6 +27,10 @@ class Moment(NamedTuple):
         """The commands of that queue before this position are known to have finished."""
         return max(self.clock[queue], self.barrier) if core == self.core else self.barrier
 
+    def follows(self, core: int, queue: Queue, position: int) -> bool:
+        """Whether it is certain to come after the earlier command at `position` in that queue."""
+        return (core == self.core and queue == self.queue) or position < self.finished(core, queue)
+
 
 class _Shadow:
     """For each place, the last command of one queue to read it, or to write it: position + 1."""
@@ -65,20 +69,18 @@ class RaceDetector:
         if owner is None and not self._stored_pages[_pages(region)].any():
             return
         places, shadows = region.footprint, self._shadows[region.space, owner]
-        toucher = moment.core, moment.queue
         for (core, queue, wrote), shadow in shadows.items():
-            if not (writes or wrote) or (core, queue) == toucher:
-                continue
-            if shadow.latest <= (finished := moment.finished(core, queue)):
+            if not (writes or wrote) or moment.follows(core, queue, shadow.latest - 1):
                 continue
             marks = places.view(shadow.marks)
-            if (mark := int(np.maximum.reduce(marks, None))) > finished:
+            position = int(np.maximum.reduce(marks, None)) - 1
+            if not moment.follows(core, queue, position):
                 raise Error(
                     f"it {_VERBS[writes]} {region.space.value} {places.place(marks.argmax()):#x}, "
-                    f"which command {mark - 1} ({type(self._commands[mark - 1]).__name__}) "
+                    f"which command {position} ({type(self._commands[position]).__name__}) "
                     f"{_VERBS[wrote]}, in a race: {_what_is_missing(core, queue, moment)}"
                 )
-        if (key := (*toucher, writes)) not in shadows:
+        if (key := (moment.core, moment.queue, writes)) not in shadows:
             shadows[key] = _Shadow(self._sizes[region.space], len(self._commands))
         own = shadows[key]
         own.latest = moment.clock[moment.queue]

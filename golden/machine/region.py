@@ -89,7 +89,7 @@ def scratchpad(address: int, shape: Sequence[int], strides: Sequence[int]) -> Re
 
 
 def accumulator_blocks(first: int, blocks: int, rows: int) -> Region:
-    """[block, row]: the sums of a product."""
+    """[block, row]: the accumulators of a matmul."""
     return Region(Space.ACCUMULATORS, first, (blocks, rows), (rows, 1))
 
 

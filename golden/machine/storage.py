@@ -23,11 +23,11 @@ _RANGE_FAULTS = {
 @dataclass
 class Storage:
     """A command claims all that it touches, and only then looks at it. `reads` and `writes` are
-    its claims so far.
+    its claims so far. `races` is None in a replay, which looks for them itself.
     """
 
     arrays: dict[Space, NDArray[Any]]
-    races: RaceDetector
+    races: RaceDetector | None
     moment: Moment
     times_out: bool = False
     reads: list[Region] = field(default_factory=list[Region])
@@ -45,8 +45,9 @@ class Storage:
             raise DeviceFault(min(faults))
         if self.times_out:
             raise DeviceFault(Fault.COMMAND_TIMEOUT)
-        for region, is_write in accesses:
-            self.races.touch(self.moment, region, is_write)
+        if self.races:
+            for region, is_write in accesses:
+                self.races.touch(self.moment, region, is_write)
         self.reads.extend(reads)
         self.writes.extend(writes)
 

@@ -1,6 +1,6 @@
 """Vector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,18 +33,19 @@ _CENTERED_BITS = 9
 
 def set_up(command: Setup, core: Core, storage: Storage) -> Effect:
     """`core.lut` is what each byte becomes."""
-    entries = None
-    if isinstance(command, LutSetup):
-        region = scratchpad(command.lut, (LUT_ENTRIES,), (1,))
-        storage.claim([region], [])
-        entries = storage[region].view(np.int8 if command.lut_signed else np.uint8)
+    read_lut = _lut_reader(command, storage) if isinstance(command, LutSetup) else lambda: None
 
     def effect() -> None:
-        core.setup, core.lut = command, None
-        if isinstance(command, LutSetup) and entries is not None:
-            core.lut = wrap(entries.astype(np.int64) - command.lut_zero, _CENTERED_BITS)
+        core.setup, core.lut = command, read_lut()
 
     return effect
+
+
+def _lut_reader(command: LutSetup, storage: Storage) -> Callable[[], NDArray[np.int64]]:
+    region = scratchpad(command.lut, (LUT_ENTRIES,), (1,))
+    storage.claim([region], [])
+    entries = storage[region].view(np.int8 if command.lut_signed else np.uint8)
+    return lambda: wrap(entries.astype(np.int64) - command.lut_zero, _CENTERED_BITS)
 
 
 def compute(command: Vector, core: Core, storage: Storage) -> Effect:

@@ -73,6 +73,15 @@ def test_a_launch_still_finds_what_new_arguments_break(later, message):
         machine.launch(PROGRAM, later)
 
 
+def test_a_launch_finds_a_race_with_a_transfer_that_an_earlier_one_moved():
+    unordered = Scope(base=1), Store(length=64), Scope(base=2), Load(scratchpad=64, length=64)
+    machine, words = new_machine(), b"".join(map(encode, unordered))
+    for store in (0, 8192):
+        machine.launch(words, LaunchArguments(bases=(0, store, 4096)))
+    with pytest.raises(wc.Error, match=r"reads memory byte 0x2000.* in a race"):
+        machine.launch(words, LaunchArguments(bases=(0, 8192, 8192)))
+
+
 _mma = st.builds(
     Mma,
     input_type=st.just(Element.FP16),
