@@ -138,13 +138,13 @@ def conv2d(
     Where several groups have one input channel and fewer than 16 outputs each, and at least 8 in
     all, dense floats other than float64 are summed as `FloatDepthwise` does, on every GPU alike.
     """
-    factors = Factors((-1 if layout == "NHWC" else -3, -3), x=x, w=w)
-    (x, w), gpu = factors.operands, factors.profile(gpu)
     _, channels, height, width = image_shape(x, layout)
     if len(w.shape) != 4 or 0 in w.shape[2:]:
         raise Error(
             f"w must be [out, in / groups, kh, kw] with at least one tap, not the shape {w.shape}"
         )
+    factors = Factors((-1 if layout == "NHWC" else -3, -3), x=x, w=w)
+    (x, w), gpu = factors.operands, factors.profile(gpu)
     outputs, groups = w.shape[0], whole_number("groups", groups)
     if groups < 1 or channels % groups or outputs % groups:
         raise Error(

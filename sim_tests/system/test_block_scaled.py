@@ -77,6 +77,8 @@ def kernel(formats, shape=(2, 33), dtype=np.uint8, **options):
             lambda: wc.Device("blackwell", "golden").matmul(a := quantize(X, "mxfp4"), a.T),
         ),
         ("is block-scaled", lambda: wc.Device(SMALL, "golden").sigmoid(quantize(X, "mxfp8"))),
+        ("layout must be", lambda: wc.golden.conv2d(a := quantize(X, "mxfp8"), a, layout="nhwc")),
+        ("the four axes", lambda: wc.golden.conv2d(a := quantize(X, "mxfp8"), a)),
         ("blocks of 17 bytes along k", lambda: kernel("mxfp4")),
         ("must be uint8", lambda: kernel("mxfp8", dtype=np.int8)),
         ("whose scales differ", lambda: kernel(("nvfp4", "mxfp4"), (2, 153))),

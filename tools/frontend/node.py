@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape
+from weftcore.compiler.ir.dequantized import Dequantized, Origin, origin_of
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Broadcast, Copy, building
@@ -182,6 +183,11 @@ class Node(Builder):
                 scale, zero = (move_channels(p) if p.ndim else p for p in (x.scale, x.zero))
                 if scale is not None and zero is not None:
                     return Scaled(move(x.integers), scale, zero, x.casts)
+            if (origin := origin_of(x)) and origin.is_per_channel:
+                is_one, ones = origin.scales.size == 1, (1,) * len(target)
+                scales = origin.scales.reshape(ones) if is_one else move_channels(origin.scales)
+                if scales is not None:
+                    return Dequantized.of(move(np.asarray(x)), Origin(move(origin.values), scales))
             return move(self.plain(x))
 
         if isinstance(x, Unrounded):

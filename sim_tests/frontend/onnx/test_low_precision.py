@@ -1,5 +1,7 @@
 """Models in FP8 and FP4: those that a user asks it of, and those that come so."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -152,6 +154,20 @@ QDQ = {
         ),
         fp8_weights(net, (40, 6), 1),
     ),
+    "casts to FP16": lambda net: net.MatMul(
+        *(
+            net.Cast(x, to=TensorProto.FLOAT16)
+            for x in (fp8_input(net, 3, 40), fp8_weights(net, (40, 6), 1))
+        )
+    ),
+    "conv in 1-D": lambda net: net.Conv(fp8_input(net, 2, 4, 5), fp8_weights(net, (4, 4, 4), 0)),
+    "conv and batch norm": lambda net: net.BatchNormalization(
+        net.Conv(fp8_input(net, 2, 3, 5, 5), fp8_weights(net, (4, 3, 3, 3), 0)),
+        *(abs(net.floats(4)) for _ in range(4)),
+    ),
+    "reshaped weights": lambda net: net.MatMul(
+        fp8_input(net, 3, 40), net.Reshape(fp8_weights(net, (10, 4, 6), 2), np.array([40, 6]))
+    ),
     "activations": lambda net: net.MatMul(x := fp8_input(net, 3, 40), net.Transpose(x)),
     "conv": lambda net: net.Conv(
         fp8_input(net, 2, 3, 5, 5), fp8_weights(net, (4, 3, 3, 3), 0), net.floats(4), pads=[1] * 4
@@ -167,6 +183,21 @@ def test_fp8_qdq_runs_on_the_fp8_path(name):
     assert {dtype.itemsize for (pair,) in [factor_types(model)] for dtype in pair} == {1}
     # Hopper sums FP8 products with 13 fraction bits.
     assert relative_error(result(net, y, fitting_config(model.graph)), reference(net, y)) < 2**-10
+
+
+@pytest.mark.parametrize("form", ["asked", "stated", "sparse"])
+@pytest.mark.parametrize("config", ["ada", "hopper", "blackwell"])
+def test_a_long_fp8_sum_keeps_its_later_terms(config, form):
+    net, k = Net(opset=21), 4100
+    x, w = fed(net, np.full((1, k), 1.125)), np.full((k, 2), 1.125, f32)
+    w[::2] *= form != "sparse"
+    options = {"precision": "e4m3"} if form == "asked" else {}
+    y = net.MatMul(x, w) if options else net.MatMul(*(net.regrid(z, 1, e4m3(0)) for z in (x, w)))
+    graph = imported(net, y, config=wc.Config.preset(config), **options).graph
+    (layer,) = (layer for layer in graph.layers if layer.factors)
+    assert isinstance(graph.constants[layer.inputs[1]], wc.Sparse24) == (form == "sparse")
+    assert layer.promote_every == (None if config == "blackwell" else 128)
+    assert relative_error(result(net, y, config, **options), reference(net, y)) < 2**-10
 
 
 def test_an_fp8_output_is_refused():
@@ -199,7 +230,7 @@ def test_quantize_linear_saturates_if_told_to(dtype, saturate):
     np.testing.assert_array_equal(result(net, y), reference(net, y))
 
 
-def fp4_matmul(net, form, k=80, n=24):
+def fp4_matmul(net, form, k=80, n=24, change=lambda weights: weights):
     """With the floats that its weights stand for."""
     name = "mxfp4" if form in ("e8m0", "powers") else "nvfp4"
     w = wc.BlockScaled.quantize(net.floats(n, k), name)
@@ -209,7 +240,7 @@ def fp4_matmul(net, form, k=80, n=24):
         scales, blocks = w.scales, blocks | {"output_dtype": TensorProto.FLOAT}
     elif form == "two levels":
         scales = net.DequantizeLinear(w.scales, w.tensor_scale)
-    weights = net.DequantizeLinear(w.values, scales, **blocks)
+    weights = change(net.DequantizeLinear(w.values, scales, **blocks))
     y = net.Gemm(net.input(3, k), weights, bias := net.floats(n), transB=1)
     return y, net.inputs["x"] @ w.dequantize().T + bias, w
 
@@ -235,9 +266,41 @@ def test_a_precision_rounds_the_activations_beside_fp4_weights_once(form, precis
     assert relative_error(result(net, y, MX, precision=precision), right) < 1e-5
 
 
-def test_fp4_weights_are_widened_where_the_format_is_missing():
+@pytest.mark.parametrize(
+    ("form", "formats", "missing"),
+    [
+        ("e8m0", [], "mxfp4"),
+        ("e8m0", ["mxfp4"], "mxfp8"),
+        ("two levels", ["mxfp8", "mxfp4"], "nvfp4"),
+        ("two levels", ["nvfp4"], "e4m3"),
+    ],
+)
+def test_fp4_weights_are_widened_where_a_format_is_missing(form, formats, missing):
+    net, config = Net(opset=24), wc.Config.preset(MX).replace(formats=["fp16", *formats])
+    y, right, w = fp4_matmul(net, form)
+    ((why, count),) = imported(net, y, config=config).graph.widened.items()
+    assert (f"lacks {missing};" in why, count) == (True, w.values.size)
+    assert relative_error(result(net, y, config), right) < 2**-10
+
+
+@pytest.mark.parametrize("operator", ["Cast", "Abs"])
+def test_fp4_weights_stay_packed_through_a_cast_and_are_counted_after_other_nodes(operator):
+    net, is_cast = Net(opset=24), operator == "Cast"
+    change = partial(net.Cast, to=TensorProto.FLOAT) if is_cast else net.Abs
+    y, _, w = fp4_matmul(net, "two levels", change=change)
+    model = imported(net, y)
+    expected = ("nvfp4", 0) if is_cast else ("tf32", w.values.size)
+    assert (model.precision, model.graph.widened.total()) == expected
+    assert relative_error(result(net, y, MX), reference(net, y)) < 2**-8
+
+
+@pytest.mark.parametrize(
+    ("block", "scales", "message"),
+    [(32, 3, "needs 2 scales along axis 0"), (32, 1, "needs 2 scales"), (-32, 2, "at least 1")],
+)
+def test_scales_must_fit_their_blocks(block, scales, message):
     net = Net(opset=24)
-    y, right, w = fp4_matmul(net, "two levels")
-    ((why, count),) = imported(net, y, config=wc.Config.preset("hopper")).graph.widened.items()
-    assert ("blackwell_mx" in why, count) == (True, w.values.size)
-    assert relative_error(result(net, y, "hopper"), right) < 2**-10
+    operands = net.floats(64, 6).astype(e4m3), np.ones((scales, 6), f32)
+    y = net.MatMul(net.input(3, 64), net.DequantizeLinear(*operands, axis=0, block_size=block))
+    with pytest.raises(wc.Error, match=message):
+        imported(net, y)

@@ -17,6 +17,11 @@ class Origin(NamedTuple):
     block: int = 0
     gain: float = 1.0
 
+    @property
+    def is_per_channel(self) -> bool:
+        """Whether it has no blocks, and its scales vary along one axis at most."""
+        return not self.block and max(self.scales.shape, default=1) == self.scales.size
+
 
 class Dequantized(np.ndarray):
     """An array like any other, but that it and its transposes have an `origin`."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Matcher
-from weftcore.compiler.ir.dequantized import Dequantized, origin_of
-from weftcore.compiler.ir.needs import Precision
+from weftcore.compiler.ir.dequantized import Dequantized, Origin, origin_of
+from weftcore.compiler.ir.needs import Precision, preset_for
 from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.lanes import Lanes, apply_formula
@@ -21,7 +21,8 @@ from weftcore.compiler.ops.quantize_blocks import in_whole_blocks, quantize_bloc
 from weftcore.compiler.passes.low_precision_weights import packed_fp4, quantized_filters
 from weftcore.errors import naming
 from weftcore.golden.operators.lanes import is_float
-from weftcore.golden.spec.formats import E2M1, E4M3, E5M2, MXFP4, MXFP8, NVFP4, Format
+from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.formats import E2M1, E4M3, E5M2, FP32, MXFP8, NVFP4, Format
 from weftcore.golden.spec.formulas import Formula, blocks
 
 # A convolution with fewer input channels would mostly multiply padding.
@@ -29,6 +30,12 @@ _LEAST_CHANNELS = 16
 # Activations as a sum of so many terms have about the 8 bits of BF16, at no more MMA cycles.
 _TERMS = {MXFP8: 2, NVFP4: 3}
 _NVFP4_LARGEST = NVFP4.largest * NVFP4.scale_format.largest
+# The terms of an FP8 chain, as in cuBLAS without fast accumulation.
+_PROMOTE_EVERY = 128
+_NOT_HELD = (
+    "FP4 stays packed only in a matrix that a matmul reads unchanged, with blocks along k that "
+    "MXFP4 or NVFP4 can hold"
+)
 
 
 class _Factor(NamedTuple):
@@ -43,21 +50,37 @@ def quantize_gemms(graph: Graph, precision: Precision) -> None:
     inputs = _Inputs()
     rules = _stated_fp8, partial(_stated_fp4, inputs), partial(_asked, inputs)
     has_origins = any(isinstance(array, Dequantized) for array in graph.constants.values())
+    # Constant folding or a rewrite has made plain floats of these.
+    if (lost := graph.fp4_weights - sum(x.values.size for x in _fp4_origins(graph))) > 0:
+        graph.widened[_NOT_HELD] += lost
     if precision.low or has_origins or any(layer.kind == "to_fp8" for layer in graph.layers):
         rewrite(graph, *rules, precision=precision)
+    for origin in _fp4_origins(graph):
+        packed = packed_fp4(origin)
+        obstacle = packed and _fp4_obstacle(precision, packed.format)
+        graph.widened[obstacle or _NOT_HELD] += origin.values.size
     for name, array in graph.constants.items():
         if isinstance(array, Dequantized):
-            if array.origin and array.origin.values.dtype == E2M1.dtype:
-                graph.widened[_why_widened(precision)] += array.size
             graph.constants[name] = np.asarray(array, order="C")
 
 
-def _why_widened(precision: Precision) -> str:
-    if precision.config and MXFP4.family not in precision.config.formats:
-        return "the configuration's formats lacks mxfp4; the preset 'blackwell_mx' has it"
-    if precision.asked:
-        return f"FP4 does not mix with the precision {precision.asked}"
-    return "FP4 stays packed only in a matmul, with blocks along k that MXFP4 or NVFP4 can hold"
+def _fp4_origins(graph: Graph) -> list[Origin]:
+    origins = filter(None, map(origin_of, graph.constants.values()))
+    return [origin for origin in origins if origin.values.dtype == E2M1.dtype]
+
+
+def _input_format(precision: Precision, weights: Format) -> Format:
+    """That of the activations which meet a model's own FP4 weights."""
+    return weights if weights in (NVFP4, precision.low) else MXFP8
+
+
+def _fp4_obstacle(precision: Precision, weights: Format) -> str | None:
+    x = _input_format(precision, weights)
+    # The lanes write NVFP4's scales as E4M3.
+    for format in (weights, x, E4M3 if x == NVFP4 else x):
+        if precision.config and format.family not in precision.config.formats:
+            return f"the configuration's formats lacks {format}; the preset 'blackwell_mx' has it"
+    return precision.asked and f"FP4 does not mix with the precision {precision.asked}"
 
 
 class _Inputs:
@@ -131,6 +154,8 @@ def _asked(inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer) -> G
     weights = _Factor(build.constant(f"{layer.inputs[1]} {format}", filters), gain)
     if format.block_scale:
         layer = _with_scaling(build, layer, format, format)
+    else:
+        layer = _with_promotion(matcher, layer)
     return _product(build, layer, inputs.of(build, layer, format), weights)
 
 
@@ -139,16 +164,12 @@ def _stated_fp4(
 ) -> GraphTensor | None:
     """A model's own FP4 weights keep their bits. The activations get a format that mixes."""
     precision, constants = matcher.precision, matcher.graph.constants
-    if not isinstance(layer, MatMul) or layer.inputs[0] in constants or precision.asked:
+    if not isinstance(layer, MatMul) or layer.inputs[0] in constants:
         return None
     origin = origin_of(constants.get(layer.inputs[1]))
-    if not (origin and (packed := packed_fp4(origin))):
+    if not (origin and (packed := packed_fp4(origin))) or _fp4_obstacle(precision, packed.format):
         return None
-    format = NVFP4 if packed.format == NVFP4 else MXFP4 if precision.low == MXFP4 else MXFP8
-    if precision.config and format.family not in precision.config.formats:
-        return None
-    if precision.config and packed.format.family not in precision.config.formats:
-        return None
+    format = _input_format(precision, packed.format)
     # Only a user who asked for so few bits gets them.
     is_asked = precision.low is not None and precision.low.bits <= format.bits
     terms = 1 if is_asked else _TERMS[format]
@@ -170,7 +191,8 @@ def _stated_fp8(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor |
     if x_gain.size > 1 or (w_gain.size > 1 and w_gain.size != w_gain.shape[channel_axis]):
         return None
     w_gain = w_gain.reshape(-1, *[1] * (-1 - layer.channel_axis))
-    return _product(build, layer, x._replace(gain=x_gain.reshape(())), w._replace(gain=w_gain))
+    x, w = x._replace(gain=x_gain.reshape(())), w._replace(gain=w_gain)
+    return _product(build, _with_promotion(matcher, layer), x, w)
 
 
 def _before_dequantization(matcher: Matcher, build: Builder, name: str) -> _Factor | None:
@@ -186,6 +208,9 @@ def _before_dequantization(matcher: Matcher, build: Builder, name: str) -> _Fact
         source = _before_dequantization(matcher, build, maker.inputs[0])
         moving = build.named(maker.name, f"{name} fp8")
         return source and source._replace(tensor=moving.emit(maker, [source.tensor]))
+    if isinstance(maker, Lanes) and maker.kind == "cast" and is_float(graph.types[name]):
+        # Exporters of 16-bit models put one after each DequantizeLinear.
+        return _before_dequantization(matcher, build, maker.inputs[0])
     found = matcher.first(("dequantize", "rounded", "scale"), name)
     if not (found and graph.is_number(found["scale"])):
         return None
@@ -207,6 +232,18 @@ def _fp8_tensor(matcher: Matcher, build: Builder, name: str) -> GraphTensor | No
 
 def _with_scaling(build: Builder, layer: Gemm, x: Format, weights: Format) -> Gemm:
     return replace(layer, scaling=Scaling(x, weights, layer.depth(build.graph)))
+
+
+def _with_promotion(matcher: Matcher, layer: Gemm) -> Gemm:
+    """The FP8 sums of Ada and Hopper keep 13 bits, so a long chain would drop its later terms."""
+    config = matcher.precision.config or Config.preset(preset_for([E4M3.name]))
+    is_narrow = (gpu := config.mma) and any(
+        gpu.result_bits(format, FP32) < FP32.fraction_bits
+        for format in (E4M3, E5M2)
+        if format.name in gpu.formats
+    )
+    is_long = isinstance(layer, MatMul) and layer.depth(matcher.graph) > _PROMOTE_EVERY
+    return replace(layer, promote_every=_PROMOTE_EVERY) if is_narrow and is_long else layer
 
 
 def _product(build: Builder, layer: Gemm, x: _Factor, w: _Factor, terms: int = 1) -> GraphTensor:

@@ -27,6 +27,7 @@ from weftcore.frontend.onnx.operators.table import (
 from weftcore.frontend.onnx.schemas import check_schema, function_body, inferred_outputs
 from weftcore.frontend.onnx.subgraphs import needed
 from weftcore.frontend.operators.arithmetic import Importer
+from weftcore.frontend.operators.float_quantization import through_cast
 from weftcore.frontend.operators.quantization import cast_in_place
 from weftcore.frontend.values import (
     EIGHT_BIT,
@@ -260,10 +261,12 @@ class Walk:
 
 
 def _through_cast(node: ir.Node, x: Known) -> Value | None:
-    """Exporters of FP16 models put casts around each QDQ pair. The integers pass through those."""
+    """Exporters of FP16 models put casts around each QDQ pair. Quantized values pass through."""
     dtype = _result_type(node, [])
     if isinstance(x, Scaled):
         return cast_in_place(x, dtype)
+    if isinstance(x, np.ndarray):
+        return through_cast(x, dtype)
     return x if isinstance(x, Unrounded) and dtype == np.float16 and _only_quantizes(node) else None
 
 

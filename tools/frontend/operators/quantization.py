@@ -265,7 +265,16 @@ def _unblocked(
     node: Node, x: Value, scale: Value, zero: Value | None
 ) -> tuple[Value, Value | None]:
     """One scale and zero point for each element."""
-    axis = node.axis(x, 1)
-    blocks = np.arange(x.shape[axis]) // node.attributes["block_size"]
+    axis, block = node.axis(x, 1), node.attributes["block_size"]
+    if block < 1:
+        raise Error(f"its block_size must be at least 1, not {block}")
+    count = -(-x.shape[axis] // block)
+    for name, given in ("scales", scale), ("zero points", zero):
+        if given is not None and given.shape[axis : axis + 1] != (count,):
+            raise Error(
+                f"{list(x.shape)} in blocks of {block} needs {count} {name} along axis {axis}, "
+                f"not the shape {list(given.shape)}"
+            )
+    blocks = np.arange(x.shape[axis]) // block
     zero = None if zero is None else node.pick(zero, {axis: blocks})
     return node.pick(scale, {axis: blocks}), zero

@@ -3,6 +3,7 @@
 import numpy as np
 
 from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
+from weftcore.compiler.ir.dequantized import origin_of
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.passes.precision import fits_fp16
@@ -32,6 +33,9 @@ def into_gemm(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor | N
         if "gain" in found:
             gain = _per_channel(constants[found["gain"]], axis, shape[axis])
             if gain is None or isinstance(weights, GraphTensor):
+                continue
+            if origin_of(weights):
+                # They would be FP8 or FP4 no longer.
                 continue
             is_quantized, weights = isinstance(weights, QuantizedWeights), np.asarray(weights)
             format = matcher.precision.format_for(build.float_type)

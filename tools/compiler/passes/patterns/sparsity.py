@@ -19,7 +19,10 @@ def sparse_weights(matcher: Matcher, build: Builder, layer: Layer) -> GraphTenso
     x, w, *bias = map(build.tensor, layer.inputs)
     weights, is_conv = graph.constants.get(w.name), isinstance(layer, Conv)
     has_zero_points = layer.input_zero or np.any(layer.weight_zero)
-    if not isinstance(weights, np.ndarray) or has_zero_points or layer.promote_every:
+    if not isinstance(weights, np.ndarray) or has_zero_points:
+        return None
+    # A promoted chain must end with a tile.
+    if layer.promote_every and layer.promote_every % (2 * config.mma_line_bytes):
         return None
     rows, axis = (weights, 1) if is_conv else (weights.swapaxes(-1, -2), -1)
     along_k = np.moveaxis(rows, axis, -1)
