@@ -200,6 +200,15 @@ def test_a_long_fp8_sum_keeps_its_later_terms(config, form):
     assert relative_error(result(net, y, config, **options), reference(net, y)) < 2**-10
 
 
+def test_fp8_weights_beyond_fp16_stay_fp8_with_that_precision():
+    net = Net(opset=21)
+    w = net.DequantizeLinear(net.floats(40, 3).astype(e4m3), f32([1e-9, 1, 1e9]), axis=1)
+    y = net.MatMul(fp8_input(net, 3, 40), w)
+    assert imported(net, y, precision="fp16").precision == "e4m3"
+    found = result(net, y, "blackwell", precision="fp16")
+    np.testing.assert_allclose(found, reference(net, y), rtol=1e-4)
+
+
 def test_an_fp8_output_is_refused():
     net = Net(opset=21)
     with pytest.raises(wc.Error, match="output 't0': the device has no tensors of float8_e4m3fn"):

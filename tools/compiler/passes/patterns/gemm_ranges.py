@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.ir import Array, Builder, GraphTensor, Layer, Matcher
+from weftcore.compiler.ir.dequantized import Dequantized, origin_of
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
@@ -72,4 +73,8 @@ def _shifted(operand: Array | QuantizedWeights, shifts: Array) -> Any:
         is_by_output = shifts.shape[0 if operand.is_transposed else 1] == 1
         if is_by_output and set(operand.roundings) <= {FP32}:
             return operand.shifted(shifts)
-    return np.ldexp(operand.astype(np.float32), shifts)
+    floats = np.ldexp(operand.astype(np.float32), shifts)
+    if (origin := origin_of(operand)) and origin.is_per_channel:
+        scales = np.ldexp(origin.scales.astype(np.float32), shifts)
+        return Dequantized.of(floats, origin._replace(scales=scales))
+    return floats
