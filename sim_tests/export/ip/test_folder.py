@@ -8,9 +8,10 @@ import weftcore as wc
 from support.configs import ODD, SMALL_FULL, TINY, WIDE_AXI
 from support.verilog import ports_of, run_in_icarus
 from weftcore.cli import main
+from weftcore.export.ip.datasheet import datasheet
 from weftcore.export.ip.folder import write_ip
 from weftcore.verilog.folders import CHECKSUMS
-from weftcore.verilog.tops import mma_tile
+from weftcore.verilog.tops import design, mma_tile
 
 SMALL_MMA = wc.Config.preset("volta").replace(cols=2)
 FP16_ECC = SMALL_FULL.replace(
@@ -158,6 +159,13 @@ def test_the_page_and_the_core_follow_the_verilog(tiny):
     named = re.findall(r"^ +- ([\w/.]+)", (tiny / "small_accelerator.core").read_text(), re.M)
     tests = [f"test/{path.name}" for path in (tiny / "test").iterdir()]
     assert sorted(named) == sorted((tiny / "files.f").read_text().split() + tests)
+
+
+@pytest.mark.parametrize("top", ["array", "output_array"])
+def test_the_page_of_an_array_has_its_own_size(top):
+    config = SMALL_FULL.replace(array_rows=3, array_cols=5)
+    page = datasheet(top, design(top, config), config, {})
+    assert "| `rows` | 3 |\n| `cols` | 5 |" in page
 
 
 @pytest.mark.parametrize(

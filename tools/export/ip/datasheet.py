@@ -12,10 +12,10 @@ from weftcore.verilog.folders import MARK
 from weftcore.verilog.ports import flat_ports
 
 _MEMORY = re.compile(r"(\w+_sram_(\d+)x(\d+)_(\d+))\.v")
-_ARRAY_KEYS = ("dataflow", "operand_bits", "sum_bits", "int4")
+_ARRAY_KEYS = ("rows", "cols", "dataflow", "operand_bits", "sum_bits", "int4")
 _OWN_KEYS = (*_ARRAY_KEYS, "tile", "latency")
 _KEYS: dict[type, tuple[str, ...]] = {
-    hdl.SystolicArray: ("rows", "cols", *_ARRAY_KEYS, "latency"),
+    hdl.SystolicArray: (*_ARRAY_KEYS, "latency"),
     hdl.MmaUnit: ("gpu", "formats", "sparsity", "tile", "latency"),
 }
 

@@ -11,6 +11,7 @@ from weftcore.compiler.ir import Array
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import FORMATS
+from weftcore.text import counted
 
 _LARGEST_VALUE = 4
 _MOST_MACS, _MOST_ELEMENTS = 1 << 28, 1 << 22
@@ -36,7 +37,7 @@ class Operator:
         _check_sizes(m * k * n, m * n, m=m, k=k, n=n)
         mathematics = [
             "d[m, n] = sum over k of a[m, k] * b[k, n]",
-            f"a is {m} x {k}, b is {k} x {n} and d is {m} x {n}: {m * k * n:,} MACs.",
+            f"a is {m} x {k}, b is {k} x {n} and d is {m} x {n}: {counted(m * k * n, 'MAC')}.",
             "Tiles of b stay in the engine, and the rows of a flow past them.",
         ]
         operands = _operands(config, a=(m, k), b=(k, n))
@@ -70,7 +71,7 @@ class Operator:
             "y[h, w, o] = sum over i, j, c of",
             f"    x[{times}h + i{minus}, {times}w + j{minus}, c] * f[o, c, i, j]",
             f"x is {size} x {size} x {channels}, f is {filters} x {channels} x {kernel} x {kernel} "
-            f"and y is {out} x {out} x {filters}: {macs:,} MACs.",
+            f"and y is {out} x {out} x {filters}: {counted(macs, 'MAC')}.",
             "Each output pixel is a row, whose terms are the window under it. Tiles of f stay in "
             "the engine. No copy of the windows is made in memory.",
         ]
