@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -129,6 +130,23 @@ def test_advice_holds_on_the_rtl():
     )
     assert saved == pytest.approx(100 * (1 - runs[200].cycles / runs[400].cycles), abs=5)
     assert "no step of lanes or float_lanes" in advice("dependency", runs[400].schedule, around)
+
+
+@pytest.mark.parametrize(("dtype", "key"), [(np.int8, "array_rows"), (np.float16, "cols")])
+def test_advice_shrinks_the_engine_that_works(dtype, key):
+    def program(config, memory):
+        device = wc.Device(config, "golden")
+        device.matmul(np.ones((64, 64), dtype), np.ones((64, 12), dtype))
+        return device.last_run.program
+
+    config, memory = (
+        wc.Config.preset("full").replace(array_rows=16, array_cols=16),
+        wc.MemoryModel(),
+    )
+    schedule = SimpleNamespace(program=program(config, memory))
+    said = advice("padding", schedule, Surroundings(memory, 0, program))
+    assert said.startswith(f"Setting {key} = 8 would help most")
+    assert "on 50% of the cells" in said
 
 
 def errors_of(path, inputs, config, baseline=None):

@@ -9,6 +9,7 @@ import numpy as np
 
 from weftcore.compiler.backend.estimate import estimate_program
 from weftcore.compiler.backend.program import Program
+from weftcore.golden.spec.commands import Matrix, Mma
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report
@@ -98,7 +99,8 @@ def advice(cause: str, schedule: Schedule, surroundings: Surroundings) -> str:
         trials, key=lambda trial: trial[1] * trial[2], default=("", before, 1)
     )
     if cycles * cells > before * (1 - _LEAST_GAIN):
-        *others, last = (name.replace("latency", "--latency") for name in CAUSES[cause].steps)
+        steps = _steps(cause, schedule.program.config)
+        *others, last = (name.replace("latency", "--latency") for name in steps)
         names = f"{', '.join(others)} or {last}" if others else last
         return f"By the cycle estimate, no step of {names} would help."
     change = f"{abs(cycles / before - 1):.1%} {'fewer' if cycles <= before else 'more'} cycles"
@@ -123,18 +125,31 @@ def _faster_dram(program: Program, memory: MemoryModel) -> str | None:
     )
 
 
+def _steps(cause: str, config: Config) -> dict[str, float]:
+    """Without the keys that are unset, and so follow others."""
+    steps = CAUSES[cause].steps
+    return {key: steps[key] for key in steps if getattr(config, key, 0) is not None}
+
+
+def _cells(config: Config, program: Program) -> int:
+    """Of the engines that the program uses: to shrink an idle one would win back no cycle."""
+    kinds = set(map(type, program.commands))
+    of_unit, of_array = config.rows * config.cols, config.pe_rows * config.pe_cols
+    return config.cores * max(of_unit * (Mma in kinds) + of_array * (Matrix in kinds), 1)
+
+
 def _trials(
     cause: str, program: Program, surroundings: Surroundings
 ) -> Iterator[tuple[str, int, float]]:
     """Each setting, its cycles, and its engines' size relative to the present ones."""
     config, memory = program.config, surroundings.memory
-    for key, factor in CAUSES[cause].steps.items():
+    for key, factor in _steps(cause, config).items():
         if key == "latency":
             shorter = replace(memory, latency=math.ceil(memory.latency * factor))
             other = surroundings.compile(config, shorter)
             yield f"--latency {shorter.latency}", estimate_program(other, shorter.timing).cycles, 1
             continue
-        if getattr(config, key) is None or (key == "float_lanes" and not config.has_floats):
+        if key == "float_lanes" and not config.has_floats:
             continue
         value = math.ceil(getattr(config, key) * factor)
         try:
@@ -142,5 +157,5 @@ def _trials(
         except Error:
             # The key is at the end of its range, or the job needs the present value.
             continue
-        cells = value / getattr(config, key) if key in (*_SMALLER, "cores") else 1
+        cells = _cells(other.config, program) / _cells(config, program)
         yield f"{key} = {value}", estimate_program(other, memory.timing).cycles, cells
