@@ -10,6 +10,7 @@ from weftcore.testbench.coverage import Coverage
 from weftcore.testbench.designs.verilog import Verilog
 from weftcore.testbench.failures import DesignFailure, Failure, Mismatch, ProtocolViolation, Timeout
 from weftcore.testbench.mma import check_mma
+from weftcore.testbench.output_array import check_output_array
 from weftcore.testbench.products import check_multiply, measure_multiply, multiply
 from weftcore.testbench.properties import given
 from weftcore.testbench.scoreboard import Scoreboard, assert_equal
@@ -39,6 +40,7 @@ __all__ = [
     "assert_equal",
     "check_mma",
     "check_multiply",
+    "check_output_array",
     "check_unit",
     "check_unit_in_cocotb",
     "from_bits",

@@ -22,7 +22,7 @@ from weftcore.testbench.designs.verilator import FLAGS, TOP, require_verilator
 from weftcore.testbench.failures import DesignFailure
 
 _HERE = Path(__file__).parent
-_RECIPE = Recipe(
+RECIPE = Recipe(
     (_HERE / f"{TOP}.cpp", _HERE / "hooks.h", Path(sim.__file__).with_name("waves.h")),
     (
         *FLAGS,
@@ -50,6 +50,10 @@ _FUNCTIONS = {
 _STOPPED = 2
 
 
+def simulator_library(design: Design) -> Path:
+    return RECIPE.build({f"{TOP}.v": design.model.verilog}, f"a simulator of {design.name}")
+
+
 class CompiledBackend(Backend):
     runs_ahead = True
 
@@ -57,8 +61,7 @@ class CompiledBackend(Backend):
         require_verilator()
         self._design, self._model = design, design.model
         try:
-            files = {f"{TOP}.v": self._model.verilog}
-            self._library = ctypes.CDLL(str(_RECIPE.build(files, f"a simulator of {design.name}")))
+            self._library = ctypes.CDLL(str(simulator_library(design)))
         except OSError as error:
             raise ToolError(f"cannot build {design.name} in {cache_folder()}: {error}") from error
         except Error as error:
