@@ -167,7 +167,7 @@ def check_float_reductions(target: Target, seed: int) -> None:
     for log_ways in range((PARTIALS_PER_LANE * config.fp32_lanes).bit_length()):
         for neighbours in range(1 + can_join_neighbours(config, ways := 1 << log_ways)):
             length = int(random.integers(ways, 3 * ways + 1))
-            rows = min(2 * rows_at_once(config, ways), 4 * _VALUES // length)
+            rows = min(2 * rows_at_once(config, ways), max(4 * _VALUES // length, 1))
             values = float_values.with_exponents(random, random.integers(-3, 3, rows * length))
             order = {"log_ways": log_ways, "neighbours": neighbours}
             _check_reduction(
