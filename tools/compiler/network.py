@@ -113,6 +113,7 @@ def compile_graph(
     layers = [_describe(graph, config, commands, tilings, *span) for span in spans]
     packed = placement.constant_bytes
     host_work = [f"packed {packed:,} bytes of constants"] if packed else []
+    host_work += [f"quantized {n:,} weights to {name}" for name, n in graph.quantized.items()]
     host_work += [f"widened {n:,} quantized weights, as {why}" for why, n in graph.widened.items()]
     host_work += [f"turned the indices {x.index.name!r} into addresses" for x in lookups]
     host_work += [f"turned the index {x.name!r} into a base register" for x in placement.bases]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Shape, TensorType
-from weftcore.compiler.ir.needs import Precision
+from weftcore.compiler.ir.needs import LOW_PRECISIONS, Precision
 from weftcore.compiler.ops.cache import CacheUpdate, CausalMask, seen_keys
 from weftcore.compiler.ops.elementwise.lanes import apply_formula
 from weftcore.compiler.ops.move import Broadcast, Gather, Permute, Reshape, Slice
@@ -202,6 +202,11 @@ class CacheBuilder:
         graph = imported.graph
         if not caches_of(graph):
             raise Error(f"{imported.path} is no decoder: it stores no keys and values in a cache")
+        if graph.quantized and LOW_PRECISIONS.keys().isdisjoint(imported.precision.split("+")):
+            raise Error(
+                f"the precision {self.settings.precision_name} quantizes float weights, and "
+                f"{imported.path} has none: leave it out"
+            )
         if not self.settings.match_gpu:
             keep_wide(graph)
         elif not imported.match_gpu:

@@ -85,6 +85,20 @@ def test_other_products_have_16_bits():
     assert (model.precision, factor_types(model)) == ("bf16", [[ml_dtypes.bfloat16] * 2] * 3)
 
 
+@pytest.mark.parametrize(("channels", "count"), [(16, 32), (3, 0)])
+def test_the_report_counts_the_quantized_weights(channels, count):
+    net, device = Net(), wc.Device(MX, "golden")
+    y = net.conv(net.input(1, channels, 1, 1), 2, channels, 1, 1)
+    device.run(net.model(y), net.inputs, precision="mxfp8")
+    assert f"quantized {count} weights to mxfp8" in device.last_run.host_work
+
+
+def test_a_decoder_of_integer_weights_refuses_a_low_precision():
+    model = Grouped(opset=21, is_packed=True).decoder()
+    with pytest.raises(wc.Error, match="the precision nvfp4 quantizes float weights, and"):
+        wc.Device(MX, "golden").generate(model, [5], 1, context=8, precision="nvfp4")
+
+
 def test_matmuls_share_their_quantized_input():
     net = Net()
     x = net.input(2, 32)

@@ -52,6 +52,8 @@ class Graph:
     position: str | None = None
     # How many quantized weights the host has made floats of, by the reason.
     widened: Counter[str] = field(default_factory=Counter)
+    # How many floats the host has quantized, by the precision that asked for it.
+    quantized: Counter[str] = field(default_factory=Counter)
     # How many weights the model states in FP4.
     fp4_weights: int = 0
     _namesakes: Counter[str] = field(default_factory=Counter, repr=False)

@@ -53,6 +53,9 @@ def quantize_gemms(graph: Graph, precision: Precision) -> None:
     # Constant folding or a rewrite has made plain floats of these.
     if (lost := graph.fp4_weights - sum(x.values.size for x in _fp4_origins(graph))) > 0:
         graph.widened[_NOT_HELD] += lost
+    if precision.low:
+        # The report says so even if the precision finds no weights.
+        graph.quantized[precision.low.name] = 0
     if precision.low or has_origins or any(layer.kind == "to_fp8" for layer in graph.layers):
         rewrite(graph, *rules, precision=precision)
     for origin in _fp4_origins(graph):
@@ -149,6 +152,7 @@ def _asked(inputs: _Inputs, matcher: Matcher, build: Builder, layer: Layer) -> G
     is_conv = isinstance(layer, Conv)
     with naming(layer.name):
         filters, gain = quantized_filters(w if is_conv else w.swapaxes(-1, -2), format, is_conv)
+    build.graph.quantized[format.name] += w.size
     if not is_conv:
         filters = filters.swapaxes(-1, -2)
     weights = _Factor(build.constant(f"{layer.inputs[1]} {format}", filters), gain)
