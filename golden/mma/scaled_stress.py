@@ -116,6 +116,16 @@ def _dead(draw: _ScaledDraw) -> None:
     draw.set_c(draw.per_tile([-20, -10, 0]), 6)
 
 
+def _lone(draw: _ScaledDraw) -> None:
+    """One operand has a single value in each group, at any place. It alone keeps the group live."""
+    in_a = draw.per_tile([False, True])
+    for own, format, is_thinned in zip(draw.values, draw.formats, (in_a, ~in_a), strict=True):
+        groups = own.reshape(*own.shape[:2], -1, GROUP_TERMS)
+        places = draw.random.integers(GROUP_TERMS, size=(*groups.shape[:-1], 1))
+        is_other = (np.arange(GROUP_TERMS) != places).reshape(own.shape)
+        own[is_other & is_thinned] &= _sign(format)
+
+
 def _zero_scales(draw: _ScaledDraw) -> None:
     """The lowest pattern, which in UE4M3 is zero and kills its group, beside the largest."""
     mask = draw.groups(0.4)[..., :: draw.length]
@@ -190,9 +200,8 @@ def _special(draw: _ScaledDraw) -> None:
         if format.specials is not Specials.NONE:
             special = [format.nan, *[format.exponent_mask] * 3 * format.has_infinity]
             chosen = draw.chance(values.shape, draw.per_tile([0, 0.02]))
-            values[chosen] = draw.random.choice(special, chosen.sum()) | values[chosen] & _sign(
-                format
-            )
+            signs = values[chosen] & _sign(format)
+            values[chosen] = draw.random.choice(special, chosen.sum()) | signs
     chosen = draw.chance(draw.c.shape, 0.2)
     draw.c[chosen] = draw.random.choice([np.inf, -np.inf, np.nan, -0.0], chosen.sum())
 
@@ -202,6 +211,7 @@ SCALED_CLASSES: dict[str, Callable[[_ScaledDraw], None]] = {
     "wide": _wide,
     "bits": _bits,
     "dead": _dead,
+    "lone": _lone,
     "zero_scales": _zero_scales,
     "cancelling": _cancelling,
     "against_c": _against_c,

@@ -7,7 +7,7 @@ exact sum is multiplied by the scales' significands and aligned by their exponen
 
 from typing import Any, NamedTuple
 
-from amaranth import Cat, Const, Module
+from amaranth import Cat, Const, Module, Mux
 
 from weftcore.golden.spec.formats import E2M1, E4M3, GROUP_TERMS, UE8M0, Format
 from weftcore.hdl.common.pipeline import named
@@ -53,11 +53,9 @@ def unpack(
 
     fields = {"scale_exponent": select.choose(_moves_exponent, exponents[0], 0)}
     if widths.groups:
-        live = (_is_live(group, vectors, factor) for group, factor in enumerate(factors))
-        fields["group_exponents"] = [
-            exponent & (select.where(is_grouped) & is_live).replicate(len(exponent))
-            for exponent, is_live in zip(exponents, live, strict=True)
-        ]
+        live = Cat(_is_live(group, vectors, factor) for group, factor in enumerate(factors))
+        live = named(m, "live_groups", select.choose(is_grouped, live, 0))
+        fields["group_exponents"] = [Mux(live[n], x, 0) for n, x in enumerate(exponents)]
         fields["group_factors"] = factors
     return fields, Cat(nans).any()
 

@@ -53,9 +53,10 @@ from weftcore.verification.results import Call, check_call
 from weftcore.verification.streams import check_stream
 
 # Of each input class: an equal share for each format, however many modes it has.
-_DOT_PRODUCTS_OF_A_FORMAT = 512
+_DOT_PRODUCTS_OF_A_FORMAT = 4096
 _COMMANDS_OF_A_MODE = 12
-_ROWS = 16
+# The vectors of each operand in a tile, however few columns the unit has.
+_VECTORS = 16
 _VALUES = 1024
 # Their operands, table and results fit in the smallest scratchpad.
 _INTEGER_CHANNELS = 96
@@ -66,7 +67,7 @@ def check_dot_products(target: Target, seed: int) -> None:
     config, random = target.config, np.random.default_rng(seed)
     for family in config.plain_formats:
         modes = [mode for mode in mma_modes(config) if mode.a.family == family]
-        tiles = -(-_DOT_PRODUCTS_OF_A_FORMAT // (len(modes) * _ROWS * config.cols))
+        tiles = -(-_DOT_PRODUCTS_OF_A_FORMAT // (len(modes) * _VECTORS**2))
         for mode in modes:
             check_call(target, _product(target, mode, tiles, random))
     if "fp64" in config.formats:
@@ -98,7 +99,7 @@ class _OneMode(MmaCommandSource):
 def _product(target: Target, mode: Mode, tiles: int, random: np.random.Generator) -> Call:
     # In FP64 each term is rounded, and a long chain would hide what the early ones did.
     k = 2 if mode.a == FP64 else 8 * target.config.mma_line_bytes // mode.a.bits
-    shape = target.config.cols, _ROWS, k
+    shape = _VECTORS, _VECTORS, k
     parts = [stress_operands(mode, kind, random, tiles, shape) for kind in input_classes(mode)]
     a, b, c = ([part[operand] for part in parts] for operand in range(3))
     if mode.sparse:

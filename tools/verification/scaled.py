@@ -27,8 +27,8 @@ from weftcore.verification.host import NO_FAULT, words_of
 from weftcore.verification.results import Call, check_call
 
 # Of each input class: for each pair of FP4, which has rules of its own, and for each other pair.
-_GROUPED_TILES, _OTHER_TILES = 32, 2
-_ROWS = 4
+_GROUPED_TILES, _OTHER_TILES = 16, 2
+_VECTORS = 8
 
 
 def check_scaled_products(target: Target, seed: int) -> None:
@@ -36,7 +36,7 @@ def check_scaled_products(target: Target, seed: int) -> None:
     config, dice = target.config, np.random.default_rng(seed)
     for mode in config.scaled_modes:
         tiles = _GROUPED_TILES if mode.is_grouped else _OTHER_TILES
-        shape = _ROWS, min(config.cols, _ROWS), 8 * config.mma_line_bytes // mode.wider.lane_bits
+        shape = _VECTORS, _VECTORS, 8 * config.mma_line_bytes // mode.wider.lane_bits
         parts = [stress_operands(mode, kind, dice, tiles, shape) for kind in input_classes(mode)]
         a, b, c = zip(*parts, strict=True)
         arguments = {"a": _stacked(a), "b": _stacked(b), "c": np.concatenate(c)}
