@@ -23,13 +23,12 @@ from weftcore.compiler.ir.needs import check_lanes
 from weftcore.compiler.ops.conv.pooled import Pooled
 from weftcore.compiler.optimisations import ALL, Optimisation
 from weftcore.compiler.passes import (
-    chaining,
     in_place,
     layout,
     on_chip,
     optimise,
     overlapping,
-    pooling,
+    pair_layers,
     sharding,
     streaming,
     weights,
@@ -65,41 +64,16 @@ def compile_graph(
     graph = graph.copy()
     weights.widen(graph, config)
     graph = optimise(graph, config, optimisations)
-    program, spans = Program(config), list[tuple[Layer, Sequence[int]]]()
+    program = Program(config)
     planner = MemoryPlanner(program, allocate) if shares_memory else None
     orders = layout.wanted_orders(graph)
     placement = Placement(graph, inputs, allocate, planner, orders, share)
     if Optimisation.IN_PLACE in optimisations:
         placement.parts = in_place.joined_parts(graph, orders)
-    if Optimisation.CHAINED in optimisations:
-        chaining.chain(graph, config, Optimisation.DEPTHWISE in optimisations)
-    if Optimisation.FUSED_POOL in optimisations:
-        pooling.join(graph, config, Optimisation.DEPTHWISE in optimisations)
-    # Planners are in reference cycles with their caches, and must not hold on to device memory.
-    temporary = partial(Placement.temporary, weakref.proxy(placement))
-    workspaces = [Workspace(program, memory, optimisations, temporary) for _ in range(config.cores)]
-    for workspace in workspaces[1:]:
-        workspace.plans = workspaces[0].plans
-    parts = _scratchpad_parts(workspaces[0], placement)
-    aside: set[int] = set()
-    for layer, part in zip(graph.layers, parts, strict=True):
-        first_call = len(program._log)
-        start = len(program)
-        if Optimisation.PREFETCH not in optimisations:
-            program.barrier()
-        program._log.mark(Mark.GRID)
-        workspaces[0].floor, workspaces[0].room = part.start, len(part)
-        with naming(layer.name):
-            sharding.lower_on_cores(workspaces, placement, layer)
-        # The margin is filled last: earlier, it would hold up this layer's first loads.
-        images = filter(None, map(placement.on_chip.get, layer.outputs))
-        for image in (image for image in images if not image.has_margin_already):
-            for border in split_padding(image.padded, image.sides)[1]:
-                program.fill(border, image.zero_point)
-        if len(program) > start:
-            spans.append((layer, range(start, len(program))))
-        if part.start:
-            aside.update(range(first_call, len(program._log)))
+    pair_layers(graph, config, optimisations)
+
+    workspaces = _workspaces(program, placement, memory, optimisations)
+    spans, aside = _lower(workspaces, placement)
     views = placement.finish()
     tilings = [tiling for workspace in workspaces for tiling in workspace.tilings]
     lookups = list(placement.lookups.values())
@@ -110,24 +84,79 @@ def compile_graph(
         lookups = [lookup.moved(positions) for lookup in lookups]
 
     commands = program.commands
-    layers = [_describe(graph, config, commands, tilings, *span) for span in spans]
-    packed = placement.constant_bytes
-    host_work = [f"packed {packed:,} bytes of constants"] if packed else []
-    host_work += [f"quantized {n:,} weights to {name}" for name, n in graph.quantized.items()]
-    host_work += [f"widened {n:,} quantized weights, as {why}" for why, n in graph.widened.items()]
-    host_work += [f"turned the indices {x.index.name!r} into addresses" for x in lookups]
-    host_work += [f"turned the index {x.name!r} into a base register" for x in placement.bases]
     return CompiledGraph(
         program=program,
         constants=placement.constants,
         views=views,
-        layers=layers,
-        host_work=list(dict.fromkeys(host_work)),
+        layers=[_describe(graph, config, commands, tilings, *span) for span in spans],
+        host_work=_host_work(placement),
         lookups=lookups,
         tilings=tilings,
         bases=placement.bases,
         graph=graph,
     )
+
+
+def _workspaces(
+    program: Program,
+    placement: Placement,
+    memory: MemoryTiming,
+    optimisations: frozenset[Optimisation],
+) -> list[Workspace]:
+    """One for each core. They share the plans that any of them finds."""
+    # Planners are in reference cycles with their caches, and must not hold on to device memory.
+    temporary = partial(Placement.temporary, weakref.proxy(placement))
+    cores = range(program.config.cores)
+    workspaces = [Workspace(program, memory, optimisations, temporary) for _ in cores]
+    for workspace in workspaces[1:]:
+        workspace.plans = workspaces[0].plans
+    return workspaces
+
+
+def _lower(
+    workspaces: Sequence[Workspace], placement: Placement
+) -> tuple[list[tuple[Layer, Sequence[int]]], set[int]]:
+    """Appends each layer's calls to the program.
+
+    Gives the layers that have commands, with the positions of those, and the places in the log of
+    the calls that may run aside.
+    """
+    first, program = workspaces[0], workspaces[0].program
+    spans, aside = list[tuple[Layer, Sequence[int]]](), set[int]()
+    parts = _scratchpad_parts(first, placement)
+    for layer, part in zip(placement.graph.layers, parts, strict=True):
+        first_call, start = len(program._log), len(program)
+        if Optimisation.PREFETCH not in first.optimisations:
+            program.barrier()
+        program._log.mark(Mark.GRID)
+        first.floor, first.room = part.start, len(part)
+        with naming(layer.name):
+            sharding.lower_on_cores(workspaces, placement, layer)
+        # Any earlier, they would hold up this layer's first loads.
+        _fill_margins(program, placement, layer)
+        if len(program) > start:
+            spans.append((layer, range(start, len(program))))
+        if part.start:
+            aside.update(range(first_call, len(program._log)))
+    return spans, aside
+
+
+def _fill_margins(program: Program, placement: Placement, layer: Layer) -> None:
+    """Those of the layer's results that stay on chip."""
+    for image in filter(None, map(placement.on_chip.get, layer.outputs)):
+        if not image.has_margin_already:
+            for border in split_padding(image.padded, image.sides)[1]:
+                program.fill(border, image.zero_point)
+
+
+def _host_work(placement: Placement) -> list[str]:
+    graph, packed = placement.graph, placement.constant_bytes
+    work = [f"packed {packed:,} bytes of constants"] if packed else []
+    work += [f"quantized {n:,} weights to {name}" for name, n in graph.quantized.items()]
+    work += [f"widened {n:,} quantized weights, as {why}" for why, n in graph.widened.items()]
+    work += [f"turned the indices {x.name!r} into addresses" for x in placement.lookups]
+    work += [f"turned the index {x.name!r} into a base register" for x in placement.bases]
+    return list(dict.fromkeys(work))
 
 
 def _scratchpad_parts(workspace: Workspace, placement: Placement) -> list[range]:

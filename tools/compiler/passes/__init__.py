@@ -2,8 +2,9 @@
 
 `prepare_model` follows a model's import, and chooses its arithmetic: the golden operators run the
 graph that it leaves. `optimise` starts every compilation and changes no bit: a tensor that keeps
-its name keeps its value. Then `layout`, `in_place`, `on_chip` and `sharding` decide where things
-lie and run.
+its name keeps its value. Then `layout` and `in_place` decide how results lie in memory,
+`pair_layers` joins the layers that run tile by tile together, `streaming`, `overlapping` and
+`on_chip` divide the scratchpad, and `sharding` splits each layer over the cores.
 """
 
 from collections.abc import Collection
@@ -12,7 +13,16 @@ from weftcore.compiler.ir import Graph, Layer
 from weftcore.compiler.ir.needs import Precision, quantized_formats
 from weftcore.compiler.ir.patterns import Rule, rewrite
 from weftcore.compiler.optimisations import Optimisation
-from weftcore.compiler.passes import casts, clips, fusion, luts, patterns, pooling, value_ranges
+from weftcore.compiler.passes import (
+    casts,
+    chaining,
+    clips,
+    fusion,
+    luts,
+    patterns,
+    pooling,
+    value_ranges,
+)
 from weftcore.compiler.passes.guards import Guard
 from weftcore.compiler.passes.low_precision import quantize_gemms
 from weftcore.compiler.passes.patterns import REWRITES
@@ -76,3 +86,12 @@ def optimise(graph: Graph, config: Config, optimisations: Collection[Optimisatio
     if may_fuse:
         fusion.fuse(graph)
     return graph
+
+
+def pair_layers(graph: Graph, config: Config, optimisations: Collection[Optimisation]) -> None:
+    """A convolution takes the layer of the vector unit before it, or the pooling after it."""
+    has_depthwise = Optimisation.DEPTHWISE in optimisations
+    if Optimisation.CHAINED in optimisations:
+        chaining.chain(graph, config, has_depthwise)
+    if Optimisation.FUSED_POOL in optimisations:
+        pooling.join(graph, config, has_depthwise)
