@@ -150,6 +150,14 @@ class View:
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
 
+def split_axis(view: View, axis: int, parts: int) -> View:
+    """One axis, counted from 0, as two: `parts`, and the size of each."""
+    size, stride = view.shape[axis] // parts, view.strides[axis]
+    shape = (*view.shape[:axis], parts, size, *view.shape[axis + 1 :])
+    strides = (*view.strides[:axis], size * stride, stride, *view.strides[axis + 1 :])
+    return replace(view, shape=shape, strides=strides)
+
+
 @_remembered
 def _dense_strides(shape: tuple[int, ...], size: int, order: tuple[int, ...]) -> tuple[int, ...]:
     strides = [0] * len(shape)

@@ -75,6 +75,9 @@ class Graph:
     def label(self, name: str) -> str:
         return self.labels.get(name, name)
 
+    def holds_bytes(self, name: str) -> bool:
+        return self.dtype(name) in (np.int8, np.uint8)
+
     def is_number(self, name: str) -> bool:
         """Whether it is a constant with one element."""
         return name in self.constants and math.prod(self.shape(name)) == 1

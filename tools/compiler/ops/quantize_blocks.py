@@ -8,7 +8,7 @@ import numpy as np
 from weftcore.compiler.backend.lowering.lanes import tiles
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import Placement
-from weftcore.compiler.backend.view import View
+from weftcore.compiler.backend.view import View, split_axis
 from weftcore.compiler.ir import Array, Builder, Graph, GraphTensor, Layer, Shape
 from weftcore.compiler.ops.calls import builds
 from weftcore.compiler.ops.move import Pad
@@ -55,9 +55,7 @@ class QuantizeBlocks(Layer):
 
 
 def _in_blocks(view: View, length: int) -> View:
-    (*rows, size), (*strides, step) = view.shape, view.strides
-    shape = *rows, size // length, length
-    return replace(view, shape=shape, strides=(*strides, step * length, step))
+    return split_axis(view, view.ndim - 1, view.shape[-1] // length)
 
 
 def in_whole_blocks(build: Builder, x: GraphTensor, format: Format) -> GraphTensor:

@@ -8,7 +8,6 @@ from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.elementwise.integers import IntegerLanes
 from weftcore.compiler.ops.move import Join, Pad, Resize
 from weftcore.compiler.ops.pool import AveragePool, MaxPool
-from weftcore.golden.operators.arguments import BYTES
 
 # These write a result of any strides.
 _MAKERS = (Conv, IntegerLanes, AveragePool, MaxPool, Join, Pad, Resize)
@@ -22,7 +21,7 @@ def joined_parts(graph: Graph, ordered: Collection[str]) -> dict[str, Part]:
     free = {
         layer.output
         for layer in graph.layers
-        if isinstance(layer.members[0], _MAKERS) and graph.dtype(layer.output).name in BYTES
+        if isinstance(layer.members[0], _MAKERS) and graph.holds_bytes(layer.output)
     }
     parts: dict[str, Part] = {}
     for join in (layer for layer in graph.layers if isinstance(layer, Join)):

@@ -194,7 +194,7 @@ def _stated_fp8(matcher: Matcher, build: Builder, layer: Layer) -> GraphTensor |
     channel_axis = 0 if isinstance(layer, Conv) else -1
     if x_gain.size > 1 or (w_gain.size > 1 and w_gain.size != w_gain.shape[channel_axis]):
         return None
-    w_gain = w_gain.reshape(-1, *[1] * (-1 - layer.channel_axis))
+    w_gain = w_gain.reshape(layer.along_channels((-1,)))
     x, w = x._replace(gain=x_gain.reshape(())), w._replace(gain=w_gain)
     return _product(build, _with_promotion(matcher, layer), x, w)
 
@@ -264,5 +264,5 @@ def _product(build: Builder, layer: Gemm, x: _Factor, w: _Factor, terms: int = 1
     if terms > 1:
         y = apply_formula(build, "reduce_sum", [y], axes=(-len(y.shape),))
         y = reshape(build, y, y.shape[1:])
-    bias = [reshape(build, b, (*b.shape, *[1] * (-1 - layer.channel_axis))) for b in bias]
+    bias = [reshape(build, b, layer.along_channels(b.shape)) for b in bias]
     return apply_formula(build, "add" if bias else "cast", [y, *bias], dtype)

@@ -18,7 +18,6 @@ from weftcore.compiler.ops.elementwise.lanes import Lanes
 from weftcore.compiler.ops.gemm import Gemm
 from weftcore.compiler.ops.move import Join, Permute, Reshape, Resize, Slice
 from weftcore.compiler.ops.pool import MaxPool
-from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.quantization import LARGEST_SCALE, Requantization
 
@@ -84,7 +83,7 @@ def _as_table(
     graph = matcher.graph
     # Other bytes, such as masks, are better left to fuse with the formulas around them.
     is_quantized = last.kind == "quantize" or isinstance(last, Requantize)
-    if not (_is_bytes(graph, last.output) and (is_quantized or not has_floats)):
+    if not (graph.holds_bytes(last.output) and (is_quantized or not has_floats)):
         return None
     if (found := _chain(matcher, places, last)) is None:
         return None
@@ -110,12 +109,12 @@ def _chain(
     graph, needed, chain = matcher.graph, {last.output}, list[Layer]()
     while needed and len(chain) < _LONGEST_CHAIN:
         needed.remove(latest := max(needed, key=lambda name: places.get(name, -1)))
-        if chain and not needed and _is_bytes(graph, latest):
+        if chain and not needed and graph.holds_bytes(latest):
             return latest, chain[::-1]
         layer = matcher.makers.get(latest)
         # A move must take all that the later layers read, or their elements would not line up.
         if layer is None or not (
-            _is_pointwise(layer) or (isinstance(layer, _MOVES) and not needed)
+            _is_elementwise(layer) or (isinstance(layer, _MOVES) and not needed)
         ):
             return None
         chain.append(layer)
@@ -181,7 +180,11 @@ def _as_product(matcher: Matcher, build: Builder, last: Layer) -> GraphTensor | 
 def _dequantized(matcher: Matcher, name: str) -> tuple[str, float, int] | None:
     """The bytes behind a float tensor, with their one scale and zero point."""
     layer = matcher.makers.get(name)
-    if layer is None or layer.kind != "dequantize" or not _is_bytes(matcher.graph, layer.inputs[0]):
+    if (
+        layer is None
+        or layer.kind != "dequantize"
+        or not matcher.graph.holds_bytes(layer.inputs[0])
+    ):
         return None
     scale, zero, *_ = *map(matcher.number, layer.inputs[1:]), 0
     if scale is None or zero is None or scale <= 0:
@@ -229,11 +232,11 @@ def _maps_bytes(graph: Graph, layer: Layer) -> bool:
     """Whether it is the same function of every byte."""
     if isinstance(layer, Lut):
         return layer.is_one_table
-    are_bytes = all(_is_bytes(graph, name) for name in (*layer.inputs, layer.output))
-    return isinstance(layer, Requantize) and _is_pointwise(layer) and are_bytes
+    are_bytes = all(graph.holds_bytes(name) for name in (*layer.inputs, layer.output))
+    return isinstance(layer, Requantize) and _is_elementwise(layer) and are_bytes
 
 
-def _is_pointwise(layer: Layer) -> bool:
+def _is_elementwise(layer: Layer) -> bool:
     if isinstance(layer, Requantize):
         return layer.requantization.scale.size == 1
     if isinstance(layer, Lut):
@@ -241,7 +244,3 @@ def _is_pointwise(layer: Layer) -> bool:
     return isinstance(layer, Add | Multiply) or (
         isinstance(layer, Lanes) and not layer.reduced_axes
     )
-
-
-def _is_bytes(graph: Graph, name: str) -> bool:
-    return graph.dtype(name).name in BYTES

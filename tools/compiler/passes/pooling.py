@@ -8,7 +8,6 @@ from weftcore.compiler.ops.elementwise.integers import Add, Lut
 from weftcore.compiler.ops.move import Concat
 from weftcore.compiler.ops.pool import Pool
 from weftcore.compiler.passes.sharding import least_cycles
-from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.config import Config
 
 
@@ -19,7 +18,7 @@ def before_concat(matcher: Matcher, build: Builder, pool: Layer) -> GraphTensor 
         maker = matcher.makers.get(name)
         return is_drained(maker.inputs[0]) if isinstance(maker, Lut) else isinstance(maker, Conv)
 
-    if not isinstance(pool, Pool) or matcher.graph.dtype(pool.inputs[0]).name not in BYTES:
+    if not isinstance(pool, Pool) or not matcher.graph.holds_bytes(pool.inputs[0]):
         return None
     concat, dtype = matcher.private_maker(pool.inputs[0]), matcher.graph.dtype(pool.output)
     if not (
@@ -51,7 +50,7 @@ def _can_pool(config: Config, graph: Graph, layer: Layer, has_depthwise: bool) -
     conv, *epilogue = layer.members
     if not (isinstance(conv, Conv) and all(isinstance(x, Lut | Add) for x in epilogue)):
         return False
-    are_bytes = conv.multiplies_bytes(graph) and graph.dtype(layer.output).name in BYTES
+    are_bytes = conv.multiplies_bytes(graph) and graph.holds_bytes(layer.output)
     is_dense = conv.has_dense_constants(graph)
     is_on_lanes = has_depthwise and conv.is_depthwise(config, graph)
     return are_bytes and is_dense and not (conv.saturate or conv.preloads or is_on_lanes)

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from functools import lru_cache
 
+from weftcore.compiler.backend.lowering.costs import mean_words
 from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
     Combine,
@@ -25,7 +26,7 @@ def banks_per_cycle(config: Config, command: Command) -> float:
     """That the integer lanes, the transposer or float depthwise sums ask for."""
     if isinstance(command, Transpose):
         places = command.source, command.source_pitch, *command.source_strides
-        words = _words(config, command.width << command.log_size, *places)
+        words = mean_words(config.word_bytes, command.width << command.log_size, places)
         return words * min(command.height / command.width, 1)
     if isinstance(command, Vector):
         return not command.from_accumulators or command.combine != Combine.NONE
@@ -65,15 +66,10 @@ def _use_of_banks(config: Config, command: Product) -> tuple[float, float]:
     length = config.mma_line_bytes if isinstance(command, Mma) else config.pe_rows
     length = command.depth if command.counts[3] == 1 else length
     loops = zip(command.counts, command.input_strides, strict=True)
-    words = _words(config, length, command.input, *(step for count, step in loops if count > 1))
+    places = command.input, *(step for count, step in loops if count > 1)
+    words = mean_words(config.word_bytes, length, places)
     reads = math.prod(command.counts[4:]) * words
     reads += timing.product_timing(config, command).weight_vectors
     dwell = words * config.word_bytes / max(abs(command.input_strides[-1]), 1)
     share = reads / timing.tile_cycles(config, command) / config.scratchpad_banks
     return share, min(dwell, command.counts[-1])
-
-
-def _words(config: Config, length: int, *places: int) -> float:
-    """On average, for a read that starts at any sum of `places`, and so may straddle two."""
-    alignment = math.gcd(config.word_bytes, *places)
-    return (length - 1) // alignment * alignment / config.word_bytes + 1

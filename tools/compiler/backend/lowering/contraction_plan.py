@@ -29,6 +29,7 @@ from weftcore.compiler.backend.lowering.workspace import Need, Workspace
 from weftcore.compiler.backend.tiling import Tile
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.optimisations import Optimisation
+from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.reduction_order import stretches
 
 
@@ -68,6 +69,14 @@ class ContractionPlan:
         if self.weights.is_streamed:
             del needs["weights"]
         return needs
+
+
+def with_own_code(
+    config: Config, problem: Contraction, plan: ContractionPlan | None
+) -> ContractionPlan | None:
+    """Problems of one outline share a plan, but each has the terms of its own epilogue."""
+    epilogue = problem.epilogue
+    return plan and replace(plan, code=epilogue and epilogue.code(config, plan.drain))
 
 
 class Planner:

@@ -15,7 +15,11 @@ from weftcore.compiler.backend.lowering.contraction_costs import (
     least_cycles,
     peak_cycles,
 )
-from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan, Planner
+from weftcore.compiler.backend.lowering.contraction_plan import (
+    ContractionPlan,
+    Planner,
+    with_own_code,
+)
 from weftcore.compiler.backend.lowering.flat_windows import FlatStrips, Gathered, TransposedStrips
 from weftcore.compiler.backend.lowering.patches import Columns, Patches, Strips
 from weftcore.compiler.backend.lowering.workspace import Workspace, footprint
@@ -40,10 +44,7 @@ def plan_if_any(
     key = problem.outline, packs_weights, workspace.room, workspace.sharers
     if key not in workspace.plans:
         workspace.plans[key] = _best_plan(workspace, problem, packs_weights)
-    chosen, epilogue = workspace.plans[key], problem.epilogue
-    return chosen and replace(
-        chosen, code=epilogue and epilogue.code(workspace.config, chosen.drain)
-    )
+    return with_own_code(workspace.config, problem, workspace.plans[key])
 
 
 def _best_plan(

@@ -21,6 +21,10 @@ class DmaWork(NamedTuple):
     bursts: float = 0
     commands: float = 0
 
+    @classmethod
+    def total(cls, *works: "DmaWork") -> "DmaWork":
+        return cls(*map(sum, zip(*works, strict=True)))
+
     def cycles(self, config: Config, memory: timing.MemoryTiming) -> float:
         data = memory.transfer(config, self.beats, self.bursts)
         return data + self.commands * command_cycles(config)
@@ -41,10 +45,15 @@ def float_pass_cycles(config: Config, shape: tuple[int, ...], reads: int) -> int
     return reads * groups + VECTOR_COMMAND_CYCLES
 
 
+def mean_words(word_bytes: int, length: int, places: Iterable[int]) -> float:
+    """Those that a run of bytes touches. It starts at any sum of `places`, and so may straddle."""
+    alignment = math.gcd(word_bytes, *places)
+    return (length - 1) // alignment * alignment / word_bytes + 1
+
+
 def run_work(config: Config, count: int, length: int, places: Iterable[int]) -> DmaWork:
-    """On average, for runs that start at any sum of `places`, and so may take a beat more."""
-    alignment = math.gcd(config.bus_bytes, *places)
-    beats = ((length - 1) // alignment * alignment) / config.bus_bytes + 1
+    """On average, for runs that start at any sum of `places`."""
+    beats = mean_words(config.bus_bytes, length, places)
     return DmaWork(count * beats, count * math.ceil(beats / timing.MOST_BEATS), commands=1)
 
 

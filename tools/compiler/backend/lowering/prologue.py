@@ -105,10 +105,6 @@ def _box(patch: Patch) -> Box:
     return patch.reaches[0].outputs, patch.reaches[1].outputs, patch.channels
 
 
-def total_work(*works: DmaWork) -> DmaWork:
-    return DmaWork(*map(sum, zip(*works, strict=True)))
-
-
 @dataclass(frozen=True)
 class BinaryPrologue(Prologue):
     """`Program.vector` of two operands [image, row, column, channel], with this `arithmetic`."""
@@ -132,7 +128,7 @@ class BinaryPrologue(Prologue):
         cycles = channel_groups(shape[2], config.byte_lanes, None) * (pixels + other_pixels)
         cycles += VECTOR_COMMAND_CYCLES + sum(dma.vector_cycles for dma in dmas)
         needs = {name: Need(need.size, SLOTS) for name, need in needs_of(*dmas).items()}
-        work = total_work(*(dma.work for dma in dmas))
+        work = DmaWork.total(*(dma.work for dma in dmas))
         return ProloguePlan(needs, dmas[0].first_pool, work, cycles, dmas)
 
     def emit(

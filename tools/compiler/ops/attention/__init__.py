@@ -19,7 +19,7 @@ from weftcore.compiler.ir.shard import Box, Partition, Shard
 from weftcore.compiler.ops.attention import kernel, planning, through_memory
 from weftcore.compiler.ops.attention.problem import Problem
 from weftcore.compiler.ops.calls import builds
-from weftcore.compiler.ops.elementwise.lanes import composed, is_pointwise
+from weftcore.compiler.ops.elementwise.lanes import composed, is_elementwise
 from weftcore.compiler.ops.move.building import reshape, transpose
 from weftcore.golden.operators.attending import (
     Softmax,
@@ -110,7 +110,7 @@ class Attention(FusionHead):
         """Formulas of its own result, which need no further operand."""
         made = {layer.output for layer in (self, *epilogue)}
         is_closed = all(name in made or graph.is_number(name) for name in guest.inputs)
-        return is_closed and is_pointwise(graph, guest, graph.shape(self.output))
+        return is_closed and is_elementwise(graph, guest, graph.shape(self.output))
 
     def partition(self, config: Config, graph: Graph, fused: Fused | None = None) -> Partition:
         engine, shape = self.engine(config, graph), graph.shape(self.output)

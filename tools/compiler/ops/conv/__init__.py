@@ -46,7 +46,7 @@ class Conv(Gemm):
         return weights.reshape(len(weights), -1).T
 
     def multiplies_bytes(self, graph: Graph) -> bool:
-        return all(graph.dtype(name) in (np.int8, np.uint8) for name in self.inputs[:2])
+        return all(map(graph.holds_bytes, self.inputs[:2]))
 
     def has_dense_constants(self, graph: Graph) -> bool:
         """Whether the weights are neither sparse, packed nor computed."""

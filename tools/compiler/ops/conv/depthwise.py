@@ -14,9 +14,13 @@ from weftcore.compiler.backend.kernel.operands import AccumulatorView, Local, wh
 from weftcore.compiler.backend.kernel.vectors import channel_groups
 from weftcore.compiler.backend.lowering.axes import at, cut, tile_counts, tile_sizes
 from weftcore.compiler.backend.lowering.contraction import Contraction
-from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan, Planner
+from weftcore.compiler.backend.lowering.contraction_plan import (
+    ContractionPlan,
+    Planner,
+    with_own_code,
+)
 from weftcore.compiler.backend.lowering.contraction_tiles import Nest, OutputTile
-from weftcore.compiler.backend.lowering.costs import VECTOR_COMMAND_CYCLES, command_cycles
+from weftcore.compiler.backend.lowering.costs import VECTOR_COMMAND_CYCLES, DmaWork, command_cycles
 from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape
 from weftcore.compiler.backend.lowering.patches import Patches, Terms
 from weftcore.compiler.backend.lowering.prologue import (
@@ -25,7 +29,6 @@ from weftcore.compiler.backend.lowering.prologue import (
     Box,
     Prologue,
     ProloguePlan,
-    total_work,
 )
 from weftcore.compiler.backend.lowering.workspace import Need, Workspace, footprint
 from weftcore.compiler.backend.tiling import Tile
@@ -50,10 +53,7 @@ def plan_depthwise(
     if key not in workspace.plans:
         plans = (search or DepthwiseSearch)(workspace, problem).plans()
         workspace.plans[key] = min(plans, key=lambda plan: plan.cycles, default=None)
-    chosen, epilogue = workspace.plans[key], problem.epilogue
-    return chosen and replace(
-        chosen, code=epilogue and epilogue.code(workspace.config, chosen.drain)
-    )
+    return with_own_code(workspace.config, problem, workspace.plans[key])
 
 
 def convolve_channels(workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
@@ -95,7 +95,7 @@ class DepthwisePrologue(Prologue):
             for name, need in needs_of(patches.dma, weights, *drain.values()).items()
         }
         beside = (dma.work for name, dma in drain.items() if name not in _NOT_LOADED)
-        work = total_work(patches.work, weights.work, *beside)
+        work = DmaWork.total(patches.work, weights.work, *beside)
         own = replace(own, input=patches, weights=weights, drain=drain)
         return ProloguePlan(needs, patches.first_pool, work, cycles, own)
 
@@ -185,7 +185,7 @@ class DepthwiseSearch:
         problem, workspace, drain = self.problem, self.workspace, plan.drain
         tiles = problem.y.shape[1] * math.prod(tile_counts(problem.y.shape[2:], plan.tile[:3]))
         parts = len(kernel_parts(problem, plan.tile))
-        targets = ("output",) if problem.epilogue is None else problem.epilogue.targets
+        targets = problem.targets
         beside = [dma for name, dma in drain.items() if name not in (*targets, *_NOT_LOADED)]
         loads = parts * workspace.bus_cycles(plan.input.work, plan.weights.work)
         loads += workspace.bus_cycles(*(dma.work for dma in beside))

@@ -22,7 +22,7 @@ from weftcore.compiler.backend.lowering.contraction_tiles import contract
 from weftcore.compiler.backend.lowering.prologue import Prologue
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
-from weftcore.compiler.backend.view import View
+from weftcore.compiler.backend.view import View, split_axis
 from weftcore.compiler.ir import Array, Graph
 from weftcore.compiler.ops.conv.depthwise import convolve_channels, plan_depthwise
 from weftcore.compiler.ops.conv.float_depthwise import convolve_floats
@@ -69,7 +69,7 @@ def lower_conv(
             return
 
     if layer.inputs[1] not in graph.constants:
-        weights = _split(placement.view(layer.inputs[1]), 0, groups).transpose(0, 1, 3, 4, 2)
+        weights = split_axis(placement.view(layer.inputs[1]), 0, groups).transpose(0, 1, 3, 4, 2)
         if is_flat:
             weights = _flattened(workspace, weights, channel_group(engine))
         problem = grouped_problem(drain, x, window, weights, _Groups(groups, range(groups), 1))
@@ -138,7 +138,7 @@ def grouped_problem(
     def grouped(view: View, axis: int) -> View:
         size, chosen = view.shape[axis] // groups.total, groups.chosen
         part = view[(*[slice(None)] * axis, slice(chosen.start * size, chosen.stop * size))]
-        return _split(part, axis, len(chosen) // groups.joined)
+        return split_axis(part, axis, len(chosen) // groups.joined)
 
     views = {
         name: grouped(view, 0) if name in PER_CHANNEL else grouped(view, 1).transpose(1, 0, 3, 4, 2)
@@ -242,11 +242,3 @@ def _flattened(workspace: Workspace, weights: View, group: int) -> View:
         assert target is not None
         elementwise.copy(workspace, part, target)
     return flat[:, :, None, None]
-
-
-def _split(view: View, axis: int, parts: int) -> View:
-    """One axis as two: `parts`, and the size of each."""
-    size, stride = view.shape[axis] // parts, view.strides[axis]
-    shape = (*view.shape[:axis], parts, size, *view.shape[axis + 1 :])
-    strides = (*view.strides[:axis], size * stride, stride, *view.strides[axis + 1 :])
-    return replace(view, shape=shape, strides=strides)

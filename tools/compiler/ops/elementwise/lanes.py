@@ -145,7 +145,7 @@ def _build(
     return apply_formula(build, formula, operands, dtype)
 
 
-def is_pointwise(graph: Graph, layer: Layer, shape: Shape) -> bool:
+def is_elementwise(graph: Graph, layer: Layer, shape: Shape) -> bool:
     """Whether it is a formula that makes each element of this shape apart from the others."""
     return (
         isinstance(layer, Lanes) and graph.shape(layer.output) == shape and not layer.reduced_axes

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.backend.kernel.engine import Engine
-from weftcore.compiler.ir import Array, Graph, Layer
+from weftcore.compiler.ir import Array, Graph, Layer, Shape
 from weftcore.compiler.ir.fused import FusionHead
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.compiler.ir.ranges import SLACK, UNKNOWN, Range
 from weftcore.compiler.ops.elementwise.integers import Add, Lut, of_channels
-from weftcore.compiler.ops.elementwise.lanes import is_pointwise
+from weftcore.compiler.ops.elementwise.lanes import is_elementwise
 from weftcore.golden.mma import BlockScaled, Sparse24
 from weftcore.golden.operators.gemm_arithmetic import Arithmetic
 from weftcore.golden.spec.config import Config
@@ -119,12 +119,16 @@ class Gemm(FusionHead):
         if isinstance(guest, Lut):
             return guest.is_one_table and self.requantization is not None and not epilogue
         if not isinstance(guest, Add):
-            return all(is_pointwise(graph, layer, shape) for layer in (*epilogue[:1], guest))
+            return all(is_elementwise(graph, layer, shape) for layer in (*epilogue[:1], guest))
         # A bias that the table cannot hold takes the drain's one other operand.
         is_other_free = len(self.inputs) == 2 or self.has_channel_bias(graph)
         is_next = all(isinstance(layer, Lut) for layer in epilogue)
         is_scaled = self.requantization is not None and guest.scaled is not None
         return is_other_free and is_next and is_scaled and graph.shape(guest.output) == shape
+
+    def along_channels(self, shape: Shape) -> Shape:
+        """The shape of a bias or a gain, with its last axis lined up with the result's channels."""
+        return *shape, *[1] * (-1 - self.channel_axis)
 
     def has_channel_bias(self, graph: Graph) -> bool:
         """Whether it adds a constant integer bias that varies along the channels alone."""

@@ -117,12 +117,12 @@ def _gemm(
 
     A `gain` multiplies the sums before the addend joins them.
     """
-    (x, w, *addend), dtype, axis = inputs, arithmetic.dtype, like.channel_axis
+    (x, w, *addend), dtype = inputs, arithmetic.dtype
     if gain is not None:
         y = _gemm(build, like, [x, w], arithmetic._replace(dtype=FP32.dtype, preloads=False))
         y = apply_formula(build, "multiply", [y, np.array(gain)], FP32.dtype if addend else dtype)
         for c in addend:
-            c = reshape(build, c, (*c.shape, *[1] * (-1 - axis)))
+            c = reshape(build, c, like.along_channels(c.shape))
             y = apply_formula(build, "add", [y, c], dtype)
         return y
     if 0 not in (*x.shape, *w.shape):
@@ -130,10 +130,10 @@ def _gemm(
     format = like.scaling.x if like.scaling else operand_format(x.dtype, "x")
     accumulator = accumulator_formats(format)[0].dtype
     y = addend[0] if addend else build.constant("zero", np.zeros((), accumulator))
-    y = reshape(build, y, (*y.shape, *[1] * (-1 - axis)))
+    y = reshape(build, y, like.along_channels(y.shape))
     y = build.emit(Broadcast, [y], shape=like.result_shape([x.shape, w.shape]))
     if scale := arithmetic.requantization:
-        return build.emit(Requantize, [y], dtype, requantization=scale, axis=axis)
+        return build.emit(Requantize, [y], dtype, requantization=scale, axis=like.channel_axis)
     if accumulator in (np.int32, np.float64):
         return build.emit(Copy, [y])
     # A bias is added to +0. Adding -0 changes nothing, as befits a c that starts the chain.
