@@ -12,9 +12,9 @@ from weftcore.compiler.backend.memory_planning import MemoryPlanner
 from weftcore.compiler.backend.ordering import Mark
 from weftcore.compiler.backend.placement import Placement
 from weftcore.compiler.backend.program import Program
+from weftcore.compiler.backend.scheduling.forecast import Forecast
 from weftcore.compiler.backend.scheduling.overlap import overlap_layers
 from weftcore.compiler.backend.scheduling.prefetch import prefetch_weights
-from weftcore.compiler.backend.scheduling.timeline import Timeline
 from weftcore.compiler.backend.tiling import Tiling
 from weftcore.compiler.backend.view import View
 from weftcore.compiler.collector import collector_paused
@@ -194,10 +194,10 @@ def _reschedule(program: Program, aside: set[int], memory: MemoryTiming) -> list
 
     Gives the new positions of each command.
     """
-    log, timeline = program._log, Timeline(program.config, memory)
+    log, forecast = program._log, Forecast(program.config, memory)
     if aside:
-        return log.reorder(overlap_layers(log.entries, aside, timeline))
-    return log.reorder(prefetch_weights(log.entries, timeline))
+        return log.reorder(overlap_layers(log.entries, aside, forecast))
+    return log.reorder(prefetch_weights(log.entries, forecast))
 
 
 def _moved(commands: Sequence[int], positions: list[list[int]]) -> list[int]:

@@ -49,7 +49,7 @@ class OnChipImage:
         return self.padded[(..., *cuts)]
 
 
-class Part(NamedTuple):
+class JoinedPart(NamedTuple):
     """A result that lies within a later one, as whole[key]."""
 
     whole: str
@@ -80,7 +80,7 @@ class Placement:
         self.bases: list[Index] = []
         self.on_chip: dict[str, OnChipImage] = {}
         self.on_chip_vectors: dict[str, Local] = {}
-        self.parts: dict[str, Part] = {}
+        self.parts: dict[str, JoinedPart] = {}
         self._wholes: dict[str, View] = {}
         self.allocate = allocate if planner is None else planner.reserve
         self._allocate_constant, self._planner, self._share = allocate, planner, share

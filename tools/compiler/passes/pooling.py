@@ -1,6 +1,6 @@
 """Joins the pooling of an 8-bit image to the convolution that makes it."""
 
-from weftcore.compiler.backend.lowering.pooling import stretches
+from weftcore.compiler.backend.lowering.pooling import alike_windows
 from weftcore.compiler.ir import Builder, Graph, GraphTensor, Layer, Matcher
 from weftcore.compiler.ops.conv import Conv
 from weftcore.compiler.ops.conv.pooled import Pooled
@@ -60,9 +60,9 @@ def _reads_the_image(graph: Graph, pool: Pool) -> bool:
     """Whether no window lies wholly in the padding."""
     sizes = zip(graph.shape(pool.inputs[0])[2:], graph.shape(pool.output)[2:], strict=True)
     return all(
-        stretch.taps
+        windows.taps
         for axis, (size, outputs) in enumerate(sizes)
-        for stretch in stretches(pool.window, axis, size, range(outputs))
+        for windows in alike_windows(pool.window, axis, size, range(outputs))
     )
 
 

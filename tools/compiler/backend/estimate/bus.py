@@ -26,7 +26,7 @@ _GROUP_BURSTS = 8
 
 
 @dataclass
-class Channel:
+class BusChannel:
     """It serves requests in order. Their first beat comes `lead` cycles after the request at the
     earliest, and they are done `tail` cycles after their last. `dram` books a DRAM's data bus.
     """
@@ -54,13 +54,13 @@ class Channel:
         return begin
 
 
-def channels(config: Config, memory: timing.MemoryTiming) -> dict[Queue, Channel]:
+def channels(config: Config, memory: timing.MemoryTiming) -> dict[Queue, BusChannel]:
     response, stall = memory.response + timing.ARBITER * (config.cores > 1), memory.stall
     dram = memory.dram and DataBus(memory.dram)
     read, write = (dram.read, dram.write) if dram else (None, None)
     return {
-        Queue.LOAD: Channel(lead=timing.BUS_REQUEST + response, tail=0, stall=stall, dram=read),
-        Queue.STORE: Channel(
+        Queue.LOAD: BusChannel(lead=timing.BUS_REQUEST + response, tail=0, stall=stall, dram=read),
+        Queue.STORE: BusChannel(
             lead=timing.BUS_REQUEST, tail=timing.WRITE_RESPONSE + response, stall=stall, dram=write
         ),
     }
@@ -70,7 +70,7 @@ class TransferUnit:
     """A core's loader or storer. It asks for one burst after another while few enough are open."""
 
     def __init__(
-        self, config: Config, queue: Queue, channel: Channel, dram: timing.DramTiming | None
+        self, config: Config, queue: Queue, channel: BusChannel, dram: timing.DramTiming | None
     ) -> None:
         self._config, self._channel, self._dram = config, channel, dram
         # When each of the latest bursts makes room for another.
@@ -80,7 +80,7 @@ class TransferUnit:
     def execute(self, command: Transfer, start: float) -> Process[Completion]:
         is_fill = isinstance(command, Load) and bool(command.fill)
         # A fill leaves the bus alone, but takes its turn among the unit's bursts.
-        channel = Channel(timing.BUS_REQUEST, 0) if is_fill else self._channel
+        channel = BusChannel(timing.BUS_REQUEST, 0) if is_fill else self._channel
         bursts, beats = bursts_of(self._config, command, is_fill)
         burst_cycles = channel.burst_cycles(beats)
         dram = None if is_fill else self._dram

@@ -43,7 +43,7 @@ class OutputTile(NamedTuple):
 
 
 def contract(workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
-    nest, start = Nest(workspace, problem, plan), len(workspace.program)
+    nest, start = TileLoops(workspace, problem, plan), len(workspace.program)
     needs = nest.divide()
     workspace.emit_loop(problem, plan, nest.run)
     groups, images = problem.y.shape[:2]
@@ -81,7 +81,7 @@ def _chains(problem: Contraction, plan: ContractionPlan) -> list[list[Terms]]:
     return [list(chain) for _, chain in chains]
 
 
-class Nest:
+class TileLoops:
     """The buffers of a plan, its loops, and the drain of each tile."""
 
     def __init__(self, workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:

@@ -48,7 +48,7 @@ class Pooling:
         return int(np.int64(-self.input_zero * taps).astype(np.int32))
 
 
-class Stretch(NamedTuple):
+class AlikeWindows(NamedTuple):
     """Neighbouring `outputs` whose windows have the same `taps` in the image, and as many
     `counted` ones. The first of those taps of the first output is at `start`.
     """
@@ -60,15 +60,15 @@ class Stretch(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 12)
-def stretches(
+def alike_windows(
     window: Window, axis: int, size: int, outputs: range, counted: Padding = NO_PADDING
-) -> tuple[Stretch, ...]:
+) -> tuple[AlikeWindows, ...]:
     """Windows are cut off at the border, so that the image needs no padding."""
     places = tap_places(window, axis, outputs)
     inside = ((places >= 0) & (places < size)).tolist()
     kinds = zip(inside, taps_along(window, counted, axis, size, outputs), strict=True)
     return tuple(
-        Stretch(own, int(places[own.start, np.argmax(taps)]), sum(taps), count)
+        AlikeWindows(own, int(places[own.start, np.argmax(taps)]), sum(taps), count)
         for own, (taps, count) in equal_runs(kinds)
     )
 
@@ -107,7 +107,7 @@ class _AxisWork(NamedTuple):
 @lru_cache(maxsize=1 << 10)
 def _axis_work(window: Window, axis: int, size: int, tile: int) -> _AxisWork:
     parts = _parts(window, axis, size, tile).values()
-    whole = stretches(window, axis, size, range(max(part.outputs.stop for part in parts)))
+    whole = alike_windows(window, axis, size, range(max(part.outputs.stop for part in parts)))
     taps = sum((own.outputs.stop - own.outputs.start) * own.taps for own in whole)
     return _AxisWork(
         max(len(part.outputs) for part in parts),
@@ -240,7 +240,7 @@ class Bands:
         pooling, program = self._result.pooling, self._workspace.program
         window, counted = pooling.window, pooling.counted_padding
         pieces = (
-            stretches(window, axis, size, part.outputs, counted)
+            alike_windows(window, axis, size, part.outputs, counted)
             for axis, (size, part) in enumerate(zip(self._result.size, parts, strict=True))
         )
         for down, across in itertools.product(*pieces):

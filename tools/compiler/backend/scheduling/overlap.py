@@ -13,7 +13,7 @@ from typing import NamedTuple
 from weftcore.compiler.backend.access import AddressSpace
 from weftcore.compiler.backend.call_log import Entry, Reordering
 from weftcore.compiler.backend.ordering import Mark
-from weftcore.compiler.backend.scheduling.timeline import Timeline
+from weftcore.compiler.backend.scheduling.forecast import Forecast
 from weftcore.compiler.backend.tokens import TokenPlanner
 from weftcore.golden.spec.commands import Queue
 
@@ -27,7 +27,7 @@ class _Call(NamedTuple):
 
 
 def overlap_layers(
-    entries: list[Entry | Mark], aside: Collection[int], timeline: Timeline
+    entries: list[Entry | Mark], aside: Collection[int], forecast: Forecast
 ) -> Reordering:
     """`aside` has the places of the calls of layers with no matrix engine."""
     sequences, order = _sequences(entries, aside), Reordering()
@@ -39,12 +39,12 @@ def overlap_layers(
     def start(calls: deque[_Call]) -> float:
         queue = calls[0].entry.group.queue
         # The engine's operands go first, so the others wait for an idle bus.
-        idle = timeline.reads.free if queue == Queue.LOAD and calls is sequences[1] else 0.0
-        return timeline.start(queue, max(ready(calls[0]), idle))
+        idle = forecast.reads.free if queue == Queue.LOAD and calls is sequences[1] else 0.0
+        return forecast.start(queue, max(ready(calls[0]), idle))
 
     while waiting := [calls for calls in sequences if calls]:
         call = min(waiting, key=start).popleft()
-        finished[call.place] = timeline.add(call.entry, ready(call))
+        finished[call.place] = forecast.add(call.entry, ready(call))
         order.append((call.place, call.entry))
     return order
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from weftcore.compiler.backend.access import Access, AddressSpace
 from weftcore.compiler.backend.call_log import CommandGroup, Entry, Reordering
 from weftcore.compiler.backend.ordering import Mark
-from weftcore.compiler.backend.scheduling.timeline import Timeline
+from weftcore.compiler.backend.scheduling.forecast import Forecast
 from weftcore.compiler.backend.tokens import TokenPlanner
 from weftcore.golden.spec.commands import COMMAND_BYTES, Load, Queue
 
@@ -21,8 +21,8 @@ _LEAST_BEATS = 96
 _OVERFILL_CYCLES = 64
 
 
-def prefetch_weights(entries: list[Entry | Mark], timeline: Timeline) -> Reordering:
-    return _Prefetcher(entries, timeline).run()
+def prefetch_weights(entries: list[Entry | Mark], forecast: Forecast) -> Reordering:
+    return _Prefetcher(entries, forecast).run()
 
 
 @dataclass
@@ -36,8 +36,8 @@ class _Pending:
 
 
 class _Prefetcher:
-    def __init__(self, entries: list[Entry | Mark], timeline: Timeline) -> None:
-        self._entries, self._timeline = entries, timeline
+    def __init__(self, entries: list[Entry | Mark], forecast: Forecast) -> None:
+        self._entries, self._forecast = entries, forecast
         self._pending = deque(_movable_loads(entries))
         # The loads to put before the entry at each place, and the first place that is left.
         self._moved, self._earliest = defaultdict[int, Reordering](list), 0
@@ -46,9 +46,9 @@ class _Prefetcher:
         self._finished = defaultdict[int, float](float)
 
     def run(self) -> Reordering:
-        timeline, tokens, places, weights_ready = self._timeline, TokenPlanner(), list[int](), 0.0
+        forecast, tokens, places, weights_ready = self._forecast, TokenPlanner(), list[int](), 0.0
         for place, entry in enumerate(self._entries):
-            self._reached.append(timeline.dispatched)
+            self._reached.append(forecast.dispatched)
             if isinstance(entry, Mark):
                 continue
             if entry.group.may_move:
@@ -63,10 +63,10 @@ class _Prefetcher:
             if queue == Queue.MATRIX:
                 ready = max(ready, weights_ready)
             elif queue == Queue.LOAD:
-                arrival = timeline.start(queue, ready) + timeline.reads.lead
+                arrival = forecast.start(queue, ready) + forecast.reads.lead
                 self._fill(place, until=arrival + _OVERFILL_CYCLES)
                 self._earliest = place + 1
-            self._finished[place] = timeline.add(entry, ready)
+            self._finished[place] = forecast.add(entry, ready)
 
         order = Reordering()
         for place, entry in enumerate(self._entries):
@@ -82,17 +82,17 @@ class _Prefetcher:
 
     def _fetch(self, latest: int, until: float | None = None) -> bool:
         """Place the next load no later than `latest`: all of it, or what arrives `until` then."""
-        pending, timeline, bus = self._pending[0], self._timeline, self._timeline.reads
+        pending, forecast, bus = self._pending[0], self._forecast, self._forecast.reads
         place = self._first_place(pending, latest)
         asked = max(self._reached[place], self._finished[pending.freer])
         begin, load = max(bus.free, asked + bus.lead), pending.commands[0]
-        rest, cycles = None, timeline.bus_cycles(load)
+        rest, cycles = None, forecast.bus_cycles(load)
         if until is not None and begin + cycles > until + _LEAST_BEATS:
             if until - begin < _LEAST_BEATS:
                 return False
             load, rest = _split(load, (until - begin) / cycles)
         pending.commands.popleft()
-        bus.occupy(begin, timeline.bus_cycles(load) + timeline.fetch_cycles)
+        bus.occupy(begin, forecast.bus_cycles(load) + forecast.fetch_cycles)
         group = pending.entry.group._replace(commands=(load,))
         self._moved[place].append((pending.place, pending.entry._replace(group=group)))
         self._earliest, self._finished[pending.place] = place, bus.free

@@ -19,7 +19,7 @@ from weftcore.compiler.backend.lowering.contraction_plan import (
     Planner,
     with_own_code,
 )
-from weftcore.compiler.backend.lowering.contraction_tiles import Nest, OutputTile
+from weftcore.compiler.backend.lowering.contraction_tiles import OutputTile, TileLoops
 from weftcore.compiler.backend.lowering.costs import VECTOR_COMMAND_CYCLES, DmaWork, command_cycles
 from weftcore.compiler.backend.lowering.dma import DmaPlan, needs_of, with_shape
 from weftcore.compiler.backend.lowering.patches import Patches, Terms
@@ -57,7 +57,7 @@ def plan_depthwise(
 
 
 def convolve_channels(workspace: Workspace, problem: Contraction, plan: ContractionPlan) -> None:
-    nest = _DepthwiseNest(workspace, problem, plan)
+    nest = _DepthwiseLoops(workspace, problem, plan)
     nest.divide()
     workspace.emit_loop(problem, plan, nest.run)
 
@@ -102,7 +102,7 @@ class DepthwisePrologue(Prologue):
     def emit(
         self, workspace: Workspace, plan: ProloguePlan, target: Local, image: int, box: Box
     ) -> None:
-        _DepthwiseNest(workspace, self.problem, plan.own).requantize(
+        _DepthwiseLoops(workspace, self.problem, plan.own).requantize(
             target, OutputTile(0, image, *box)
         )
 
@@ -223,7 +223,7 @@ class DepthwiseSearch:
         return sum(timing.depthwise_cycles(self.config, command) + each for command in commands)
 
 
-class _DepthwiseNest(Nest):
+class _DepthwiseLoops(TileLoops):
     """It uses no accumulators: a tile's sums are made as they are drained."""
 
     def run(self) -> None:
@@ -264,7 +264,7 @@ class _DepthwiseNest(Nest):
         )
 
 
-def operands(nest: Nest, tile: OutputTile, taps: tuple[range, range]) -> tuple[Local, Local]:
+def operands(nest: TileLoops, tile: OutputTile, taps: tuple[range, range]) -> tuple[Local, Local]:
     """The windows and the weights for some taps of a tile, as `Program.depthwise` takes them."""
     plan, kernels = nest.plan, nest.problem.weights
     multiplier = plan.tile.outputs // plan.tile.channels

@@ -13,7 +13,7 @@ from weftcore.compiler.backend.kernel.operands import Local
 from weftcore.compiler.backend.lowering import elementwise
 from weftcore.compiler.backend.lowering.contraction import Contraction
 from weftcore.compiler.backend.lowering.contraction_plan import ContractionPlan
-from weftcore.compiler.backend.lowering.contraction_tiles import Nest, OutputTile
+from weftcore.compiler.backend.lowering.contraction_tiles import OutputTile, TileLoops
 from weftcore.compiler.backend.lowering.costs import float_pass_cycles
 from weftcore.compiler.backend.lowering.dma import DmaPlan
 from weftcore.compiler.backend.lowering.patches import Patches
@@ -39,7 +39,7 @@ def convolve_floats(workspace: Workspace, problem: Contraction) -> None:
         elementwise.copy(workspace, problem.x, x)
         plan = plan_depthwise(workspace, problem := replace(problem, x=x), _Search)
     assert plan is not None, "every configuration has room for one part of one output's window"
-    nest = _Nest(workspace, problem, plan)
+    nest = _FloatLoops(workspace, problem, plan)
     nest.divide()
     workspace.emit_loop(problem, plan, nest.run)
 
@@ -88,11 +88,11 @@ class FloatDepthwisePrologue(DepthwisePrologue):
         output = DmaPlan(workspace.config, "output", Local.dense(0, own.tile[:3], target.dtype), ())
         drain = own.drain | {"output": output}
         code = epilogue and epilogue.code(workspace.config, drain)
-        nest = _Nest(workspace, self.problem, replace(own, drain=drain, code=code), target)
+        nest = _FloatLoops(workspace, self.problem, replace(own, drain=drain, code=code), target)
         nest.drain(tile, nest.sums(tile))
 
 
-class _Nest(Nest):
+class _FloatLoops(TileLoops):
     """With a `target`, the result goes there."""
 
     def __init__(

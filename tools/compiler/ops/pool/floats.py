@@ -8,7 +8,7 @@ import numpy as np
 
 from weftcore.compiler.backend.lowering.lanes import tiles
 from weftcore.compiler.backend.lowering.lanes.simplify import rounded
-from weftcore.compiler.backend.lowering.pooling import stretches
+from weftcore.compiler.backend.lowering.pooling import alike_windows
 from weftcore.compiler.backend.lowering.workspace import Workspace
 from weftcore.compiler.backend.placement import CHANNELS_LAST, Placement
 from weftcore.compiler.backend.view import View
@@ -28,7 +28,7 @@ _CHANNELS_IN_LANES = (0, 2, 3, 4, 5, 1)
 
 def maximum(workspace: Workspace, window: Window, x: View, y: View) -> None:
     """Windows are cut off at the border: padding with -∞ would raise the NOT_FINITE flag."""
-    sides = (stretches(window, n, x.shape[2 + n], range(y.shape[2 + n])) for n in (0, 1))
+    sides = (alike_windows(window, n, x.shape[2 + n], range(y.shape[2 + n])) for n in (0, 1))
     for (rows, top, down, _), (columns, left, across, _) in itertools.product(*sides):
         part, result, inputs = y[..., rows, columns], lowest(x.dtype), []
         if down and across:

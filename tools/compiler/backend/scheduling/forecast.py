@@ -12,7 +12,7 @@ from weftcore.golden.spec.commands import COMMAND_BYTES, Queue, Transfer
 from weftcore.golden.spec.config import Config
 
 
-class Timeline:
+class Forecast:
     """`dispatched` is when the latest call entered its queue, and `reads` the bus that loads and
     commands share. Commands that depend on the dynamic count are taken as skipped.
     """
