@@ -413,7 +413,11 @@ class Device(MemoryCalls, Operators):
         self, model: CompiledModel, inputs: Mapping[str, Any]
     ) -> dict[str, NDArray[Any]]:
         self.synchronize()
-        prepared = model._write_inputs(inputs)
+        return self._run_written(model, model._write_inputs(inputs))
+
+    def _run_written(
+        self, model: CompiledModel, prepared: dict[str, NDArray[Any]]
+    ) -> dict[str, NDArray[Any]]:
         self._run_executable(model._executable, model.imported.host_work)
         return model._read_outputs(prepared)
 

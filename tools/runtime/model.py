@@ -100,6 +100,7 @@ class CompiledModel(Displayed):
         return evaluate(self.imported.graph, prepared, self.program.config.gpu)
 
     def _write_inputs(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """Gives a copy of the graph's inputs, as the run changes a cache in place."""
         prepared = self.imported.prepare(inputs)
         self._inputs_of_last_run = None
         for name, view in self._input_views.items():

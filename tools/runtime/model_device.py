@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, overload
 
-import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.compiler.backend.compiled import CompiledLayer
@@ -71,19 +70,18 @@ class ModelDevice(Device):
         """As `run`, beside the golden model. It does not warn, as a report counts infinities."""
         if isinstance(model, SplitModel):
             return self._run_parts_checked(model, inputs)
-        golden: Future[_Arrays] = Future()
-        # A cache is the device's own memory, which the run changes.
-        before = {name: np.array(array) for name, array in inputs.items()}
+        self.synchronize()
+        prepared, golden = model._write_inputs(inputs), Future[_Arrays]()
 
         def evaluate() -> None:
             try:
-                golden.set_result(model.golden_tensors(before))
+                golden.set_result(model._evaluate(prepared))
             except Exception as error:
                 golden.set_exception(error)
 
         # The simulator leaves a core free. An executor's thread would delay a Ctrl-C.
         threading.Thread(target=evaluate, daemon=True).start()
-        outputs = self._run_model(model, inputs)
+        outputs = self._run_written(model, prepared)
         comparison = self._compare(model, golden.result())
         if not comparison.matches and self._last_launch and not self._first_difference:
             launch, layers = self._last_launch
