@@ -149,7 +149,7 @@ def test_a_synthesis_that_fails_leaves_no_folder(cli, monkeypatch):
 @pytest.mark.parametrize(("value", "status"), [(0.9, 0), (0.7, 1)])
 def test_bench_gives_1_for_a_missed_target(cli, monkeypatch, value, status):
     figures = [Figure("first", value, target=0.8), Figure("second", 0.9, target=0.8)]
-    monkeypatch.setattr(suite, "benchmarks", lambda _: {"some": lambda: figures})
+    monkeypatch.setattr(suite, "benchmarks", lambda _: {"some": suite.Benchmark(lambda: figures)})
     assert cli("bench some --json b.json")[0] == status
     assert "second" in Path("b.json").read_text()
 

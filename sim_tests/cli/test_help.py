@@ -78,7 +78,7 @@ def test_tables_fit(command, cli, tmp_path, monkeypatch):
     furnish(ROOT, tmp_path)
     np.save("a.npy", np.ones((3, 3), np.int8))
     missed = Figure(LONG_NAME, 4096, "MiB", target=2048, is_limit=True)
-    monkeypatch.setattr(suite, "benchmarks", lambda _: {"wide": lambda: [missed]})
+    monkeypatch.setattr(suite, "benchmarks", lambda _: {"wide": suite.Benchmark(lambda: [missed])})
     monkeypatch.setitem(sys.modules, "cupy", None)
     status, text, _ = cli(f"{command} {TABLES[command]}")
     rows = [line for line in text.splitlines() if re.search(r"\S  +\S", line)]

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.output_files import check_outputs, write_json
     from weftcore.reports.document import make_report
-    from weftcore.studies.benchmarks.suite import QUICK, benchmarks, check_needs
+    from weftcore.studies.benchmarks.suite import QUICK, benchmarks
     from weftcore.studies.benchmarks.workloads import WrongResult
 
     known = benchmarks(Path(arguments.models))
@@ -35,12 +35,15 @@ def run(arguments: argparse.Namespace) -> int:
         raise Error(f"unknown benchmark {unknown[0]!r}; choose from all, {', '.join(known)}")
     names = list(known) if "all" in arguments.names else arguments.names or QUICK
     check_outputs({"--json": arguments.json}, [])
-    check_needs(names, Path(arguments.models))
+    # Refuse now, and not after minutes of other benchmarks.
+    for name in names:
+        for check in known[name].needs:
+            check()
 
     figures = []
     try:
         for name in names:
-            for figure in known[name]():
+            for figure in known[name].run():
                 print(figure, flush=True)
                 figures.append({"benchmark": name, **asdict(figure), "is_met": figure.is_met})
     except WrongResult as error:

@@ -1,8 +1,9 @@
 """Every benchmark by its name."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from weftcore.studies.benchmarks import (
     attention,
@@ -26,100 +27,76 @@ from weftcore.studies.benchmarks import (
 )
 from weftcore.studies.benchmarks.figure import Figure
 
-Benchmark = Callable[[], Iterator[Figure]]
+
+class Benchmark(NamedTuple):
+    """Each of its `needs` refuses at once if a model or a package is missing."""
+
+    run: Callable[[], Iterator[Figure]]
+    needs: Sequence[Callable[[], object]] = ()
+
 
 # These need no download and only the simulator of `int8`.
 QUICK = ("matmul", "first-layer", "matrix-vector", "copy", "transpose", "layouts", "mapping")
 
 
 def benchmarks(models: Path) -> dict[str, Benchmark]:
+    """`models` is the folder of the ResNets."""
+
+    def on_resnet(
+        run: Callable[[Path], Iterator[Figure]], *needs: Callable[[], object], depth: int = 18
+    ) -> Benchmark:
+        network = partial(networks.resnet, models, f"resnet{depth}")
+        return Benchmark(partial(run, models), [network, *needs])
+
+    minilm, quantizer = [networks.minilm_file], [vision.require_quantizer]
+    smollm2 = [decoders.smollm2]
     return {
-        "matmul": operators.matmul_int8,
-        "first-layer": operators.first_layer,
-        "matrix-vector": operators.matrix_vector,
-        "copy": operators.copies,
-        "transpose": operators.transposes,
-        "layouts": operators.layouts,
-        "mapping": mapping.optimisations,
-        "example": networks.example,
-        "resnet18": partial(networks.resnet18, models),
-        "latency": partial(networks.latency, models),
-        "bus-width": bus_width.matrix_vector,
-        "bus-width-resnet18": partial(bus_width.resnet18, models),
-        "resnet50": partial(networks.resnet50, models),
-        **{name: partial(vision.in_int8, name) for name in vision.TARGETS},
-        "mobilenet-32x32": vision.on_a_larger_chip,
-        "mobilenet-fp16": vision.in_fp16,
-        "cores": cores.matmuls,
-        "cores-resnet18": partial(cores.resnet18, models),
-        "matmul-fp16": operators.matmul_fp16,
-        "matmul-fp16-32x32": operators.matmul_fp16_32x32,
-        "packed": streaming.matrix_vector,
-        "block-scaled": block_scaled.matmuls,
-        "block-scaled-vector": block_scaled.matrix_vector,
-        "attention": attention.long_head,
-        "minilm": networks.minilm,
-        "token-int4": decoders.token_int4,
-        "token-bf16": decoders.token_bf16,
-        "late-token": decoders.late_token,
-        "prompt": decoders.prompt,
-        "match-token": decoders.matched_token,
-        "match-prompt": decoders.matched_prompt,
-        "golden-token": decoders.golden_token,
-        "perplexity": decoders.accuracy,
-        "token-formats": decoders.formats,
-        "litedram": dram.against_litedram,
-        "dram-rules": dram.timing_rules,
-        "dram-token": decoders.token_on_ddr3,
-        "dram-resnet18": partial(dram.resnet18, models),
-        "simulation": speed.simulation,
-        "testbench": stream_test.backends,
-        "command": partial(speed.whole_command, models),
-        "slices": partial(slices.resnet50, models),
-        "baseline": baseline.simulators,
-        "golden": speed.golden_model,
-        "growth": speed.growth,
-        "compile": compiling.compile_time,
-        "memory": partial(compiling.memory_planning, models),
-        "scale-sim": partial(scale_sim.comparison, models),
+        "matmul": Benchmark(operators.matmul_int8),
+        "first-layer": Benchmark(operators.first_layer),
+        "matrix-vector": Benchmark(operators.matrix_vector),
+        "copy": Benchmark(operators.copies),
+        "transpose": Benchmark(operators.transposes),
+        "layouts": Benchmark(operators.layouts),
+        "mapping": Benchmark(mapping.optimisations),
+        "example": Benchmark(networks.example),
+        "resnet18": on_resnet(networks.resnet18),
+        "latency": on_resnet(networks.latency),
+        "bus-width": Benchmark(bus_width.matrix_vector),
+        "bus-width-resnet18": on_resnet(bus_width.resnet18),
+        "resnet50": on_resnet(networks.resnet50, depth=50),
+        **{name: Benchmark(partial(vision.in_int8, name), quantizer) for name in vision.TARGETS},
+        "mobilenet-32x32": Benchmark(vision.on_a_larger_chip, quantizer),
+        "mobilenet-fp16": Benchmark(vision.in_fp16),
+        "cores": Benchmark(cores.matmuls),
+        "cores-resnet18": on_resnet(cores.resnet18),
+        "matmul-fp16": Benchmark(operators.matmul_fp16),
+        "matmul-fp16-32x32": Benchmark(operators.matmul_fp16_32x32),
+        "packed": Benchmark(streaming.matrix_vector),
+        "block-scaled": Benchmark(block_scaled.matmuls),
+        "block-scaled-vector": Benchmark(block_scaled.matrix_vector),
+        "attention": Benchmark(attention.long_head),
+        "minilm": Benchmark(networks.minilm, minilm),
+        "token-int4": Benchmark(decoders.token_int4, smollm2),
+        "token-bf16": Benchmark(decoders.token_bf16, smollm2),
+        "late-token": Benchmark(decoders.late_token, smollm2),
+        "prompt": Benchmark(decoders.prompt, smollm2),
+        "match-token": Benchmark(decoders.matched_token, smollm2),
+        "match-prompt": Benchmark(decoders.matched_prompt, smollm2),
+        "golden-token": Benchmark(decoders.golden_token, smollm2),
+        "perplexity": Benchmark(decoders.accuracy, smollm2),
+        "token-formats": Benchmark(decoders.formats, smollm2),
+        "litedram": Benchmark(dram.against_litedram, [litedram.require_litedram]),
+        "dram-rules": Benchmark(dram.timing_rules),
+        "dram-token": Benchmark(decoders.token_on_ddr3, smollm2),
+        "dram-resnet18": on_resnet(dram.resnet18),
+        "simulation": Benchmark(speed.simulation),
+        "testbench": Benchmark(stream_test.backends, [stream_test.require_cocotb]),
+        "command": on_resnet(speed.whole_command),
+        "slices": on_resnet(slices.resnet50, depth=50),
+        "baseline": Benchmark(baseline.simulators, [baseline.baseline_folder]),
+        "golden": Benchmark(speed.golden_model, [speed.require_mma_sim]),
+        "growth": Benchmark(speed.growth),
+        "compile": Benchmark(compiling.compile_time, minilm),
+        "memory": on_resnet(compiling.memory_planning, networks.minilm_file),
+        "scale-sim": on_resnet(scale_sim.comparison, scale_sim.interpreter),
     }
-
-
-def check_needs(names: Iterable[str], models: Path) -> None:
-    """Refuse a missing model or package now, and not after minutes of other benchmarks."""
-    resnet18 = partial(networks.resnet, models, "resnet18")
-    needs: dict[str, list[Callable[[], object]]] = {
-        "resnet18": [resnet18],
-        "latency": [resnet18],
-        "litedram": [litedram.require_litedram],
-        "dram-resnet18": [resnet18],
-        "bus-width-resnet18": [resnet18],
-        "resnet50": [partial(networks.resnet, models, "resnet50")],
-        "cores-resnet18": [resnet18],
-        "minilm": [networks.minilm_file],
-        "compile": [networks.minilm_file],
-        "memory": [resnet18, networks.minilm_file],
-        "command": [resnet18],
-        "testbench": [stream_test.require_cocotb],
-        "slices": [partial(networks.resnet, models, "resnet50")],
-        "baseline": [baseline.baseline_folder],
-        "golden": [speed.require_mma_sim],
-        "scale-sim": [scale_sim.interpreter, resnet18],
-    }
-    for name in (
-        "token-int4",
-        "token-bf16",
-        "dram-token",
-        "late-token",
-        "prompt",
-        "match-token",
-        "match-prompt",
-        "golden-token",
-        "perplexity",
-        "token-formats",
-    ):
-        needs[name] = [decoders.smollm2]
-    needs |= {name: [vision.require_quantizer] for name in (*vision.TARGETS, "mobilenet-32x32")}
-    for name in names:
-        for check in needs.get(name, []):
-            check()
