@@ -3,7 +3,8 @@
 import numpy as np
 
 from weftcore.compiler.ir import Array
-from weftcore.frontend.values import EIGHT_BIT, Scaled, Value, as_constant, settled
+from weftcore.frontend.values import Scaled, Value, as_constant, settled
+from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.errors import Error
 
 
@@ -23,7 +24,7 @@ def finite(value: Value | None, role: str) -> Array:
 
 def eight_bit(value: Value) -> Scaled | None:
     value = settled(value)
-    return value if isinstance(value, Scaled) and value.integers.dtype.name in EIGHT_BIT else None
+    return value if isinstance(value, Scaled) and value.integers.dtype.name in BYTES else None
 
 
 def per_tensor(value: Value) -> Scaled | None:

@@ -17,10 +17,10 @@ from numpy.typing import ArrayLike
 from weftcore.compiler.ir import Array, GraphTensor, Shape
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.compiler.ir.quantized import QuantizedWeights
+from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.quantization import Requantization
 
-EIGHT_BIT = ("int8", "uint8")
-QUANTIZED_TYPES = (*EIGHT_BIT, "int32")
+QUANTIZED_TYPES = (*BYTES, "int32")
 FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -121,10 +121,6 @@ class Unrounded:
 
 Value = Array | GraphTensor | Scaled | Unrounded
 VALUE_TYPES = (np.ndarray, GraphTensor, Scaled, Unrounded, QuantizedWeights)
-
-
-def is_float(value: Value) -> bool:
-    return value.dtype.name in FLOAT_TYPES or value.dtype.name.startswith("float")
 
 
 def settled(value: Value) -> Array | GraphTensor | Scaled:

@@ -13,7 +13,8 @@ from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import read_tensor
 from weftcore.frontend.onnx.subgraphs import bodies
 from weftcore.frontend.operators.arithmetic import Importer
-from weftcore.frontend.values import Value, as_constant, is_float
+from weftcore.frontend.values import Value, as_constant
+from weftcore.golden.operators.lanes import is_float
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 

@@ -40,10 +40,10 @@ from weftcore.frontend.values import (
     Scaled,
     Unrounded,
     Value,
-    is_float,
     settled,
     stored,
 )
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.memory_sizes import LARGEST_MEMORY_BYTES

@@ -29,16 +29,9 @@ from weftcore.frontend.onnx.subgraphs import needed
 from weftcore.frontend.operators.arithmetic import Importer
 from weftcore.frontend.operators.float_quantization import through_cast
 from weftcore.frontend.operators.quantization import cast_in_place
-from weftcore.frontend.values import (
-    EIGHT_BIT,
-    FLOAT_TYPES,
-    VALUE_TYPES,
-    Scaled,
-    Unrounded,
-    Value,
-    as_constant,
-    is_float,
-)
+from weftcore.frontend.values import FLOAT_TYPES, VALUE_TYPES, Scaled, Unrounded, Value, as_constant
+from weftcore.golden.operators.arguments import BYTES
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 _UNSUPPORTED = "the device does not have this operator"
@@ -232,7 +225,7 @@ class Walk:
         kinds = inferred_outputs(node, opset, inputs)
         return [
             self.root.declare(str(output.name), kind.shape, kind.dtype)
-            if kind and kind.dtype.name in (*EIGHT_BIT, *FLOAT_TYPES, "bool")
+            if kind and kind.dtype.name in (*BYTES, *FLOAT_TYPES, "bool")
             else Unknown(constant=False)
             for output, kind in zip(node.outputs, kinds, strict=True)
         ]

@@ -12,7 +12,9 @@ from weftcore.compiler.ir import GraphTensor
 from weftcore.compiler.ir.graph import FLOAT32
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import broadcast
-from weftcore.frontend.values import EIGHT_BIT, FLOAT_TYPES, Value, as_constant, is_float
+from weftcore.frontend.values import FLOAT_TYPES, Value, as_constant
+from weftcore.golden.operators.arguments import BYTES
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formulas.table import MOST_POWER
 
@@ -34,7 +36,7 @@ _CAN_OVERFLOW = (
 
 def result_type(formula: str, x: Value) -> np.dtype[Any]:
     """8-bit results that may overflow are int32 first, where their range can be checked."""
-    if x.dtype.name in EIGHT_BIT and formula in _CAN_OVERFLOW:
+    if x.dtype.name in BYTES and formula in _CAN_OVERFLOW:
         return np.dtype(np.int32)
     return FLOAT32 if is_float(x) else x.dtype
 

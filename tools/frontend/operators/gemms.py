@@ -16,7 +16,9 @@ from weftcore.frontend.operators.quantization import with_positive_scales
 from weftcore.frontend.operators.quantized_gemm import GemmLayer, QuantizedGemm
 from weftcore.frontend.operators.quantized_weights import by_columns
 from weftcore.frontend.operators.windows import check_filters, sliding
-from weftcore.frontend.values import EIGHT_BIT, Scaled, Value, as_constant, is_float, scalar
+from weftcore.frontend.values import Scaled, Value, as_constant, scalar
+from weftcore.golden.operators.arguments import BYTES
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 # Those of the input and the weights, for the operators that multiply plain integers into int32.
@@ -119,7 +121,7 @@ def _in_integers(node: Node, layer: GemmLayer, x: Value, w: Value, zeros: ZeroPo
 
 def _zero_point(node: Node, operand: Value, zero: Value | None, channels: int) -> Value:
     zero = np.zeros((), operand.dtype) if zero is None else zero
-    if operand.dtype.name not in EIGHT_BIT or zero.dtype != operand.dtype:
+    if operand.dtype.name not in BYTES or zero.dtype != operand.dtype:
         raise Error(
             f"it takes int8 or uint8, not {operand.dtype} with a zero point of {zero.dtype}"
         )

@@ -11,14 +11,8 @@ from weftcore.frontend.node import Node
 from weftcore.frontend.operands import axis_of, per_tensor
 from weftcore.frontend.operators.arithmetic import arithmetic, converted
 from weftcore.frontend.operators.quantization import rounded
-from weftcore.frontend.values import (
-    QuantParams,
-    Scaled,
-    Unrounded,
-    Value,
-    as_constant,
-    is_float,
-)
+from weftcore.frontend.values import QuantParams, Scaled, Unrounded, Value, as_constant
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 Widths = Mapping[int, tuple[int, int]]

@@ -13,15 +13,9 @@ from weftcore.frontend.operands import eight_bit, per_tensor
 from weftcore.frontend.operators import reductions
 from weftcore.frontend.operators.arithmetic import Importer
 from weftcore.frontend.operators.windows import pool_sliding
-from weftcore.frontend.values import (
-    EIGHT_BIT,
-    QuantParams,
-    Scaled,
-    Unrounded,
-    Value,
-    is_float,
-    settled,
-)
+from weftcore.frontend.values import QuantParams, Scaled, Unrounded, Value, settled
+from weftcore.golden.operators.arguments import BYTES
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.window import NO_PADDING, Padding, Window
 
@@ -60,7 +54,7 @@ def over_axes(node: Node, formula: str, x: Value, axes: Iterable[int], keep: boo
     shape = tuple(with_ones if keep else outer)
 
     def over(x: Value) -> Any:
-        if per_tensor(x) is None and x.dtype.name not in EIGHT_BIT:
+        if per_tensor(x) is None and x.dtype.name not in BYTES:
             return reductions.reduced(node, formula, x, reduced, keep)
         y = pool(node, node.reshape(node.transpose(x, kept + reduced), image), Window(kernel))
         return node.reshape(y, shape)
@@ -78,7 +72,7 @@ def _maximum(node: Node, x: Value, window: Window) -> Value:
     """Rounding keeps order, so the maximum of the integers is the right one."""
 
     def pool(tensor: GraphTensor | Array) -> GraphTensor:
-        if not is_float(tensor) and tensor.dtype.name not in EIGHT_BIT:
+        if not is_float(tensor) and tensor.dtype.name not in BYTES:
             raise Error(f"it takes floats, int8 or uint8, not {tensor.dtype}")
         return node.emit(MaxPool, [tensor], tensor.dtype, window=window)
 

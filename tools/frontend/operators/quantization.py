@@ -18,7 +18,6 @@ from weftcore.frontend.operators import float_quantization
 from weftcore.frontend.operators.arithmetic import converted
 from weftcore.frontend.operators.quantized_weights import in_blocks
 from weftcore.frontend.values import (
-    EIGHT_BIT,
     FLOAT_TYPES,
     QUANTIZED_TYPES,
     QuantParams,
@@ -26,9 +25,10 @@ from weftcore.frontend.values import (
     Unrounded,
     Value,
     as_constant,
-    is_float,
     to_integers,
 )
+from weftcore.golden.operators.arguments import BYTES
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formulas import Formula, Input, table
 from weftcore.golden.spec.quantization import Requantization
@@ -76,7 +76,7 @@ def dequantize_linear(node: Node, x: Value, scale: Value, zero: Value | None = N
 def _are_blocked_weights(x: Value, scale: Value, zero: Value | None) -> bool:
     if not all(isinstance(each, np.ndarray | None) for each in (x, scale, zero)):
         return False
-    is_matrix = len(x.shape) == 2 and x.dtype.name in (*EIGHT_BIT, *_FOUR_BIT)
+    is_matrix = len(x.shape) == 2 and x.dtype.name in (*BYTES, *_FOUR_BIT)
     is_sound = np.isfinite(constant(scale, "scale")).all() and (
         zero is None or zero.dtype == x.dtype
     )
@@ -119,7 +119,7 @@ def quantize(
         parameters = _parameters(node, x, scale, zero, axis)
         return float_quantization.quantize(node, x, *parameters, format)
     is_constant = as_constant(x) is not None
-    if dtype.name not in ((*QUANTIZED_TYPES, *_FOUR_BIT) if is_constant else EIGHT_BIT):
+    if dtype.name not in ((*QUANTIZED_TYPES, *_FOUR_BIT) if is_constant else BYTES):
         raise Error(f"the device quantizes to int8, uint8, E4M3FN or E5M2, not {dtype}")
     scale, zero = _parameters(node, x, scale, zero, axis)
     if isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray):
@@ -164,11 +164,11 @@ def cast_in_place(x: Scaled, dtype: np.dtype[Any]) -> Scaled | None:
     """The integers stay through a cast to or from FP16 that moves none by much of its step."""
     if isinstance(x.integers, np.ndarray):
         peak = abs(x.floats(x.integers)).max(initial=0)
-    elif x.integers.dtype.name in EIGHT_BIT:
+    elif x.integers.dtype.name in BYTES:
         peak = 255 * float(x.scale.max())
     else:
         return None
-    is_fine = x.integers.dtype.name in EIGHT_BIT and x.scale.max() < _FINEST_FP16_SCALE
+    is_fine = x.integers.dtype.name in BYTES and x.scale.max() < _FINEST_FP16_SCALE
     if dtype == np.float16 and not is_fine and peak <= np.finfo(np.float16).max:
         return replace(x, casts=(*x.casts, dtype))
     return replace(x, casts=(*x.casts, dtype)) if dtype == FLOAT32 and x.casts else None

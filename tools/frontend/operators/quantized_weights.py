@@ -9,8 +9,9 @@ import numpy as np
 from weftcore.compiler.ir import Array
 from weftcore.compiler.ir.quantized import QuantizedWeights
 from weftcore.frontend.node import Node
-from weftcore.frontend.values import EIGHT_BIT, Scaled, Value
+from weftcore.frontend.values import Scaled, Value
 from weftcore.golden.mma.expansion import expand
+from weftcore.golden.operators.arguments import BYTES
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.formats import FP16, FP32, INT4, SCALE_FORMATS, UINT4, WEIGHT_FORMATS
 
@@ -68,7 +69,7 @@ def by_columns(node: Node, w: Value) -> Any:
     if not (isinstance(w, Scaled) and isinstance(w.integers, np.ndarray) and len(w.shape) == 2):
         return w
     (k, n), values = w.shape, w.integers
-    if values.dtype.name not in EIGHT_BIT or w.scale.shape not in ((), (1, n)):
+    if values.dtype.name not in BYTES or w.scale.shape not in ((), (1, n)):
         return w
     zeros = np.broadcast_to(w.zero, (1, n))
     low, high = np.minimum(values.min(0), zeros), np.maximum(values.max(0), zeros)

@@ -9,7 +9,8 @@ import numpy as np
 from weftcore.compiler.ir import Array
 from weftcore.frontend.node import Node
 from weftcore.frontend.operands import along, axis_of
-from weftcore.frontend.values import Value, is_float
+from weftcore.frontend.values import Value
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 _FIRST_OPSET_WITH_MODES = 11

@@ -1,7 +1,7 @@
 """Import of a PyTorch module or an exported program, for inputs of given shapes."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -12,9 +12,8 @@ from torch.export import ExportedProgram
 from weftcore.compiler.collector import collector_paused
 from weftcore.compiler.ir import Array, Graph, GraphTensor, TensorType
 from weftcore.compiler.ir.needs import Precision
-from weftcore.compiler.ir.patterns import Rule, rewrite
+from weftcore.compiler.ir.patterns import rewrite
 from weftcore.compiler.passes import casts, prepare_model, rotary
-from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.compiler.passes.weights import WeightQuantizer
 from weftcore.errors import naming
 from weftcore.frontend.boundary import (
@@ -75,7 +74,6 @@ def import_module(
     config: Config | None = None,
     *,
     passes: Sequence[Callable[[Graph], None]] = (),
-    rewrites: Collection[Rule] = REWRITES,
     quantizer: WeightQuantizer | None = None,
     match_gpu: bool = False,
     handlers: Handlers | None = None,
@@ -99,7 +97,7 @@ def import_module(
         )
         for change in passes:
             change(traced.graph)
-        return traced.prepared(title, precision, config, rewrites, quantizer)
+        return traced.prepared(title, precision, config, quantizer)
 
 
 @dataclass(frozen=True)
@@ -120,15 +118,12 @@ class Traced:
         title: str,
         precision: str | None,
         config: Config | None,
-        rewrites: Collection[Rule] = REWRITES,
         quantizer: WeightQuantizer | None = None,
     ) -> ImportedModule:
         graph, walk, is_exact = self.graph, self.walk, self.match_gpu
         # A GPU multiplies in the model's own types, whichever the configuration has.
         formats = Precision.of(None, None) if is_exact else Precision.of(precision, config)
-        guards, wrong = prepare_model(
-            graph, formats, rewrites, quantizer=quantizer, is_exact=is_exact
-        )
+        guards, wrong = prepare_model(graph, formats, quantizer=quantizer, is_exact=is_exact)
         with without_way_out():
             refuse(graph, config, walk.operators, walk.problems, wrong, {})
         if is_exact:

@@ -14,7 +14,8 @@ from weftcore.compiler.ops.move import Permute, Reshape
 from weftcore.frontend.node import Node
 from weftcore.frontend.operators.arithmetic import converted
 from weftcore.frontend.pytorch.sizes import Sizes
-from weftcore.frontend.values import Value, is_float
+from weftcore.frontend.values import Value
+from weftcore.golden.operators.lanes import is_float
 
 _KEPT_TYPES = ("float16", "bfloat16", "float32")
 

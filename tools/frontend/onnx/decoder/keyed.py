@@ -23,7 +23,8 @@ from weftcore.frontend.onnx.operators import grouped_attention, rotary, transfor
 from weftcore.frontend.onnx.operators.table import OPERATORS
 from weftcore.frontend.operators.arithmetic import Importer
 from weftcore.frontend.operators.gemms import matmul
-from weftcore.frontend.values import Value, as_constant, is_float
+from weftcore.frontend.values import Value, as_constant
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 NOT_ATTENTION = "it uses the cache in another way than attention does, so that cannot stay in place"

@@ -17,7 +17,8 @@ from weftcore.frontend.node import Node
 from weftcore.frontend.onnx.model_file import MALFORMED
 from weftcore.frontend.onnx.operators.rotary import angles_at
 from weftcore.frontend.operands import constant
-from weftcore.frontend.values import Value, is_float
+from weftcore.frontend.values import Value
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 # Shapes and angles are kept for every position. Masks would take context² elements.

@@ -22,7 +22,8 @@ from weftcore.frontend.onnx.folding import can_fold, evaluator
 from weftcore.frontend.onnx.operators.table import EXPANDED, NEVER_FOLDED, OPERATORS
 from weftcore.frontend.onnx.schemas import check_schema
 from weftcore.frontend.onnx.walk import Known, Unknown, Walk, is_constant, operator_name
-from weftcore.frontend.values import as_constant, is_float
+from weftcore.frontend.values import as_constant
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 # They are not folded, but their importers give arrays for arrays.

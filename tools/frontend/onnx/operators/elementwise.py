@@ -18,9 +18,9 @@ from weftcore.frontend.values import (
     Unrounded,
     Value,
     as_constant,
-    is_float,
     settled,
 )
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.quantization import ScaledAdd
 

@@ -15,7 +15,8 @@ from weftcore.frontend.operands import broadcast
 from weftcore.frontend.operators.joining import joined, padded
 from weftcore.frontend.operators.look_ups import gather, gather_elements
 from weftcore.frontend.operators.selection import parts_along, where
-from weftcore.frontend.values import Value, as_constant, is_float, scalar
+from weftcore.frontend.values import Value, as_constant, scalar
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 _LATER_INPUTS = "head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"

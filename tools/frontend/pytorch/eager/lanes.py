@@ -12,7 +12,8 @@ from weftcore.frontend.operators.arithmetic import converted
 from weftcore.frontend.pytorch.eager.layouts import layout_of
 from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.elementwise import Handler, Operand
-from weftcore.frontend.values import Value, is_float
+from weftcore.frontend.values import Value
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.eager.rules import formula_for, no_rule
 from weftcore.golden.spec.formulas import cuda
 

@@ -13,7 +13,8 @@ from weftcore.frontend.pytorch.node import AtenNode
 from weftcore.frontend.pytorch.operators.elementwise import Handler
 from weftcore.frontend.pytorch.operators.gemms import PerAxis, for_each_axis
 from weftcore.frontend.pytorch.operators.moves import axis_in
-from weftcore.frontend.values import Value, is_float, scalar
+from weftcore.frontend.values import Value, scalar
+from weftcore.golden.operators.lanes import is_float
 from weftcore.golden.spec.errors import Error
 
 Dims = Sequence[int] | int | None
