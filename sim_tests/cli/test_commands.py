@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import weftcore as wc
+from support.command_line import runner
 from support.onnx_models import NETWORKS, quantized
-from weftcore.cli import main
 from weftcore.example import digits
 from weftcore.runtime.device import Device
 from weftcore.studies.data_set.arrays import npz_bytes, read_arrays
@@ -21,17 +21,9 @@ PRODUCT = A.astype(np.int32) @ B
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+    run = runner(tmp_path, monkeypatch, capsys)
     np.save("a.npy", A)
     np.save("b.npy", np.asfortranarray(B))
-
-    def run(line):
-        try:
-            status = main(shlex.split(line))
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
     return run
 
 

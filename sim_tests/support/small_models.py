@@ -8,9 +8,9 @@ from support.onnx_oracle import run_onnxruntime
 FP16_ONLY = wc.Config.preset("hopper").replace(formats=["fp16"], sparsity=False)
 
 
-def fed(net, values, dtype=np.float32, name=None):
+def fed(net, values, dtype=np.float32):
     """A new input that holds these values."""
-    array, name = np.array(values, dtype), name or f"x{len(net.inputs)}"
+    array, name = np.array(values, dtype), f"x{len(net.inputs)}"
     net.input(*array.shape, name=name, dtype=dtype)
     net.inputs[name] = array
     return name

@@ -5,14 +5,8 @@ import textwrap
 from pathlib import Path
 
 from weftcore.reports.document import Report
+from weftcore.reports.synthesis import HEADINGS
 from weftcore.text import aligned, printable, printable_lines
-
-_RESOURCES = {
-    "luts": "LUTs",
-    "flip_flops": "Flip-flops",
-    "multipliers": "Multipliers",
-    "block_rams": "Block RAMs",
-}
 
 
 def print_soc(report: Report, subject: str, folder: Path | None) -> None:
@@ -39,7 +33,7 @@ def _print_run(report: Report) -> None:
 def _print_bitstream(report: Report, folder: Path) -> None:
     rows = [["", "Used", "Available"]]
     for kind, count in report["utilization"].items():
-        rows.append([_RESOURCES[kind], f"{count['used']:,}", f"{count['available']:,}"])
+        rows.append([HEADINGS[kind], f"{count['used']:,}", f"{count['available']:,}"])
     print(f"\n{aligned(rows)}\n")
     print(
         f"Clock: {report['clock_mhz']:.1f} MHz after routing; the board's is {report['goal_mhz']}"

@@ -5,7 +5,7 @@ import textwrap
 from weftcore.reports.document import Report
 from weftcore.text import aligned
 
-_HEADINGS = {
+HEADINGS = {
     "luts": "LUTs",
     "flip_flops": "Flip-flops",
     "with_enable": "With enable",
@@ -21,7 +21,7 @@ _PATHS_SHOWN = 10
 
 def print_synthesis(report: Report) -> None:
     kinds = list(report["total"])
-    rows = [["Block", *(_HEADINGS[kind] for kind in kinds)]]
+    rows = [["Block", *(HEADINGS[kind] for kind in kinds)]]
     for name, size in [*report["blocks"].items(), ("Total", report["total"])]:
         rows.append([name, *(f"{size[kind]:,.0f}" for kind in kinds)])
     if sites := report.get("utilization"):

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from weftcore.errors import naming
 from weftcore.golden.spec.config_values import check_keys, in_lower_case, read_table
 from weftcore.golden.spec.errors import Error
 
@@ -38,10 +39,8 @@ class EnergyTable:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file with the keys of `from_dict`."""
-        try:
+        with naming(path):
             return cls.from_dict(read_table(path))
-        except Error as error:
-            raise Error(f"{path}: {error}") from error
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> Self:
@@ -84,15 +83,13 @@ def _section(name: str, figures: Any) -> dict[str, float]:
     if not isinstance(figures, Mapping):
         raise Error(f"{name} must be a section of figures, [{name}], not {figures!r}")
     figures = in_lower_case({str(key): value for key, value in figures.items()})
-    try:
+    with naming(f"[{name}]"):
         # A user's own part may have any name and standard.
         if name not in (_SRAM, _DRAM):
             check_keys(figures, _built_in()[name])
         if name == _SRAM and (wrong := [key for key in figures if not _SIZE.fullmatch(key)]):
             raise Error(f"{wrong[0]!r} is not a size such as 32_kib")
         return {key: _picojoules(key, value) for key, value in figures.items()}
-    except Error as error:
-        raise Error(f"[{name}]: {error}") from error
 
 
 def _picojoules(key: str, value: Any) -> float:

@@ -1,7 +1,7 @@
 """The bytes that commands move over the bus, from their addresses."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -25,14 +25,10 @@ class BusTraffic:
         return (self.useful_read + self.useful_written) / max(self.read + self.written, 1)
 
 
-def bus_traffic(
-    commands: Iterable[Command], bus_bytes: int, skipped: Container[int] = ()
-) -> BusTraffic:
+def bus_traffic(commands: Iterable[Command], bus_bytes: int) -> BusTraffic:
     traffic = BusTraffic()
-    for position, command in enumerate(commands):
+    for command in commands:
         traffic.read += COMMAND_BYTES
-        if position in skipped:
-            continue
         if isinstance(command, Store):
             traffic.written += beats_of(command, bus_bytes) * bus_bytes
             traffic.useful_written += command.length * math.prod(command.counts)

@@ -60,7 +60,7 @@ def rough_times(
     commands: Sequence[Command], config: Config, memory: MemoryModel, count: int
 ) -> tuple[list[float], list[float]]:
     """When each command starts and finishes at this dynamic count, if only its queue, its tokens
-    and barriers hold it up. It follows no bursts, so it is far sooner than the estimate.
+    and barriers hold it up. It follows no bursts, so it is far quicker than the estimate.
     """
     skipped, beat = skipped_commands(commands, count), memory.timing.beat(config)
     free, tokens = defaultdict[object, float](float), defaultdict[object, deque[float]](deque)
