@@ -15,7 +15,7 @@ from weftcore.reports.trace import trace_bytes
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.timeline import Schedule
-from weftcore.studies.data_set.runs import Setup
+from weftcore.studies.data_set.runs import DeviceSetup
 from weftcore.whole_files import write_whole
 
 
@@ -44,7 +44,7 @@ def check_pages(arguments: argparse.Namespace) -> None:
 
 
 def write_pages(
-    arguments: argparse.Namespace, setup: Setup, report: Report, subject: Subject
+    arguments: argparse.Namespace, setup: DeviceSetup, report: Report, subject: Subject
 ) -> None:
     run = subject.run or report
     if arguments.trace:

@@ -20,17 +20,17 @@ from weftcore.runtime.estimate import EstimatedRun
 from weftcore.runtime.model_device import ModelDevice
 from weftcore.runtime.summary import estimate_facts
 from weftcore.sim.energy_table import EnergyTable
-from weftcore.studies.data_set.runs import Record, Setup
+from weftcore.studies.data_set.runs import DeviceSetup, Record
 from weftcore.studies.slices.device import SlicedModelDevice
 from weftcore.text import printable
 from weftcore.whole_files import write_whole
 
 
-def setup_of(arguments: argparse.Namespace, config: Config, backend: str) -> Setup:
+def setup_of(arguments: argparse.Namespace, config: Config, backend: str) -> DeviceSetup:
     """The options of `add_device`, for a device in another process."""
     without = sorted(map(str, ALL - enabled(arguments.without)))
     memory, energy = chosen_memory(arguments), EnergyTable.resolve(arguments.energy)
-    return Setup(config, backend, memory, arguments.host_pace, tuple(without), energy)
+    return DeviceSetup(config, backend, memory, arguments.host_pace, tuple(without), energy)
 
 
 class Simulation:

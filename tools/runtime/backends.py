@@ -20,7 +20,7 @@ from weftcore.sim.compiled import CompiledSimulator
 from weftcore.sim.driver import Driver, Measurement
 from weftcore.sim.injection import NO_INJECTION, Injection
 from weftcore.sim.memory_model import MemoryModel
-from weftcore.sim.python import Probe, PythonSimulator, python_seconds
+from weftcore.sim.python import PythonSimulator, SignalProbe, python_seconds
 from weftcore.sim.ring import Ring
 from weftcore.sim.simulator import Simulator
 from weftcore.sim.toolchain import missing_tools
@@ -87,7 +87,7 @@ class RtlBackend:
     checkpoint: Callable[[], None]
     limits: Limits
     injection: Injection = NO_INJECTION
-    probe: Probe | None = None
+    probe: SignalProbe | None = None
     analyser: Analyser | None = None
     _simulator: Simulator | None = None
     _driver: Driver | None = None

@@ -88,8 +88,11 @@ class _WavesFile(io.TextIOBase):
             self.errno = self.errno or error.errno
 
 
-class Probe(Protocol):
-    """Watches signals inside the accelerator, and drives none."""
+class SignalProbe(Protocol):
+    """Watches any signal inside the accelerator, and drives none. Only this simulator can do that.
+
+    An `Analyser` works on both, and sees only the ports between blocks.
+    """
 
     def attach(self, accelerator: Accelerator, design: Fragment) -> None: ...
 
@@ -107,7 +110,7 @@ class PythonSimulator(Simulator):
         contents: NDArray[np.uint8],
         waves: Path | None,
         analyser: Analyser | None = None,
-        probe: Probe | None = None,
+        probe: SignalProbe | None = None,
     ) -> None:
         """Amaranth cannot start a waveform late, so an analyser's begins at clock 0."""
         super().__init__(waves, analyser)

@@ -89,8 +89,8 @@ def test_a_wrong_output_is_found_by_the_firmware_and_the_host(soc, tmp_path, mon
 
 @pytest.mark.thorough
 def test_firmware_for_another_configuration_says_so(cli, monkeypatch):
-    other, files = TINY.replace(scratchpad_kib=64), inference.model_files
-    monkeypatch.setattr(inference, "model_files", lambda model, _: files(model, other))
+    other, files = TINY.replace(scratchpad_kib=64), inference.folder_files
+    monkeypatch.setattr(inference, "folder_files", lambda model, _: files(model, other))
     status, _, errors = cli("soc")
     assert status == 2
     assert "weftcore_load_model: the firmware was built for another accelerator" in errors

@@ -5,14 +5,14 @@ from unittest.mock import Mock
 import weftcore as wc
 from weftcore.example import digits
 from weftcore.studies.cluster.workers import open_workers
-from weftcore.studies.data_set.runs import Setup
+from weftcore.studies.data_set.runs import DeviceSetup
 from weftcore.studies.data_set.saved_work import SavedWork
 from weftcore.studies.sweep.engine import Sweep
 from weftcore.studies.sweep.measure import ESTIMATE
 
 
 def test_a_sweep_prints_nothing_and_tells_of_its_progress(tmp_path, capsys):
-    base = Setup(wc.Config.preset("tiny"), ESTIMATE, wc.MemoryModel(), 0, ())
+    base = DeviceSetup(wc.Config.preset("tiny"), ESTIMATE, wc.MemoryModel(), 0, ())
     space, progress = [{"latency": 8}, {"latency": 300}, {"rows": -1}], Mock()
     for _ in range(2):
         sweep = Sweep.plan(str(digits.MODEL), digits.held_out(1)[0], space, base)

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import weftcore as wc
-from weftcore.studies.data_set.runs import Setup
+from weftcore.studies.data_set.runs import DeviceSetup
 from weftcore.studies.sweep.area import modelled_area
 from weftcore.studies.sweep.document import make_point, make_sweep
 from weftcore.studies.sweep.space import parse_points, setup_at
 
-BASE = Setup(wc.Config(), "compiled", wc.MemoryModel(), 0, ())
+BASE = DeviceSetup(wc.Config(), "compiled", wc.MemoryModel(), 0, ())
 
 
 def test_keys_of_one_option_move_together_and_options_cross():

@@ -26,13 +26,13 @@ MANIFEST_VERSION = 1
 COMMANDS_FILE, WEIGHTS_FILE = "commands.bin", "weights.bin"
 
 
-class Package(NamedTuple):
+class ModelImage(NamedTuple):
     manifest: dict[str, Any]
     commands: bytes
     weights: bytes
 
 
-def package(model: ImportedModel, config: Config) -> Package:
+def package(model: ImportedModel, config: Config) -> ModelImage:
     """Offsets count from a base register. The ring holds the whole program, if any ring can."""
     outputs = _outputs(model)
     layout, compiled, views, guarded = _compile(model, config)
@@ -73,7 +73,7 @@ def package(model: ImportedModel, config: Config) -> Package:
         "lookups": sorted(_lookups(compiled), key=lambda lookup: lookup["position"]),
         "guards": [_guard(guard, guarded[_read_for(guard)]) for guard in model.guards],
     }
-    return Package(manifest, commands, weights)
+    return ModelImage(manifest, commands, weights)
 
 
 def _outputs(model: ImportedModel) -> dict[str, str]:

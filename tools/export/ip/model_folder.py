@@ -18,12 +18,12 @@ _DRIVER = Path(__file__).with_name("driver")
 
 def write_model(model: ImportedModel, config: Config, directory: Path) -> dict[str, Any]:
     """Write the model with the C driver, and return its manifest."""
-    manifest, files = model_files(model, config)
+    manifest, files = folder_files(model, config)
     write_folder(directory, files)
     return manifest
 
 
-def model_files(
+def folder_files(
     model: ImportedModel, config: Config
 ) -> tuple[dict[str, Any], dict[str, str | bytes]]:
     """The manifest, and the folder's files by their names."""

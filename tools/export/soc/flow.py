@@ -31,7 +31,7 @@ _COUNTS = {
 }
 
 
-class Outcome(NamedTuple):
+class SocResult(NamedTuple):
     """`outputs` are the model's, if it was simulated."""
 
     report: dict[str, Any]
@@ -61,7 +61,7 @@ def build_soc(
     *,
     seed: int = 1,
     only_files: bool = False,
-) -> Outcome:
+) -> SocResult:
     """Simulate the SoC, or make an FPGA's bitstream; with `only_files`, do neither."""
     check_board(board, config, only_files=only_files)
     inference = Inference.of(model, inputs, config, board)
@@ -104,4 +104,4 @@ def build_soc(
         files[_UART_LOG] = uart
     if folder:
         write_folder(folder, files)
-    return Outcome(report, outputs)
+    return SocResult(report, outputs)

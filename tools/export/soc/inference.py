@@ -9,7 +9,7 @@ import numpy as np
 from weftcore.compiler.ir import Array
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.export.ip.manifest import COMMANDS_FILE, WEIGHTS_FILE
-from weftcore.export.ip.model_folder import c_name, model_files
+from weftcore.export.ip.model_folder import c_name, folder_files
 from weftcore.export.soc.boards import Board
 from weftcore.export.soc.firmware.build import Files
 from weftcore.frontend.boundary import ImportedModel
@@ -39,7 +39,7 @@ class Inference:
     def of(
         cls, model: ImportedModel, inputs: Mapping[str, Any], config: Config, board: Board
     ) -> "Inference":
-        manifest, files = model_files(model, config)
+        manifest, files = folder_files(model, config)
         prepared, dram_bytes = model.prepare(inputs), board.dram_bytes(config)
         files["inputs.bin"] = b"".join(prepared[name].tobytes() for name in model.feeds)
         output_bytes = sum(tensor["bytes"] for tensor in manifest["outputs"])

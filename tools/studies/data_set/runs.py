@@ -23,7 +23,7 @@ _SUMMED |= {"seconds", "dram", "energy", "energy_joules"}
 
 
 @dataclass(frozen=True)
-class Setup:
+class DeviceSetup:
     """The arguments of a `Device`."""
 
     config: Config
@@ -54,7 +54,7 @@ def pieces(runs: int, macs_per_run: int) -> list[range]:
 
 
 def run_piece(
-    job: tuple[Setup, ImportedModel], batches: dict[int, Arrays]
+    job: tuple[DeviceSetup, ImportedModel], batches: dict[int, Arrays]
 ) -> tuple[Record, list[Arrays]]:
     """The sum of the runs' records, and each run's outputs. `batches` are keyed by their number."""
     setup, imported = job

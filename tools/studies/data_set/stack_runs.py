@@ -26,14 +26,23 @@ from weftcore.sim.toolchain import missing_tools
 from weftcore.sim.workload import least_cycles
 from weftcore.studies.cluster.workers import Workers
 from weftcore.studies.data_set.arrays import npz_bytes, read_arrays
-from weftcore.studies.data_set.runs import Record, Setup, numbered_record, pieces, run_piece, summed
+from weftcore.studies.data_set.runs import (
+    DeviceSetup,
+    Record,
+    numbered_record,
+    pieces,
+    run_piece,
+    summed,
+)
 from weftcore.studies.data_set.saved_work import SavedWork, arrays_digest, model_digest, work_key
 from weftcore.studies.data_set.stack import Arrays, Stack
 
 _Piece = tuple[Record, list[Arrays]]
 
 
-def check_stack(setup: Setup, stack: Stack, model: CompiledModel, is_backend_chosen: bool) -> None:
+def check_stack(
+    setup: DeviceSetup, stack: Stack, model: CompiledModel, is_backend_chosen: bool
+) -> None:
     """Every sample is looked at before the first is simulated."""
     for run in range(stack.runs):
         with naming(f"in the batch from sample {run * stack.batch}"):
@@ -49,7 +58,7 @@ def check_stack(setup: Setup, stack: Stack, model: CompiledModel, is_backend_cho
 
 def run_stack(
     workers: Workers,
-    setup: Setup,
+    setup: DeviceSetup,
     stack: Stack,
     model: CompiledModel,
     on_resume: Callable[[int], None],

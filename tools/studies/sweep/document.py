@@ -8,7 +8,7 @@ from weftcore.errors import reading
 from weftcore.golden.spec.errors import Error
 from weftcore.reports.document import Report
 from weftcore.reports.sweep import FIGURES, LATER_FIGURES, front, time_key
-from weftcore.studies.data_set.runs import Record, Setup
+from weftcore.studies.data_set.runs import DeviceSetup, Record
 from weftcore.studies.sweep.space import Values
 
 # Raise it only when a key changes its meaning or goes, and keep reading the older versions.
@@ -28,7 +28,7 @@ _AREA_DETAILS = (
 )
 
 
-def make_point(values: Values, setup: Setup | None, result: Record) -> Record:
+def make_point(values: Values, setup: DeviceSetup | None, result: Record) -> Record:
     return {
         "values": values,
         "status": result["status"],

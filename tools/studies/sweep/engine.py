@@ -22,7 +22,7 @@ from weftcore.sim.build_cache import digest
 from weftcore.sim.energy_table import EnergyTable
 from weftcore.studies.cluster.sources import source_version
 from weftcore.studies.cluster.workers import Workers
-from weftcore.studies.data_set.runs import Record, Setup
+from weftcore.studies.data_set.runs import DeviceSetup, Record
 from weftcore.studies.data_set.saved_work import SavedWork, arrays_digest, model_digest, work_key
 from weftcore.studies.data_set.stack import Arrays
 from weftcore.studies.sweep.area import modelled_area
@@ -36,7 +36,7 @@ class Point:
     """With no `setup`, there is no such device."""
 
     values: Values
-    setup: Setup | None
+    setup: DeviceSetup | None
     result: Record = field(default_factory=dict[str, Any])
 
 
@@ -58,7 +58,7 @@ class Sweep:
     identity: dict[str, Any]
     imported: ImportedModel
     inputs: Arrays
-    base: Setup
+    base: DeviceSetup
     points: list[Point]
 
     @classmethod
@@ -67,7 +67,7 @@ class Sweep:
         path: str,
         inputs: Arrays,
         space: list[Values],
-        base: Setup,
+        base: DeviceSetup,
         precision: str | None = None,
         *,
         weights: str | None = None,
@@ -95,7 +95,9 @@ class Sweep:
         return cls(digests | {"precision": imported.precision}, imported, inputs, base, points)
 
     @classmethod
-    def of_token(cls, step: ImportedModel, position: int, space: list[Values], base: Setup) -> Self:
+    def of_token(
+        cls, step: ImportedModel, position: int, space: list[Values], base: DeviceSetup
+    ) -> Self:
         """Of a decoder's step at this position. No prompt runs: the cache holds random values."""
         Device(base.config, "golden", host_pace=base.host_pace).close()
         inputs = step_inputs(0, position)
@@ -168,7 +170,7 @@ def filled(zeros: Any) -> Any:
     return random.integers(0, 256, zeros.shape).astype(zeros.dtype) if is_bytes else zeros
 
 
-def _point(base: Setup, values: Values) -> Point:
+def _point(base: DeviceSetup, values: Values) -> Point:
     try:
         return Point(values, setup_at(base, values))
     except Error as error:

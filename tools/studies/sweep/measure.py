@@ -15,7 +15,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.runtime.backends import choose_backend
 from weftcore.sim.requirements import require
-from weftcore.studies.data_set.runs import Record, Setup
+from weftcore.studies.data_set.runs import DeviceSetup, Record
 from weftcore.studies.data_set.stack import Arrays
 from weftcore.studies.sweep.area import area_figures
 
@@ -32,7 +32,7 @@ def check_tools(backend: str, target: str | None) -> None:
         require(*ecp5.PROGRAMS)
 
 
-def measure_cycles(job: tuple[ImportedModel, Arrays], setup: Setup) -> Record:
+def measure_cycles(job: tuple[ImportedModel, Arrays], setup: DeviceSetup) -> Record:
     result = _or_failed(_cycles, *job, setup)
     # A point's own `clock_mhz` is the one that synthesis reaches.
     return {key: value for key, value in result.items() if key != "clock_mhz"}
@@ -52,7 +52,7 @@ def _or_failed(measure: Callable[..., Record], *arguments: Any) -> Record:
         return {"status": "failed", "reason": f"{type(error).__name__}: {error}"}
 
 
-def _cycles(imported: ImportedModel, inputs: Arrays, setup: Setup) -> Record:
+def _cycles(imported: ImportedModel, inputs: Arrays, setup: DeviceSetup) -> Record:
     is_estimate = setup.backend == ESTIMATE
     with (replace(setup, backend="golden") if is_estimate else setup).open() as device:
         try:

@@ -13,7 +13,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.config_values import check_keys
 from weftcore.golden.spec.errors import Error
 from weftcore.sim.memory_model import DEFAULT_CLOCK_MHZ
-from weftcore.studies.data_set.runs import Setup
+from weftcore.studies.data_set.runs import DeviceSetup
 
 Values = dict[str, Any]
 
@@ -48,7 +48,7 @@ def parse_points(options: Sequence[str]) -> list[Values]:
     ]
 
 
-def setup_at(base: Setup, values: Values) -> Setup:
+def setup_at(base: DeviceSetup, values: Values) -> DeviceSetup:
     """An `Error` says why there is no such device."""
     changes = dict(values)
     memory = {_MEMORY_FIELDS.get(x, x): changes.pop(x) for x in MEMORY_KEYS if x in changes}
