@@ -3,15 +3,12 @@
 import numpy as np
 from onnx import TensorProto
 
-
-def with_outputs(net, first, count):
-    """All outputs of the latest node, which gets `count` of them."""
-    net.nodes[-1].output.extend(f"{first} {number}" for number in range(1, count))
-    return list(net.nodes[-1].output)
+from support.onnx_checks import all_outputs
 
 
 def top(net, x, k, name):
-    return with_outputs(net, net.TopK(x, np.array([k]), axis=-1, name=name), 2)
+    net.TopK(x, np.array([k]), axis=-1, name=name)
+    return all_outputs(net, 2)
 
 
 def yolo_end(net, anchors=24, classes=5, kept=6):

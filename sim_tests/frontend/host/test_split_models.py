@@ -10,9 +10,10 @@ from onnx import TensorProto, helper
 from onnxruntime.quantization import QuantType
 
 import weftcore as wc
+from support.onnx_checks import all_outputs
 from support.onnx_models import NETWORKS, Net, quantized
 from support.onnx_oracle import run_onnxruntime
-from support.split_models import positives, top, warp, with_outputs, yolo_end
+from support.split_models import positives, top, warp, yolo_end
 
 f32, i8 = np.float32, np.int8
 
@@ -96,7 +97,8 @@ def test_side_by_side_nodes_share_the_runs_of_the_device():
         x = net.input(2, 4)
         # It needs only a shape from the device, so it runs first.
         rows = net.Slice(net.Shape(net.Exp(x)), np.array([0]), np.array([1]))
-        early, _ = with_outputs(net, net.TopK(x, rows, name="early"), 2)
+        net.TopK(x, rows, name="early")
+        early, _ = all_outputs(net, 2)
         return [net.Neg(early), net.Exp(x)]
 
     def branches(net):
