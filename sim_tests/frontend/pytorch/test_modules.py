@@ -137,10 +137,14 @@ def test_each_operator_rounds_once_to_its_type(torch, device, dtype):
 
 
 @pytest.mark.thorough
-def test_whole_division_by_infinities(torch, device):
-    module = module_of(lambda _, x, y: (x.fmod(y), x % y, x // y, x % np.inf, x.fmod(-np.inf)))
-    divisors = torch.tensor([1.5, -1.5, 7, -7, np.inf, -np.inf, np.nan])
-    x, y = torch.cartesian_prod(torch.tensor([0, 1.5, -1.5, 8, -8]), divisors).T.contiguous()
+def test_whole_division_of_and_by_infinities(torch, device):
+    def forward(_, x, y):
+        by_numbers = x % np.inf, x.fmod(-np.inf), x // 3, np.inf // y
+        return x.fmod(y), x % y, x // y, x.div(y, rounding_mode="trunc"), *by_numbers
+
+    module, specials = module_of(forward), [np.inf, -np.inf, np.nan]
+    dividends, divisors = [0, 1.5, -1.5, 8, -8, *specials], [1.5, -1.5, 7, -7, *specials]
+    x, y = torch.cartesian_prod(*map(torch.tensor, (dividends, divisors))).T.contiguous()
     with pytest.warns(RuntimeWarning, match="infinite or NaN"):
         results = device.run(module, {"x": x, "y": y})
     for found, right in zip(results.values(), module(x, y), strict=True):

@@ -90,11 +90,11 @@ def subtract_from(node: AtenNode, x: Operand, y: Operand, alpha: float = 1) -> V
 def divide(node: AtenNode, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return computed(node, "divide", x, y)
-    quotient = computed(node, "whole_quotient", x, y)
-    if rounding_mode == "trunc":
+    quotient, dividend = _whole_quotient(node, x, y, rounding_mode), as_value(x, node.dtype)
+    if rounding_mode == "trunc" or _is_always_finite(dividend):
         return quotient
-    rest = computed(node, "multiply", _rest(node, x, y, quotient), computed(node, "sign", y))
-    return computed(node, "subtract", quotient, computed(node, "less", rest, 0))
+    # PyTorch floors by way of the remainder, and that of an infinity is NaN.
+    return computed(node, "where", is_infinite(node, dividend), math.nan, quotient)
 
 
 def floor_divide(node: AtenNode, x: Operand, y: Operand) -> Value:
@@ -102,13 +102,24 @@ def floor_divide(node: AtenNode, x: Operand, y: Operand) -> Value:
 
 
 def remainder(rounding_mode: str) -> Handler:
-    return lambda node, x, y: _rest(node, x, y, divide(node, x, y, rounding_mode))
+    return lambda node, x, y: _rest(node, x, y, _whole_quotient(node, x, y, rounding_mode))
+
+
+def _whole_quotient(node: AtenNode, x: Operand, y: Operand, rounding_mode: str) -> Value:
+    quotient = computed(node, "whole_quotient", x, y)
+    if rounding_mode == "trunc":
+        return quotient
+    rest = computed(node, "multiply", _rest(node, x, y, quotient), computed(node, "sign", y))
+    return computed(node, "subtract", quotient, computed(node, "less", rest, 0))
+
+
+def _is_always_finite(x: Value) -> bool:
+    return not is_float(x) or (isinstance(x, np.ndarray) and bool(np.isfinite(x).all()))
 
 
 def _rest(node: AtenNode, x: Operand, y: Operand, quotient: Value) -> Value:
     rest = computed(node, "multiply_add", computed(node, "negate", quotient), y, x)
-    divisor = as_value(y, node.dtype)
-    if not is_float(divisor) or (isinstance(divisor, np.ndarray) and np.isfinite(divisor).all()):
+    if _is_always_finite(as_value(y, node.dtype)):
         return rest
     # A quotient of 0 leaves x, though its product with an infinite divisor is NaN.
     return computed(node, "where", quotient, rest, x)
