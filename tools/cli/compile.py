@@ -43,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.images import ImageOptions
     from weftcore.cli.model_inputs import batch_of_zeros, parse_inputs, read_inputs
     from weftcore.compiler.ir.needs import fitting_config
-    from weftcore.export.ip.model_folder import c_name, write_model
+    from weftcore.export.ip.model_folder import write_model
+    from weftcore.export.ip.model_header import c_name
     from weftcore.runtime.sources import declared_inputs, import_source
 
     config, declared = chosen_config(arguments), declared_inputs(arguments.model)

@@ -9,7 +9,8 @@ import numpy as np
 from weftcore.compiler.ir import Array
 from weftcore.compiler.ir.reference import evaluate
 from weftcore.export.ip.manifest import COMMANDS_FILE, WEIGHTS_FILE
-from weftcore.export.ip.model_folder import c_name, folder_files
+from weftcore.export.ip.model_folder import folder_files
+from weftcore.export.ip.model_header import c_name
 from weftcore.export.soc.boards import Board
 from weftcore.export.soc.firmware.build import Files
 from weftcore.frontend.boundary import ImportedModel
