@@ -11,10 +11,13 @@ from pathlib import Path
 
 from weftcore.cli.options import (
     add_config,
+    add_dram,
+    add_latency,
     add_match_gpu,
     add_precision,
     add_weights,
     chosen_config,
+    chosen_memory,
 )
 from weftcore.text import printable
 
@@ -37,6 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shapes.add_argument(
         "--batch", type=int, metavar="N", help="the first dimension, if it is open (default: 1)"
     )
+    memory = parser.add_argument_group("the memory that the program is to be quickest on")
+    add_dram(memory, "against the DRAM's")
+    add_latency(memory)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -48,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     from weftcore.runtime.sources import declared_inputs, import_source
 
     config, declared = chosen_config(arguments), declared_inputs(arguments.model)
+    memory = chosen_memory(arguments).timing
     if arguments.input:
         inputs = read_inputs(parse_inputs(arguments.input, declared), declared, ImageOptions())
     else:
@@ -61,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
         match_gpu=arguments.match_gpu,
     )
     config = config or fitting_config(model.graph)
-    manifest = write_model(model, config, Path(arguments.output))
+    manifest = write_model(model, config, Path(arguments.output), memory)
 
     print(printable(f"Compiled {arguments.model} for the configuration {config}"))
     print(

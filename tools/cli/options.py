@@ -199,6 +199,11 @@ def add_memory_size(parser: "argparse._ActionsContainer") -> None:
 
 
 def add_memory(parser: "argparse._ActionsContainer") -> None:
+    add_dram(parser, "for times in seconds")
+    add_memory_size(parser)
+
+
+def add_dram(parser: "argparse._ActionsContainer", use_of_clock: str) -> None:
     parser.add_argument(
         "--memory",
         type=_memory_name,
@@ -209,9 +214,17 @@ def add_memory(parser: "argparse._ActionsContainer") -> None:
         "--mhz",
         type=option_type("a clock of 1 to 10000 MHz, such as 400", lambda x: 1 <= x <= 10_000),
         metavar="N",
-        help="the accelerator's clock, for times in seconds (default: 400 with a DRAM)",
+        help=f"the accelerator's clock, {use_of_clock} (default: 400 with a DRAM)",
     )
-    add_memory_size(parser)
+
+
+def add_latency(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--latency",
+        type=int,
+        metavar="CYCLES",
+        help="the memory's latency (default: 64, or 16 on top of a DRAM's own)",
+    )
 
 
 def chosen_memory(arguments: argparse.Namespace) -> "MemoryModel":
@@ -253,12 +266,7 @@ def add_device(
         "model with no cycles (default: compiled, or python without Verilator)",
     )
     add_memory(device)
-    device.add_argument(
-        "--latency",
-        type=int,
-        metavar="CYCLES",
-        help="the memory's latency (default: 64, or 16 on top of a DRAM's own)",
-    )
+    add_latency(device)
     device.add_argument(
         "--stall",
         type=float,

@@ -153,6 +153,28 @@ class Board:
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("options", "memory"),
+    [
+        ("--memory ddr3-1600", wc.MemoryModel.dram("ddr3-1600")),
+        ("--latency 400", wc.MemoryModel(latency=400)),
+    ],
+)
+def test_tiles_are_planned_for_the_memory_that_is_named(options, memory, tmp_path):
+    def loops(program):
+        return [(type(command), getattr(command, "counts", ())) for command in program.commands]
+
+    line = ["compile", str(digits.MODEL), "-o", str(tmp_path), "--config", "tiny", "--batch", "24"]
+    assert main([*line, *options.split()]) == 0
+    found = wc.Program.from_bytes((tmp_path / "commands.bin").read_bytes())
+    planned, usual = (
+        wc.Device(TINY, "golden", own).compile(digits.MODEL, digits.held_out(24)[0]).program
+        for own in (memory, wc.MemoryModel())
+    )
+    assert loops(found) == loops(planned) != loops(usual)
+
+
+@pytest.mark.thorough
 def test_digits_come_out_as_in_the_golden_model(tmp_path):
     board = Board(digits.MODEL, tmp_path, "--batch", "24")
     assert board.manifest["identity"] == TINY.identity

@@ -1,6 +1,6 @@
 """A graph laid out in a memory of its own, with no device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from weftcore.compiler.backend.compiled import CompiledGraph
 from weftcore.compiler.backend.memory_planning import ALIGNMENT
@@ -10,13 +10,15 @@ from weftcore.compiler.network import compile_graph
 from weftcore.golden.spec.commands import MEMORY_ADDRESS_BITS
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
+from weftcore.golden.spec.timing import MemoryTiming
 
 
 @dataclass
 class Layout:
-    """Hands out addresses from `end` upwards."""
+    """Hands out addresses from `end` upwards. Programs are planned for `memory`."""
 
     end: int = 0
+    memory: MemoryTiming = field(default_factory=MemoryTiming)
 
     def allocate(self, nbytes: int) -> int:
         address, end = self.end, self.end + -(-nbytes // ALIGNMENT) * ALIGNMENT
@@ -31,4 +33,6 @@ class Layout:
         for name in graph.inputs:
             view = View.dense(0, graph.shape(name), graph.dtype(name))
             inputs[name] = View.dense(self.allocate(view.nbytes), view.shape, view.dtype)
-        return compile_graph(graph, config, inputs, self.allocate, shares_memory=True)
+        return compile_graph(
+            graph, config, inputs, self.allocate, shares_memory=True, memory=self.memory
+        )

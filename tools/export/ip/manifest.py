@@ -20,6 +20,7 @@ from weftcore.golden.spec.commands import COMMAND_BYTES, COMMAND_SET_VERSION, ME
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.registers import MOST_RING_SLOTS, WINDOW_PAGE_BYTES
+from weftcore.golden.spec.timing import MemoryTiming
 from weftcore.verilog.folders import MARK
 
 MANIFEST_VERSION = 1
@@ -32,10 +33,17 @@ class ModelImage(NamedTuple):
     weights: bytes
 
 
-def package(model: ImportedModel, config: Config) -> ModelImage:
-    """Offsets count from a base register. The ring holds the whole program, if any ring can."""
+def package(
+    model: ImportedModel,
+    config: Config,
+    memory: MemoryTiming = MemoryTiming(),  # noqa: B008 (it is frozen)
+) -> ModelImage:
+    """Offsets count from a base register. The ring holds the whole program, if any ring can.
+
+    The tiles are planned for `memory`.
+    """
     outputs = _outputs(model)
-    layout, compiled, views, guarded = _compile(model, config)
+    layout, compiled, views, guarded = _compile(model, config, memory)
     used_slots = min(max(len(compiled.program), 1), MOST_RING_SLOTS)
     ring = layout.allocate(used_slots * COMMAND_BYTES)
     memory_bytes = -(-layout.end // WINDOW_PAGE_BYTES) * WINDOW_PAGE_BYTES
@@ -87,13 +95,13 @@ def _outputs(model: ImportedModel) -> dict[str, str]:
 
 
 def _compile(
-    model: ImportedModel, config: Config
+    model: ImportedModel, config: Config, memory: MemoryTiming
 ) -> tuple[Layout, CompiledGraph, dict[str, View], dict[str, View]]:
     """With the views of the outputs and of the guarded tensors, or of copies that the driver can
     read: outputs in C order, and the others dense and with no 16-bit floats.
     """
     watched = list(dict.fromkeys(map(_read_for, model.guards)))
-    graph, layout = dataclasses.replace(model.graph, watched=watched), Layout()
+    graph, layout = dataclasses.replace(model.graph, watched=watched), Layout(memory=memory)
     compiled = layout.compile(graph, config)
     build = Builder(graph.copy())
 
@@ -109,7 +117,7 @@ def _compile(
     guarded = {name: readable(name, is_output=False) for name in watched}
     if build.makers:
         build.graph.outputs, build.graph.watched = list(outputs.values()), list(guarded.values())
-        layout = Layout()
+        layout = Layout(memory=memory)
         compiled = layout.compile(build.graph, config)
     views = [{name: compiled.views[own] for name, own in x.items()} for x in (outputs, guarded)]
     return layout, compiled, views[0], views[1]
