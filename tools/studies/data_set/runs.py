@@ -65,7 +65,7 @@ def run_piece(
             output, comparison = device.run_checked(model, inputs)
             records.append(numbered_record(device.finished_run, comparison, number))
             outputs.append(output)
-    return summed(records), outputs
+    return joined_record(records), outputs
 
 
 def numbered_record(run: Run, comparison: Comparison, number: int) -> Record:
@@ -82,7 +82,7 @@ def numbered_record(run: Run, comparison: Comparison, number: int) -> Record:
     return record
 
 
-def summed(records: Sequence[Record]) -> Record:
+def joined_record(records: Sequence[Record]) -> Record:
     """Of runs of one model, or of one of its layers, as if they had followed each other."""
     total = dict(records[0])
     for key in total.keys() & _SUMMED:
@@ -93,7 +93,7 @@ def summed(records: Sequence[Record]) -> Record:
     if differing := [record["differing_run"] for record in records if "differing_run" in record]:
         total["differing_run"] = differing[0]
     if "layers" in total:
-        total["layers"] = [summed(layer) for layer in _same_layers(records)]
+        total["layers"] = [joined_record(layer) for layer in _same_layers(records)]
         nodes = {node["name"]: node for record in records for node in record["host_nodes"]}
         total["host_nodes"] = list(nodes.values())
         total["slices"] = [own for record in records for own in record["slices"]]

@@ -29,10 +29,10 @@ from weftcore.studies.data_set.arrays import npz_bytes, read_arrays
 from weftcore.studies.data_set.runs import (
     DeviceSetup,
     Record,
+    joined_record,
     numbered_record,
     pieces,
     run_piece,
-    summed,
 )
 from weftcore.studies.data_set.saved_work import SavedWork, arrays_digest, model_digest, work_key
 from weftcore.studies.data_set.stack import Arrays, Stack
@@ -97,7 +97,7 @@ def run_stack(
 
     runs = [outputs for _, piece in done for outputs in piece]
     outputs = {name: stack.joined([run[name] for run in runs]) for name in imported.results}
-    return summed([record for record, _ in done]), outputs
+    return joined_record([record for record, _ in done]), outputs
 
 
 def _piece_bytes(piece: _Piece) -> bytes:
@@ -132,7 +132,7 @@ def run_split_stack(
             schedules = schedules or [device.finished_run.schedule]
             progress.update("", (number + 1) / stack.runs)
     joined = {name: stack.joined([run[name] for run in outputs]) for name in model.output_names}
-    return summed(records), joined, schedules[0]
+    return joined_record(records), joined, schedules[0]
 
 
 def _check_shapes(found: Arrays, first: Arrays) -> None:
