@@ -112,6 +112,7 @@ def test_without_apt_the_programs_are_named(machine):
         ("generate gpt2 --prompt Hello", "pytorch"),
         ("run model.pt2 --input x.npy", "pytorch"),
         ("run model.onnx --labels labels.csv", "quantize"),
+        ("run model.onnx --on-host", "quantize"),
         ("sweep --scheduler tcp://host:8786 --synth ecp5", "plot,cluster,fpga"),
         ("soc --board ulx3s-sim", "soc"),
         ("soc --board=ULX3S -o out", "soc,fpga"),
