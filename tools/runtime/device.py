@@ -82,7 +82,7 @@ class Device(MemoryCalls, Operators):
         energy: EnergyTable | str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(memory, MemoryModel):
-            raise Error(f"memory must be a MemoryModel, not {memory!r}")
+            raise Error(f"memory must be a MemoryModel, not {memory!r}; see MemoryModel.dram")
         if not isinstance(limits, Limits):
             raise Error(f"limits must be a Limits, not {limits!r}")
         self.config = Config.resolve(config)
