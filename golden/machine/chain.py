@@ -21,7 +21,7 @@ Reader = Callable[[], NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class AccumulatorView:
+class ChainTarget:
     """The first `width` of each row in `region`, whose view `words` is [block, m, word]."""
 
     gpu: Gpu
@@ -51,11 +51,11 @@ class Chain:
     """Operands that have been read, and wait to be added. `close` it to update the accumulators."""
 
     def __init__(self) -> None:
-        self._target: AccumulatorView | None = None
+        self._target: ChainTarget | None = None
         self._tiles: list[NDArray[Any]] = []
         self._rows: list[NDArray[Any]] = []
 
-    def extend(self, target: AccumulatorView, read_tiles: Reader, read_rows: Reader) -> None:
+    def extend(self, target: ChainTarget, read_tiles: Reader, read_rows: Reader) -> None:
         """The tiles are [block, n, k], and the rows [block or 1, m, k]."""
         tiles, rows = read_tiles(), read_rows()
         if self._target and not (target == self._target and len(rows) == len(self._rows[0])):

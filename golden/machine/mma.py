@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.golden import mma
-from weftcore.golden.machine.chain import AccumulatorView, Reader
+from weftcore.golden.machine.chain import ChainTarget, Reader
 from weftcore.golden.machine.core import Core
 from weftcore.golden.machine.matrix import full_and_last, row_region
 from weftcore.golden.machine.region import Region, accumulator_blocks, scratchpad
@@ -62,14 +62,14 @@ def claim(command: Mma, core: Core, storage: Storage, reads: list[Region]) -> li
 
 def accumulators(
     command: Mma, mode: Mode, config: Config, storage: Storage, blocks: range, width: int
-) -> AccumulatorView:
+) -> ChainTarget:
     gpu, rows = config.mma, command.counts[-2] * command.counts[-1]
     assert gpu is not None
     region = accumulator_blocks(command.accumulator + blocks.start * rows, len(blocks), rows)
-    return AccumulatorView(gpu, mode, region, width, storage[region])
+    return ChainTarget(gpu, mode, region, width, storage[region])
 
 
-def rows_in(target: AccumulatorView, parts: _Parts, step_bytes: int) -> Reader:
+def rows_in(target: ChainTarget, parts: _Parts, step_bytes: int) -> Reader:
     """[block or 1, m, k]"""
     return reader(parts, step_bytes, target.mode.b, (len(parts[0]), target.words.shape[1], -1))
 
@@ -125,7 +125,7 @@ def values_in(data: NDArray[np.uint8], format: Format) -> NDArray[Any]:
     return (unpack(data, format.bits) if format.is_packed else data).view(format.dtype)
 
 
-def _add_sparse(config: Config, target: AccumulatorView, tiles: Reader, read_rows: Reader) -> None:
+def _add_sparse(config: Config, target: ChainTarget, tiles: Reader, read_rows: Reader) -> None:
     """The tiles are [block, n, step, byte], and the rows [block or 1, m, k]."""
     weights, rows = tiles(), read_rows()
     mode, dense_bytes, (blocks, width) = target.mode, config.mma_line_bytes, weights.shape[:2]
