@@ -129,7 +129,7 @@ def _add_sparse(config: Config, target: ChainTarget, tiles: Reader, read_rows: R
     """The tiles are [block, n, step, byte], and the rows [block or 1, m, k]."""
     weights, rows = tiles(), read_rows()
     mode, dense_bytes, (blocks, width) = target.mode, config.mma_line_bytes, weights.shape[:2]
-    # Nothing keeps two kept values of a group from having one place, so select the rows here.
+    # Nothing keeps two kept values of a group from having one index, so select the rows here.
     kept = values_in(weights[..., :dense_bytes], mode.a)
     index = unpack(weights[..., dense_bytes:], 2)[..., : kept.shape[-1]].reshape(blocks, width, -1)
     selected_k = np.arange(index.shape[-1]) // 2 * 4 + index

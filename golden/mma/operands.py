@@ -18,7 +18,7 @@ from weftcore.golden.spec.gpus import Gpu
 class Operands:
     """a [batch, M, K], b [batch, K, N] and c [batch, M, N]; the result is to have `shape`.
 
-    If sparse, `a` holds the kept values, `index` their places in their groups, and `b` has 2K rows.
+    If sparse, `a` holds the kept values, `index` their sparsity metadata, and `b` has 2K rows.
     Block-scaled operands are patterns.
     """
 

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 from weftcore.golden.spec.checks import whole_number
@@ -15,6 +14,7 @@ from weftcore.golden.spec.config_values import (
     array_formats,
     check_keys,
     in_lower_case,
+    means_a_file,
     profile,
     read_table,
     suggestion,
@@ -212,11 +212,7 @@ class Config:
             return config
         if not isinstance(config, str | os.PathLike):
             raise Error(f"expected a Config, a preset's name or a TOML file, not {config!r}")
-        path = Path(config)
-        is_preset = isinstance(config, str) and config.lower() in PRESETS
-        if not is_preset and (path.suffix or path.exists()):
-            return cls.load(path)
-        return cls.preset(str(config))
+        return cls.load(config) if means_a_file(config, PRESETS) else cls.preset(str(config))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some keys changed. Another `gpu` brings its own formats and sparsity."""
@@ -284,7 +280,7 @@ class Config:
         return self.array_cols or self.cols
 
     def engine_cols(self, on_mma: bool) -> int:
-        """The 32-bit sums that the MMA unit, or else the array, gives in a cycle."""
+        """The 32-bit accumulators that the MMA unit, or else the array, writes in a cycle."""
         return self.cols if on_mma else self.pe_cols
 
     @property
@@ -318,7 +314,7 @@ class Config:
         return bool(self.weight_formats or self.scaled_modes)
 
     @property
-    def scaled_line_bytes(self) -> int:
+    def scaled_vector_bytes(self) -> int:
         """The most that a vector takes with its block scales, or 0 where there are none."""
         return NVFP4.packed_bytes(2 * self.mma_line_bytes) * bool(self.scaled_modes)
 
@@ -335,7 +331,7 @@ class Config:
     @cached_property
     def word_bytes(self) -> int:
         """The most that one scratchpad port moves in a cycle."""
-        widths = [self.pe_rows, self.pe_cols, self.bus_bytes, self.scaled_line_bytes]
+        widths = [self.pe_rows, self.pe_cols, self.bus_bytes, self.scaled_vector_bytes]
         if self.gpu is not None:
             widths += [self.mma_line_bytes << self.sparsity, 4 * self.cols]
         widths += [
@@ -367,7 +363,7 @@ class Config:
 
     @property
     def accumulator_cols(self) -> int:
-        """The 32-bit sums in a row. The narrower of two engines uses only the first of them."""
+        """The 32-bit accumulators in a row. The narrower of two engines uses only the first."""
         return max(self.cols, self.pe_cols)
 
     @property
@@ -377,12 +373,12 @@ class Config:
 
     @property
     def byte_lanes(self) -> int:
-        """Elements per clock in the vector unit: lanes beyond one row of sums would idle."""
+        """Elements per cycle in the vector unit: lanes beyond an accumulator row would idle."""
         return min(self.lanes, _next_power_of_two(self.accumulator_cols))
 
     @property
     def int32_lanes(self) -> int:
-        """Elements per clock when the vector unit has 32-bit values in the scratchpad."""
+        """Elements per cycle when the vector unit has 32-bit values in the scratchpad."""
         return min(self.byte_lanes, self.word_bytes // 4)
 
     @property
@@ -404,11 +400,11 @@ class Config:
 
     @property
     def fp32_lanes(self) -> int:
-        """Elements per clock in a float command."""
+        """Elements per cycle in a float command."""
         return min(self.float_lanes, self.word_bytes // 4) * self.has_floats
 
     def peak_macs(self, format: str = "int8", *, on_mma: bool = False, sparse: bool = False) -> int:
-        """Multiply-accumulates per clock of all cores, on the array where that has the format."""
+        """Multiply-accumulates per cycle of all cores, on the array where that has the format."""
         bits, cells = ALL_FORMATS[format].lane_bits, self.cores * self.rows * self.cols
         if ALL_FORMATS[format].family in self.array_formats and not (on_mma or sparse):
             return self.cores * self.pe_rows * self.pe_cols * 8 // bits

@@ -15,6 +15,12 @@ from weftcore.golden.spec.gpus import Datapath, Gpu
 ARRAY_FORMATS = ("int8", "int4")
 
 
+def means_a_file(given: str | os.PathLike[str], names: Collection[str]) -> bool:
+    """Of what may be one of the `names` or a path. A bare word that is no file is a wrong name."""
+    is_name = isinstance(given, str) and given.strip().lower() in names
+    return not is_name and bool(Path(given).suffix or os.path.isfile(given))
+
+
 def read_table(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         text = Path(path).read_text(encoding="utf-8-sig")

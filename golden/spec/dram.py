@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from weftcore.golden.spec.checks import whole_number
-from weftcore.golden.spec.config_values import check_keys, in_lower_case, read_table
+from weftcore.golden.spec.config_values import check_keys, in_lower_case, means_a_file, read_table
 from weftcore.golden.spec.errors import Error
 
 # An index of a beat, a bank or a column is a field of the address.
@@ -121,10 +121,9 @@ class DramPart:
             return part
         if not isinstance(part, str | os.PathLike):
             raise Error(f"expected a DramPart, a part's name or a TOML file, not {part!r}")
-        path = Path(part)
-        is_name = isinstance(part, str) and part.strip().lower() in DRAM_PARTS
-        if is_name or not (path.suffix or os.path.isfile(path)):
+        if not means_a_file(part, DRAM_PARTS):
             return _preset(part)
+        path = Path(part)
         try:
             return cls._from_table(read_table(path), path.stem)
         except Error as error:

@@ -145,7 +145,7 @@ class Gpu:
         return min(accumulator.fraction_bits, self.alignment_bits(operand))
 
     def floor(self, accumulator: Format) -> int | None:
-        """`fp16_floor` or `fp32_floor`, by the format of the sums."""
+        """`fp16_floor` or `fp32_floor`, by the format of the accumulators."""
         return self.fp16_floor if accumulator == FP16 else self.fp32_floor
 
     def select_formats(self, formats: Iterable[str] | str | None) -> tuple[str, ...]:

@@ -44,7 +44,8 @@ class SystolicArray(wiring.Component):
     Sums wrap at `sum_bits`. Each vector says whether its values are `signed`. With `int4`, it can
     also be `packed`: a value is then two of half the width, and a cell adds both products. With
     `zero_points`, values that are not packed have their `zeros` subtracted. Without `addends`, sums
-    start at 0. While a sum waits for `ready`, the whole array holds still and takes nothing.
+    start at 0. While a sum waits for `ready`, the whole array holds still and takes nothing. With
+    "output" it does so once another row is behind that sum.
     """
 
     weights: Any

@@ -6,7 +6,7 @@ from typing import Any
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from weftcore.golden.spec.commands import Matrix, Mma, Scales, mma_modes, sparse_line_bytes
+from weftcore.golden.spec.commands import Matrix, Mma, Scales, mma_modes, sparse_vector_bytes
 from weftcore.golden.spec.config import PACKED_VECTORS_PER_READ, Config
 from weftcore.golden.spec.formats import FP16
 from weftcore.golden.spec.timing import EXPANDED_VECTORS
@@ -28,14 +28,14 @@ def weight_bytes(config: Config) -> int:
     """The most that a weight vector takes, on any engine."""
     sizes = [max(config.pe_rows, config.pe_cols)] * config.has_array
     for mode in mma_modes(config):
-        sizes.append(sparse_line_bytes(config, mode.a) if mode.sparse else config.mma_line_bytes)
-    return max([*sizes, config.scaled_line_bytes])
+        sizes.append(sparse_vector_bytes(config, mode.a) if mode.sparse else config.mma_line_bytes)
+    return max([*sizes, config.scaled_vector_bytes])
 
 
 def activation_bytes(config: Config) -> int:
     if config.mma is None:
         return config.rows
-    return max(config.mma_line_bytes << config.sparsity, config.scaled_line_bytes, config.pe_rows)
+    return max(config.mma_line_bytes << config.sparsity, config.scaled_vector_bytes, config.pe_rows)
 
 
 def most_weight_vectors(config: Config) -> int:

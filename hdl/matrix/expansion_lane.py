@@ -94,7 +94,9 @@ class ExpansionLane(Replicated):
         """`exponent` is that of the product's top bit, once its `zeros` are shifted out."""
         x, scale = self.difference, self.scale
         zeros = named(m, "zeros", floats.leading_zeros(x.magnitude))
-        factor = floats.Float(x.negative, 0, x.magnitude, x.magnitude == 0, special=0, nan=0)
+        factor = floats.UnpackedFloat(
+            x.negative, 0, x.magnitude, x.magnitude == 0, special=0, nan=0
+        )
         return {
             "product": x.magnitude * scale.significand,
             "zeros": zeros,

@@ -15,7 +15,7 @@ from weftcore.golden.spec.commands import (
     Mma,
     Product,
     mma_modes,
-    sparse_line_bytes,
+    sparse_vector_bytes,
 )
 from weftcore.golden.spec.config import Config
 from weftcore.hdl.common.commands import (
@@ -195,7 +195,7 @@ class TileAddressGenerator(wiring.Component):
         )
         for format in dict.fromkeys(mode.a for mode in mma_modes(config) if mode.sparse):
             with m.If(shared.sparse & (shared.weight_type == format.code)):
-                m.d.comb += tile.length.eq(sparse_line_bytes(config, format))
+                m.d.comb += tile.length.eq(sparse_vector_bytes(config, format))
 
         starts_block = point.first[1:].all()
         m.d.comb += assign(

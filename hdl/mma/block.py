@@ -127,7 +127,7 @@ class Block(wiring.Component):
 
     def _wide_operand(
         self, m: Module, name: str, select: FormatSelect, vector: Any, lane: int
-    ) -> floats.Float:
+    ) -> floats.UnpackedFloat:
         fields = self._widths.exponent_bits, self._widths.precision - 1
 
         def widened(format: Format) -> Any:
@@ -139,7 +139,7 @@ class Block(wiring.Component):
 
     def _narrow_operand(
         self, m: Module, name: str, select: FormatSelect, vector: Any, lane: int
-    ) -> floats.Float:
+    ) -> floats.UnpackedFloat:
         fields = self._widths.narrow_exponent_bits, NARROW_PRECISION - 1
         byte = vector.word_select(2 * lane + 1, 8)
         widened = select.pick(

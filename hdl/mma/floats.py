@@ -9,7 +9,7 @@ from weftcore.hdl.common.pipeline import named
 from weftcore.hdl.mma.stages import sized
 
 
-class Float(NamedTuple):
+class UnpackedFloat(NamedTuple):
     """`exponent` keeps its format's bias. A subnormal has exponent 1 and is not normalised."""
 
     negative: Any
@@ -34,11 +34,13 @@ def widen(word: Any, format: Format, exponent_bits: int, fraction_bits: int) -> 
     return Cat(below, fraction, field, above, special, word[-1])
 
 
-def unpack(m: Module, name: str, widened: Any, exponent_bits: int, fraction_bits: int) -> Float:
+def unpack(
+    m: Module, name: str, widened: Any, exponent_bits: int, fraction_bits: int
+) -> UnpackedFloat:
     fields = sized(m, f"{name}_fields", fraction_bits + exponent_bits + 2, widened)
     fraction, field, special = fields[:fraction_bits], fields[fraction_bits:-2], fields[-2]
     normal = field.any()
-    return Float(
+    return UnpackedFloat(
         negative=fields[-1],
         exponent=field | ~normal,
         significand=Cat(fraction, normal),
@@ -48,17 +50,17 @@ def unpack(m: Module, name: str, widened: Any, exponent_bits: int, fraction_bits
     )
 
 
-def unpack_as(m: Module, name: str, word: Any, format: Format) -> Float:
+def unpack_as(m: Module, name: str, word: Any, format: Format) -> UnpackedFloat:
     widths = format.exponent_bits, format.fraction_bits
     return unpack(m, name, widen(word, format, *widths), *widths)
 
 
-def product_exponent(x: Float, y: Float) -> Any:
+def product_exponent(x: UnpackedFloat, y: UnpackedFloat) -> Any:
     """With both biases. Any other product's is at least 2, so a zero's never is the largest."""
     return Mux(x.zero | y.zero, 0, x.exponent + y.exponent)
 
 
-def infinities(x: Float, y: Float | None = None) -> Any:
+def infinities(x: UnpackedFloat, y: UnpackedFloat | None = None) -> Any:
     """Whether x, or x·y, brings +∞ (bit 0) or -∞ (bit 1) to a sum. Both together are NaN, so
     those of a sum are the OR of those of its terms."""
     if y is None:

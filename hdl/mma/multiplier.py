@@ -20,7 +20,7 @@ from amaranth import Cat, Const, Module, Mux, signed
 
 from weftcore.golden.spec.formats import FP16, INT4, Format, Packing
 from weftcore.hdl.common.pipeline import named
-from weftcore.hdl.mma.floats import Float
+from weftcore.hdl.mma.floats import UnpackedFloat
 from weftcore.hdl.mma.stages import FormatSelect, sized
 
 SHARED_PRECISION = FP16.fraction_bits + 1
@@ -49,7 +49,7 @@ def is_integer(format: Format) -> bool:
 
 
 def shared_factors(
-    select: FormatSelect, words: list[Any], wide: list[Float], narrow: list[Float]
+    select: FormatSelect, words: list[Any], wide: list[UnpackedFloat], narrow: list[UnpackedFloat]
 ) -> list[Any]:
     """Two words: integers as they are, or significands laid out to pass for unsigned bytes."""
     a, b = (x.significand for x in wide)

@@ -47,7 +47,7 @@ from weftcore.golden.spec.commands.matrix import (
     mma_modes,
     packed_elements,
     packed_vector_bytes,
-    sparse_line_bytes,
+    sparse_vector_bytes,
     vector_bytes,
 )
 from weftcore.golden.spec.commands.scope import Scope
@@ -125,7 +125,7 @@ __all__ = [
     "mma_modes",
     "packed_elements",
     "packed_vector_bytes",
-    "sparse_line_bytes",
+    "sparse_vector_bytes",
     "vector_bytes",
 ]
 

@@ -284,7 +284,7 @@ def vector_bytes(config: Config, mode: Mode, depth: int) -> tuple[int, int]:
     if mode.is_scaled:
         terms = 8 * depth // mode.wider.lane_bits
         return mode.a.packed_bytes(terms), mode.b.packed_bytes(terms)
-    return sparse_line_bytes(config, mode.a) if mode.sparse else depth, depth
+    return sparse_vector_bytes(config, mode.a) if mode.sparse else depth, depth
 
 
 @cache
@@ -305,7 +305,7 @@ def mma_modes(config: Config) -> tuple[Mode, ...]:
     return tuple(mode for mode in gpu.modes if gpu.can_saturate(config.rows) or not mode.saturate)
 
 
-def sparse_line_bytes(config: Config, format: Format) -> int:
+def sparse_vector_bytes(config: Config, format: Format) -> int:
     """The kept values of a weight vector and their sparsity metadata, padded to a whole element."""
     size, metadata = format.dtype.itemsize, 2 * config.mma_line_bytes / format.bits
     return config.mma_line_bytes + math.ceil(metadata / size) * size

@@ -41,7 +41,7 @@ PLACE_BITS = PLACE[-1].bit_length()
 _LOCAL = LOCAL_ADDRESS_BITS
 
 
-class Beat(IntEnum):
+class Phase(IntEnum):
     """The phases of a group of channels, in their order. All but a step read the scratchpad."""
 
     ZEROS = 0
@@ -68,7 +68,7 @@ def step_tag(config: Config) -> data.StructLayout:
 
 def beat_tag(config: Config) -> data.StructLayout:
     """A step has its window's origin as its `place`, and a weight its offset from there."""
-    own = {"kind": range(len(Beat)), "place": PLACE, "step": STEP, "starts_kernel": 1}
+    own = {"kind": range(len(Phase)), "place": PLACE, "step": STEP, "starts_kernel": 1}
     return data.StructLayout({**own, "output": step_tag(config)})
 
 
@@ -150,20 +150,22 @@ class StepAddressGenerator(wiring.Component):
 
     def _run_phases(self, m: Module, command: Any, groups: Any) -> Any:
         config, group, lanes = self._config, groups.payload, self._config.depthwise_lanes
-        tag = data.StructLayout({"kind": range(len(Beat)), "width": len(group.width), "is_last": 1})
+        tag = data.StructLayout(
+            {"kind": range(len(Phase)), "width": len(group.width), "is_last": 1}
+        )
         m.submodules.loops = loops = LoopNest(
             4, address=_LOCAL, position=POSITION_BITS, step=STEP[-1].bit_length(), tag=tag
         )
         # A group starts with its zero points or its weights, and so does the next command.
-        phase, is_fresh = Signal(range(len(Beat))), Signal(init=1)
-        opening = Mux(command.column_zeros, Beat.ZEROS, Beat.WEIGHTS)
+        phase, is_fresh = Signal(range(len(Phase))), Signal(init=1)
+        opening = Mux(command.column_zeros, Phase.ZEROS, Phase.WEIGHTS)
         kind = named(m, "kind", Mux(is_fresh, opening, phase))
-        skips_table = (kind == Beat.WEIGHTS) & ~command.per_channel
+        skips_table = (kind == Phase.WEIGHTS) & ~command.per_channel
         with m.If(fires(loops.nests)):
-            m.d.sync += [phase.eq(kind + 1 + skips_table), is_fresh.eq(kind == Beat.STEP)]
+            m.d.sync += [phase.eq(kind + 1 + skips_table), is_fresh.eq(kind == Phase.STEP)]
         m.d.comb += [
             loops.nests.valid.eq(groups.valid),
-            groups.ready.eq(loops.nests.ready & (kind == Beat.STEP)),
+            groups.ready.eq(loops.nests.ready & (kind == Phase.STEP)),
             *assign(loops.nests.p.tag, kind=kind, width=group.width, is_last=group.is_last),
         ]
 
@@ -171,21 +173,21 @@ class StepAddressGenerator(wiring.Component):
         row_step = registered(m, "row_step", width * (command.stride[0] + 1))
         last_step, beat_bytes = self._last_step(m, command), table_beat_bytes(config)
         with m.Switch(kind):
-            with m.Case(Beat.ZEROS):
+            with m.Case(Phase.ZEROS):
                 m.d.comb += loops.describe([], address=(command.zeros + group.channel, []))
-            with m.Case(Beat.WEIGHTS):
+            with m.Case(Phase.WEIGHTS):
                 m.d.comb += loops.describe(
                     command.kernel,
                     address=(command.weights + group.channel, command.weight_strides),
                     position=(0, [width, 1]),
                 )
-            with m.Case(Beat.TABLE):
+            with m.Case(Phase.TABLE):
                 m.d.comb += loops.describe(
                     [most_channels(config) * TABLE_ENTRY_BYTES // beat_bytes - 1],
                     address=(command.table + group.channel * TABLE_ENTRY_BYTES, [beat_bytes]),
                     position=(0, [beat_bytes]),
                 )
-            with m.Case(Beat.STEP):
+            with m.Case(Phase.STEP):
                 is_wide = command.target_type == Element.INT32
                 target = command.target + Mux(is_wide, group.channel << 2, group.channel)
                 columns = command.counts[2][:PLACE_BITS]
@@ -216,18 +218,18 @@ class StepAddressGenerator(wiring.Component):
         reach, origin = Signal(PLACE, reset_less=True), Signal(POSITION_BITS)
         first = named(m, "first", (origin + point.position)[:POSITION_BITS])
         last = named(m, "last", (first + reach)[:POSITION_BITS])
-        with m.If(fires(points) & (group.kind == Beat.WEIGHTS)):
+        with m.If(fires(points) & (group.kind == Phase.WEIGHTS)):
             m.d.sync += reach.eq(point.position)
-        with m.If(fires(points) & (group.kind == Beat.STEP) & point.last.all()):
+        with m.If(fires(points) & (group.kind == Phase.STEP) & point.last.all()):
             m.d.sync += origin.eq(last + 1)
 
         beat_bytes, table_bytes = table_beat_bytes(config), channels * TABLE_ENTRY_BYTES
         entries = named(m, "entries", low_mask(group.width * TABLE_ENTRY_BYTES, table_bytes))
         beat_number = point.position[beat_bytes.bit_length() - 1 : (table_bytes - 1).bit_length()]
         mask = Signal(config.word_bytes)
-        with m.If(group.kind == Beat.TABLE):
+        with m.If(group.kind == Phase.TABLE):
             m.d.comb += mask.eq(entries.word_select(beat_number, beat_bytes))
-        with m.Elif(group.kind != Beat.STEP):
+        with m.Elif(group.kind != Phase.STEP):
             m.d.comb += mask.eq(low_mask(group.width, channels))
 
         access = locate(m, "access", config, point.address, mask)
@@ -235,7 +237,7 @@ class StepAddressGenerator(wiring.Component):
         m.d.comb += assign(
             beat.tag,
             kind=group.kind,
-            place=Mux(group.kind == Beat.STEP, first, point.position),
+            place=Mux(group.kind == Phase.STEP, first, point.position),
             step=point.step,
             starts_kernel=point.first.all(),
         )

@@ -21,7 +21,7 @@ from weftcore.hdl.common.pipeline import assign, delayed, fires, named, register
 from weftcore.hdl.memories.access import READ_LATENCY
 from weftcore.hdl.vector.depthwise.addresses import (
     POSITION_BITS,
-    Beat,
+    Phase,
     PixelAddressGenerator,
     StepAddressGenerator,
     most_channels,
@@ -68,13 +68,13 @@ class DepthwisePath(wiring.Component):
         config, command = self._config, decoded(m, Depthwise, self.commands.payload)
         pixels, beats = self._generate_addresses(m)
         # For each cycle since its issue: a beat's tag, and a bit for each kind.
-        tags, kinds = [beats.p.tag], [Cat(fires(beats) & (beats.p.tag.kind == x) for x in Beat)]
+        tags, kinds = [beats.p.tag], [Cat(fires(beats) & (beats.p.tag.kind == x) for x in Phase)]
         for age in range(1, _SUMS + 1):
             with m.If(self.enable):
                 tags.append(registered(m, f"tag_{age}", tags[-1]))
             kinds.append(registered(m, f"kind_{age}", kinds[-1], reset=True))
         # A table must not reach the lanes before the steps that need the one before it.
-        are_steps_near = Cat(own[Beat.STEP] for own in kinds[: _SUMS - READ_LATENCY]).any()
+        are_steps_near = Cat(own[Phase.STEP] for own in kinds[: _SUMS - READ_LATENCY]).any()
         self._issue(m, pixels, beats, registered(m, "are_steps_near", are_steps_near, reset=True))
 
         has_pixel = delayed(m, "has_pixel", fires(pixels), READ_LATENCY, reset=True)
@@ -86,10 +86,10 @@ class DepthwisePath(wiring.Component):
             m.d.comb += assign(tap, operands=operands, origin=tags[_LOOK_UP + 1].place)
         self._fill_line_buffers(m, taps, has_pixel)
         self._feed_taps(m, taps, tags, kinds)
-        self._add_taps(m, taps, kinds[_PRODUCTS][Beat.STEP])
+        self._add_taps(m, taps, kinds[_PRODUCTS][Phase.STEP])
         m.d.comb += [
-            self.sums.has_table.eq(kinds[READ_LATENCY][Beat.TABLE]),
-            self.sums.steps.valid.eq(kinds[_SUMS][Beat.STEP]),
+            self.sums.has_table.eq(kinds[READ_LATENCY][Phase.TABLE]),
+            self.sums.steps.valid.eq(kinds[_SUMS][Phase.STEP]),
             self.sums.steps.p.tag.eq(tags[_SUMS].output),
         ]
         return m
@@ -112,7 +112,7 @@ class DepthwisePath(wiring.Component):
         requests, beat = self.reads.requests, beats.payload
         # The number of the next pixel, and of the first that a step still needs.
         written, oldest = Signal(POSITION_BITS), Signal(POSITION_BITS)
-        is_step = named(m, "is_step", beat.tag.kind == Beat.STEP)
+        is_step = named(m, "is_step", beat.tag.kind == Phase.STEP)
         with m.If(beats.valid & is_step):
             m.d.sync += oldest.eq(beat.first)
         with m.If(fires(pixels)):
@@ -122,7 +122,7 @@ class DepthwisePath(wiring.Component):
         has_room = registered(m, "has_room", has_room, reset=True)
         has_window = (beat.last - written)[POSITION_BITS - 1]
 
-        waits = (beat.tag.kind == Beat.TABLE) & are_steps_near
+        waits = (beat.tag.kind == Phase.TABLE) & are_steps_near
         reads_constant = named(m, "reads_constant", beats.valid & ~is_step & ~waits)
         m.d.comb += [
             requests.valid.eq(reads_constant | pixels.valid & has_room),
@@ -138,7 +138,7 @@ class DepthwisePath(wiring.Component):
         channels = most_channels(self._config)
         given = [self.reads.data.word_select(channel, 8) for channel in range(channels)]
         zeros = Signal(data.ArrayLayout(8, channels), reset_less=True)
-        with m.If(kind[Beat.ZEROS]):
+        with m.If(kind[Phase.ZEROS]):
             m.d.sync += zeros.eq(self.reads.data)
         spread = Signal(zeros.shape())
         m.d.comb += spread.eq(self.reads.data)
@@ -156,7 +156,7 @@ class DepthwisePath(wiring.Component):
             zero = named(m, f"zero_{channel}", Mux(uses_own, zeros[channel], shared))
             value, zero = (Cat(byte, byte[-1] & is_signed) for byte in (spread[channel], zero))
             differences.append((value - zero)[: OPERAND.width])
-        with m.If(has_pixel | kind[Beat.WEIGHTS]):
+        with m.If(has_pixel | kind[Phase.WEIGHTS]):
             return registered(m, "operands", Cat(differences))
 
     def _fill_line_buffers(self, m: Module, taps: list[Tap], has_pixel: Value) -> None:
@@ -169,11 +169,11 @@ class DepthwisePath(wiring.Component):
     def _feed_taps(self, m: Module, taps: list[Tap], tags: list[Any], kinds: list[Any]) -> None:
         """The kernel's taps are dealt out in turn. Its last step may leave some without one."""
         dealt, step = Signal(len(taps), reset_less=True), Signal(STEP, reset_less=True)
-        weight, is_weight = tags[_LOOK_UP - 1], kinds[_LOOK_UP - 1][Beat.WEIGHTS]
+        weight, is_weight = tags[_LOOK_UP - 1], kinds[_LOOK_UP - 1][Phase.WEIGHTS]
         with m.If(is_weight):
             m.d.sync += dealt.eq(Mux(weight.starts_kernel | dealt[-1], 1, Cat(1, dealt)))
             m.d.sync += step.eq(Mux(weight.starts_kernel, 0, step + dealt[-1]))
-        turn = named(m, "turn", Mux(kinds[_LOOK_UP][Beat.WEIGHTS], dealt & ~(dealt >> 1), 0))
+        turn = named(m, "turn", Mux(kinds[_LOOK_UP][Phase.WEIGHTS], dealt & ~(dealt >> 1), 0))
         later_turn = delayed(m, "turn", turn, _MEMORIES - _LOOK_UP, reset=True)
         is_used = Mux(tags[_LOOK_UP].output.ends_window, dealt, -1)[: len(taps)]
         with m.If(self.enable):
@@ -182,7 +182,7 @@ class DepthwisePath(wiring.Component):
         is_upper = tags[_HALVES].output.is_upper_half
         for number, tap in enumerate(taps):
             m.d.comb += [
-                *assign(tap, looks_up=kinds[_LOOK_UP][Beat.STEP], step=tags[_LOOK_UP].step),
+                *assign(tap, looks_up=kinds[_LOOK_UP][Phase.STEP], step=tags[_LOOK_UP].step),
                 *assign(tap.set_offset, enable=turn[number], address=step),
                 *assign(tap.set_weights, enable=later_turn[number], address=later_step),
                 tap.offset.eq(tags[_LOOK_UP].place),

@@ -142,7 +142,7 @@ class FunctionUnit(wiring.Component):
             chosen = Mux(self.function.matches(*functions), values[functions[0]], chosen)
         return chosen
 
-    def _limit(self, x: floats.Float) -> Any:
+    def _limit(self, x: floats.UnpackedFloat) -> Any:
         """The code of the result's magnitude where it does not come from a table, or 0."""
         zero, one, infinity, nan = map(_code, _LIMITS)
 

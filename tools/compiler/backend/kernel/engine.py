@@ -16,7 +16,7 @@ from weftcore.golden.spec.commands import (
     Product,
     Scales,
     mma_modes,
-    sparse_line_bytes,
+    sparse_vector_bytes,
     vector_bytes,
 )
 from weftcore.golden.spec.config import Config
@@ -164,7 +164,7 @@ class Engine:
             return k // self.mode.b.block_bytes * self.mode.a.block_bytes
         if not self.mode.sparse:
             return k
-        line = sparse_line_bytes(self.config, self.mode.a) // self.mode.a.dtype.itemsize
+        line = sparse_vector_bytes(self.config, self.mode.a) // self.mode.a.dtype.itemsize
         return -(-k // self.vector_elements) * line
 
     def pack(self, weights: Sparse24) -> NDArray[Any]:
@@ -178,7 +178,7 @@ class Engine:
             return _padded(packed, size - packed.shape[-1])
 
         values = lines(to_patterns(weights.values, format), format.bits, line)
-        metadata = lines(weights.index, 2, sparse_line_bytes(self.config, format) - line)
+        metadata = lines(weights.index, 2, sparse_vector_bytes(self.config, format) - line)
         joined = np.concatenate([values, metadata], axis=-1)
         return joined.reshape(*joined.shape[:-2], -1).view(format.dtype)
 
