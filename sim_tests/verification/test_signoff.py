@@ -10,6 +10,7 @@ from support.configs import TINY, TINY_ECC
 from weftcore.hdl.control.ecc_monitor import EccMonitor
 from weftcore.hdl.memories.accumulators import Accumulators
 from weftcore.verification.signoff import __main__ as signoff
+from weftcore.verification.signoff.accelerator import AcceleratorDesign
 from weftcore.verification.signoff.code_coverage import TARGETS, measure_coverage
 from weftcore.verification.signoff.instrumented import keeping_multiplexers
 from weftcore.verification.signoff.mutants import sample_mutants
@@ -121,7 +122,7 @@ def test_checks_that_run_no_product_miss_the_mutants_of_the_array(monkeypatch, c
 
 @pytest.mark.long
 def test_checks_that_run_no_product_leave_the_array_uncovered():
-    report = measure_coverage(TINY, seed=0, only="extents.addresses")
+    report = measure_coverage(AcceleratorDesign(TINY), seed=0, only="extents.addresses")
     toggles = {name: block["toggle"] for name, block in report["blocks"].items()}
     assert not report["passed"]
     assert toggles["array"]["covered"] < toggles["array"]["of"] / 2

@@ -17,7 +17,7 @@ def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m weftcore.verification.signoff", description=__doc__)
     add = parser.add_argument
     add("measure", choices=["mutants", "coverage"])
-    add("--subject", action="append", choices=SUBJECTS, help="a configuration (default: all)")
+    add("--subject", action="append", choices=SUBJECTS, help="a design (default: all)")
     add("--seed", type=int, default=0, help="chooses the mutants, or the cases for coverage")
     add("--per-block", type=int, default=28, metavar="N", help="mutants of each block")
     add("--mutant", action="append", default=[], metavar="CODE", help="only this one of them")
@@ -37,7 +37,7 @@ def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
         arguments.seed,
     )
     if arguments.measure == "coverage":
-        reports = {name: measure_coverage(each.config, seed) for name, each in subjects.items()}
+        reports = {name: measure_coverage(each.design(), seed) for name, each in subjects.items()}
         return {"passed": all(each["passed"] for each in reports.values()), "subjects": reports}
     if arguments.per_block < 1:
         raise Error(f"--per-block must be at least 1, not {arguments.per_block}")

@@ -1,28 +1,25 @@
-"""What one regression pass of `weftcore verify` reaches: in the RTL, and in the coverage plan."""
+"""What one regression pass reaches: in the RTL, and in the coverage plan."""
 
 import ctypes
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from weftcore.golden.spec.config import Config
-from weftcore.verification.coverage_plan import CoveragePlan
-from weftcore.verification.signoff.instrumented import TOP, Design
+from weftcore.verification.signoff.instrumented import Design
 from weftcore.verification.signoff.probes import KINDS, Point, Probes
-from weftcore.verification.signoff.regression import passing_regression
 from weftcore.verification.signoff.subjects import block_of
 
 TARGETS = {"line": 0.95, "branch": 0.95, "toggle": 0.90, "bins": 1.0}
 
 
-def measure_coverage(config: Config, seed: int, only: str = "") -> dict[str, Any]:
-    design, bins = Design(config), CoveragePlan(config).coverage
-    probes = Probes(design.modules, design.structure, TOP)
+def measure_coverage(design: Design, seed: int, only: str = "") -> dict[str, Any]:
+    bins = design.empty_bins()
+    probes = Probes(design.modules, design.structure, design.top)
     # Junk at the start would pass for toggles.
     with design.standing_in(probes.files, "--x-initial", "0") as library:
         flags: Any = (ctypes.c_uint64 * probes.words).in_dll(library, "signoff_flags")
         flags[:] = [0] * probes.words
-        for outcome in passing_regression(config, seed, only):
+        for outcome in design.passing_regression(seed, only):
             bins.merge(outcome.hits)
 
     blocks: dict[str, list[Point]] = {}
@@ -33,7 +30,7 @@ def measure_coverage(config: Config, seed: int, only: str = "") -> dict[str, Any
     totals["bins"] = {"covered": count - len(bins.missing), "of": count}
     uncovered = [point for point in probes.points if not point.is_covered(flags)]
     return {
-        "config": str(config),
+        "config": design.title,
         "passed": all(totals[k]["covered"] >= TARGETS[k] * totals[k]["of"] for k in TARGETS),
         "totals": totals,
         "excluded": probes.excluded,

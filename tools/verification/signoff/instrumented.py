@@ -1,43 +1,62 @@
-"""The compiled simulator, built from changed Verilog, in the place of the real one."""
+"""A design that is measured, and its changed Verilog in the place of the real one."""
 
 import contextlib
 import ctypes
-from collections.abc import Iterator, Mapping
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
-from weftcore.golden.spec.config import Config
-from weftcore.sim import compiled
-from weftcore.sim.build import library_from_verilog
-from weftcore.sim.harness_verilog import harness_verilog
+from weftcore.testbench.coverage import Coverage
+from weftcore.verification.search import Outcome
 from weftcore.verification.signoff.netlist import read_design
 from weftcore.verification.signoff.structure import Structure
 from weftcore.verilog import convert, readable
 
-TOP = "accelerator"
+# The part of a case that runs the RTL and checks it. It can be repeated.
+Trial = Callable[[], Any]
+RunTrial = Callable[[Trial], Any]
+
 _HEADER = Path(__file__).with_name("signoff.h")
 
 
-class Design:
-    """The Verilog of a configuration: as `files`, and analysed."""
+class Design(ABC):
+    """Verilog as `files`, and analysed, with the checks that judge it."""
 
-    def __init__(self, config: Config) -> None:
-        with keeping_multiplexers():
-            self.config, self.files = config, harness_verilog(config)
-        self.modules = read_design(self.files)
-        self.structure = Structure(self.modules, TOP)
+    def __init__(self, title: str, top: str, files: dict[str, str]) -> None:
+        self.title, self.top, self.files = title, top, files
+        self.modules = read_design(files)
+        self.structure = Structure(self.modules, top)
 
-    @contextlib.contextmanager
-    def standing_in(self, changed: Mapping[str, str], *options: str) -> Iterator[ctypes.CDLL]:
+    @abstractmethod
+    def empty_bins(self) -> Coverage: ...
+
+    @abstractmethod
+    def passing_regression(
+        self, seed: int, only: str, run_trial: RunTrial = operator.call
+    ) -> Iterator[Outcome]:
+        """Of the properties whose names match `only`. A failing design has no figure to measure."""
+
+    @abstractmethod
+    def with_fingerprint(self, changed: Mapping[str, str]) -> dict[str, str]:
+        """These files, and what hashes the pins into `signoff_fingerprint` in each cycle."""
+
+    def standing_in(
+        self, changed: Mapping[str, str], *options: str
+    ) -> contextlib.AbstractContextManager[ctypes.CDLL]:
         """Within the block the `compiled` backend runs these files, so the checks stay the real
         ones. `options` go to Verilator.
         """
         files = {name: _as_exported(text) for name, text in {**self.files, **changed}.items()}
-        files[_HEADER.name] = _HEADER.read_text()
         flags = ("-CFLAGS", f"-include {_HEADER.name}", *options)
-        library = library_from_verilog(self.config, files, flags)
-        with mock.patch.object(compiled, "simulator_library", return_value=library):
-            yield ctypes.CDLL(str(library))
+        return self._simulating(files, {_HEADER.name: _HEADER.read_text()}, flags)
+
+    @abstractmethod
+    def _simulating(
+        self, files: dict[str, str], headers: dict[str, str], flags: tuple[str, ...]
+    ) -> contextlib.AbstractContextManager[ctypes.CDLL]: ...
 
 
 def keeping_multiplexers() -> contextlib.AbstractContextManager[object]:

@@ -1,4 +1,4 @@
-"""How many mutants one regression pass of `weftcore verify` catches."""
+"""How many mutants one regression pass catches."""
 
 import ctypes
 import re
@@ -12,30 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from weftcore.golden.spec.errors import Error
-from weftcore.verification.execution import Trial
 from weftcore.verification.search import HOST_FAILURES
-from weftcore.verification.signoff.instrumented import Design
+from weftcore.verification.signoff.instrumented import Design, Trial
 from weftcore.verification.signoff.mutants import Mutant, sample_mutants, with_mutants
-from weftcore.verification.signoff.regression import passing_regression
-from weftcore.verification.signoff.subjects import Subject, block_of
+from weftcore.verification.signoff.subjects import ComponentSubject, Subject, block_of
 
 TARGET = 0.98
 _FATES = ("caught", "equivalent", "missed")
 _SURVIVORS = Path(__file__).with_name("survivors.toml")
-
-# In each cycle, all that the device says on its pins, but for the data that it writes to memory.
-_PINS = """
-always @(posedge clk) if (!rst && !_rst) $c(
-  "signoff_fingerprint = signoff_fingerprint * 0x9E3779B97F4A7C15 + 1 + 3ull * ",
-  {interrupt_line, trace_started, trace_retired, m_axi_arvalid, m_axi_awvalid, m_axi_wvalid,
-   m_axi_rready, m_axi_bready, s_axil_awready, s_axil_wready, s_axil_arready,
-   s_axil_bvalid ? {1'b1, s_axil_bresp} : 3'b0},
-  " + 5ull * ", s_axil_rvalid ? {1'b1, s_axil_rresp, s_axil_rdata} : 0,
-  " + 7ull * ", m_axi_arvalid ? {m_axi_arburst, m_axi_arsize, m_axi_arlen, m_axi_araddr} : 0,
-  " + 11ull * ", m_axi_awvalid ? {m_axi_awburst, m_axi_awsize, m_axi_awlen, m_axi_awaddr} : 0,
-  " + 13ull * ", m_axi_wvalid ? {m_axi_wlast, m_axi_wstrb} : 0, ";");
-endmodule
-"""
 
 
 @dataclass
@@ -58,7 +42,7 @@ class Replayer:
         self._fingerprint = ctypes.c_uint64.in_dll(library, "signoff_fingerprint")
         self._trials: list[_Recorded] = []
 
-    def record(self, subject: Subject) -> None:
+    def record(self, design: Design, only: str) -> None:
         self._mutant.value, new = 0, []
 
         def run_trial(trial: Trial) -> Any:
@@ -67,7 +51,7 @@ class Replayer:
             new.append(_Recorded(trial, time.process_time() - start, self._fingerprint.value))
             return result
 
-        for outcome in passing_regression(subject.config, 0, subject.only, run_trial):
+        for outcome in design.passing_regression(0, only, run_trial):
             # The properties take turns, each for about the same time, with quick trials first.
             turn = 0.0
             for recorded in sorted(new, key=lambda recorded: recorded.seconds):
@@ -86,7 +70,7 @@ class Replayer:
                 recorded.trial()
             except HOST_FAILURES:
                 raise
-            except Exception as error:  # Any of them fails `weftcore verify`.
+            except Exception as error:  # Any of them fails the regression pass.
                 # What caught one mutant is likely to catch the next.
                 self._trials.remove(recorded)
                 self._trials.insert(0, recorded)
@@ -96,23 +80,22 @@ class Replayer:
 
 
 def run_mutants(
-    subject: Subject, per_block: int, seed: int, codes: Collection[str] = ()
+    subject: Subject | ComponentSubject, per_block: int, seed: int, codes: Collection[str] = ()
 ) -> list[dict[str, Any]]:
     """The verdict on each mutant; with `codes`, only on those. `seed` chooses the mutants."""
-    design, blocks = Design(subject.config), {}
+    design, blocks = subject.design(), {}
     for block in subject.blocks:
         modules = [module for module in design.modules.values() if block_of(module) == block]
         blocks |= dict.fromkeys(sample_mutants(modules, design.structure, per_block, seed), block)
     mutants: list[Mutant] = list(blocks)
     changed = with_mutants(design.modules, mutants)
-    changed["harness.v"] = design.files["harness.v"].replace("endmodule\n", _PINS)
     if codes and not any(mutant.code in codes for mutant in mutants):
         return []
 
     verdicts = []
-    with design.standing_in(changed) as library:
+    with design.standing_in(design.with_fingerprint(changed)) as library:
         replayer = Replayer(library)
-        replayer.record(subject)
+        replayer.record(design, subject.only)
         for number, mutant in enumerate(mutants, 1):
             if not codes or mutant.code in codes:
                 verdict = replayer.judge(number)

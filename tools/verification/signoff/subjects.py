@@ -1,14 +1,19 @@
-"""The configurations that are measured, and their blocks."""
+"""The designs that are measured, and their blocks."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from weftcore.golden.spec.config import Config
+from weftcore.verification.signoff.accelerator import AcceleratorDesign
+from weftcore.verification.signoff.instrumented import Design
 from weftcore.verification.signoff.mutants import short_name
 from weftcore.verification.signoff.netlist import Module
+from weftcore.verification.signoff.output_array import OutputArrayDesign
 
 # A module belongs to the first block whose pattern its name contains.
 _BLOCKS = {
+    "output_array": "^output_array",
     "cores": "arbiter|distributor|fault_collector",
     "expander": "expan(der|sion)",
     "mma": "^dot|mma_engine|preload",
@@ -32,6 +37,18 @@ class Subject:
     """The mutants of `blocks` are made here, and meet the properties that `only` matches."""
 
     config: Config
+    blocks: tuple[str, ...]
+    only: str = ""
+
+    def design(self) -> Design:
+        return AcceleratorDesign(self.config)
+
+
+@dataclass(frozen=True)
+class ComponentSubject:
+    """The same for a component that no accelerator has."""
+
+    design: Callable[[], Design]
     blocks: tuple[str, ...]
     only: str = ""
 
@@ -119,6 +136,7 @@ SUBJECTS = {
         ("cores",),
         only="cores|extents.addresses|scopes|rates|registers|faults|resets",
     ),
+    "output_array": ComponentSubject(OutputArrayDesign, ("output_array",)),
 }
 
 
