@@ -26,15 +26,19 @@ _TERM_PORTS = ("inputs", "weights")
 
 
 class Scenario(NamedTuple):
-    """The stalls from which the ports of `terms` and of `rows` draw, and the number of `resets`."""
+    """The stalls from which the ports of `terms` and of `rows` draw, and the number of `resets`.
+
+    With `pauses`, runs of terms and pauses take every length up to that of the array's drain.
+    """
 
     terms: tuple[float, ...]
     rows: tuple[float, ...]
     resets: int = 0
+    pauses: bool = False
 
 
 SCENARIOS = {
-    "rates": Scenario((0.0,), (0.0,)),
+    "rates": Scenario((0.0,), (0.0,), pauses=True),
     "stalls": Scenario((0.0, 0.3), (0.0, 0.3, 0.7)),
     "gaps": Scenario((0.9,), (0.0, 0.7)),
     "resets": Scenario((0.0, 0.0, 0.3), (0.0, 0.0, 0.7), resets=20),
@@ -73,7 +77,8 @@ def check_case(
 ) -> None:
     """Of the scenario `name`."""
     scenario, dice = SCENARIOS[name], random.Random(f"{name} {seed}")
-    cycles = (scenario.resets + _BLOCKS_IN_A_ROW) * (array.latency + 2 * array.rows)
+    lengths = range(array.latency + array.rows + 2, 0, -1) if scenario.pauses else ()
+    cycles = (scenario.resets + len(lengths) + _BLOCKS_IN_A_ROW) * (array.latency + 2 * array.rows)
     timeout = math.ceil(8 * cycles / (1 - max(scenario.terms + scenario.rows)))
     bench = Bench(verilog or array, seed=dice.getrandbits(32), timeout=timeout, backend=backend)
     traffic = Traffic(bench, array, coverage)
@@ -90,6 +95,11 @@ def check_case(
             put_blocks(dice.randint(1, 3))
             await bench.clock(dice.randint(1, 2 * array.latency))
             await bench.reset()
+        for length in lengths:
+            traffic.put_block(length)
+            await bench.clock(2 * length)
+            traffic.put_block(1)
+            await bench.clock(array.rows)
         put_blocks(_BLOCKS_IN_A_ROW)
 
     bench.run(test)

@@ -9,12 +9,14 @@ from weftcore.hdl import SystolicArray
 from weftcore.testbench import (
     Bench,
     Mismatch,
+    Verilog,
     check_multiply,
     check_output_array,
     measure_multiply,
     multiply,
 )
 from weftcore.testbench.output_array import Traffic, coverage_plan
+from weftcore.verilog.convert import to_verilog
 
 ARRAYS = {
     "2x2": {"rows": 2, "cols": 2, "addends": False},
@@ -56,6 +58,16 @@ def test_right_sums_in_the_wrong_cycle_fail():
     array.latency -= 1
     with pytest.raises(Mismatch, match=r"cycle \d+: \w+\.(valid|ready) is 0, expected 1"):
         check_output_array(array, cases=1)
+
+
+@pytest.mark.thorough
+def test_an_export_runs_in_place_of_its_array(tmp_path):
+    for name, text in to_verilog(array_named("2x2"), "grid").items():
+        (tmp_path / name).write_text(text)
+    export = Verilog(sorted(tmp_path.iterdir()), "grid")
+    check_output_array(array_named("2x2"), verilog=export).check()
+    with pytest.raises(wc.Error, match=r"weights has 17 bits in Verilog.*, but 11 in the array"):
+        check_output_array(array_named("narrow"), verilog=export)
 
 
 def test_only_an_output_stationary_array_is_checked():
