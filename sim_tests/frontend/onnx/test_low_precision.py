@@ -214,6 +214,56 @@ def test_a_long_fp8_sum_keeps_its_later_terms(config, form):
     assert relative_error(result(net, y, config, **options), reference(net, y)) < 2**-10
 
 
+# By the channels and the kernel: how a chain meets the taps.
+LONG_CONVOLUTIONS = {
+    "one tap": (4100, 1, 1),
+    "ends with a tap": (480, 3, 3),
+    "ends within a tap": (455, 3, 3),
+    "within one window": (20, 14, 15),
+}
+
+
+@pytest.mark.parametrize(
+    ("shape", "config", "form"),
+    [
+        *((shape, "hopper", "stated") for shape in LONG_CONVOLUTIONS),
+        ("ends with a tap", "ada", "asked"),
+        ("ends with a tap", "blackwell", "asked"),
+    ],
+)
+def test_a_long_fp8_convolution_keeps_its_later_terms(shape, config, form):
+    net, shape = Net(opset=21), LONG_CONVOLUTIONS[shape]
+    x, w = fed(net, np.full((1, *shape), 1.125)), np.full((2, *shape), 1.125, f32)
+    options = {"precision": "e4m3"} if form == "asked" else {}
+    y = net.Conv(x, w) if options else net.Conv(*(net.regrid(z, 1, e4m3(0)) for z in (x, w)))
+    graph = imported(net, y, config=wc.Config.preset(config), **options).graph
+    (layer,) = (layer for layer in graph.layers if layer.factors)
+    assert layer.promote_every == (None if config == "blackwell" else 128)
+    np.testing.assert_allclose(result(net, y, config, **options), w[0].size * 1.125**2, 2**-10)
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel", "attributes", "keys"),
+    [
+        (3, (7, 7), {"strides": [2, 2]}, {}),
+        (96, (3, 3), {}, {"cores": 2}),
+        (80, (2, 3), {"dilations": [2, 1]}, {"rows": 8, "gpu": "ada"}),
+        (70, (3, 2), {}, {"rows": 48}),
+        (128, (3, 3), {}, {"sparsity": True}),
+    ],
+)
+def test_a_convolution_s_chains_end_where_the_golden_model_s_do(channels, kernel, attributes, keys):
+    net, config = Net(opset=21), wc.Config.preset("hopper").replace(**{"sparsity": False} | keys)
+    w = wc.Sparse24.prune(net.floats(5, channels, *kernel).astype(e4m3), axis=1).to_dense()
+    x, w = fp8_input(net, 2, channels, 6, 5), net.DequantizeLinear(w, f32(0.1))
+    y = net.Conv(x, w, net.floats(5), pads=[1, 2, 1, 0], **attributes)
+    graph = imported(net, y, config=config).graph
+    (layer,) = (layer for layer in graph.layers if layer.factors)
+    assert isinstance(graph.constants[layer.inputs[1]], wc.Sparse24) == config.sparsity
+    assert layer.promote_every == 128
+    assert relative_error(result(net, y, config), reference(net, y)) < 2**-10
+
+
 def test_fp8_weights_beyond_fp16_stay_fp8_with_that_precision():
     net = Net(opset=21)
     w = net.DequantizeLinear(net.floats(40, 3).astype(e4m3), f32([1e-9, 1, 1e9]), axis=1)

@@ -246,7 +246,7 @@ def _with_promotion(matcher: Matcher, layer: Gemm) -> Gemm:
         for format in (E4M3, E5M2)
         if format.name in gpu.formats
     )
-    is_long = isinstance(layer, MatMul) and layer.depth(matcher.graph) > _PROMOTE_EVERY
+    is_long = layer.depth(matcher.graph) > _PROMOTE_EVERY
     return replace(layer, promote_every=_PROMOTE_EVERY) if is_narrow and is_long else layer
 
 

@@ -182,7 +182,7 @@ def _drain_cycles(problem: Contraction, plan: ContractionPlan) -> float:
     commands = -(-outputs // cols) if cols < config.accumulator_cols else 1
     cycles = channel_groups(outputs, lanes, cols) * per_group + commands * VECTOR_COMMAND_CYCLES
     if problem.promote_every:
-        cycles *= 1 + -(-problem.whole.channels // problem.promote_every)
+        cycles *= 1 + -(-math.prod(problem.whole[3:]) // problem.promote_every)
     if plan.code is not None:
         cycles = plan.code.cycles + cycles * ("integers" in drain or "total" in drain)
     return cycles + sum(dma.vector_cycles for dma in drain.values())

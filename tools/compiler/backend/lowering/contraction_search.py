@@ -117,12 +117,12 @@ class _Search:
             may_transpose = may_pack and is_planar and problem.x.dtype.itemsize <= 4
             strips = [FlatStrips, *[TransposedStrips] * may_transpose] * is_one_run
             return [(kind, channels) for kind in strips] + [(Gathered, depth) for depth in depths]
+        if self.engine.is_ordered and problem.window.kernel != (1, 1):
+            return [(Patches, min(group, channels))]
         if chain := problem.promote_every:
             unit = math.gcd(chain, vector)
             sizes = range(unit, min(chain, channels + unit - 1) + 1, unit)
             return [(Patches, min(size, channels)) for size in sizes if chain % size == 0]
-        if self.engine.is_ordered and problem.window.kernel != (1, 1):
-            return [(Patches, min(group, channels))]
         has_few_channels = channels % vector and channels < 4 * vector
         kinds: list[type[Patches]] = [Patches]
         if may_pack and has_few_channels and taps_down > 1:

@@ -72,13 +72,32 @@ def _output_tiles(problem: Contraction, plan: ContractionPlan) -> Iterator[Outpu
             yield from (OutputTile(group, *patch, block) for patch in patches for block in blocks)
 
 
-def _chains(problem: Contraction, plan: ContractionPlan) -> list[list[Terms]]:
-    """The steps of the sum in the order of k, as the chains that are summed in the engine."""
+class _Link(NamedTuple):
+    """The `terms` that a chain takes from one `step`, whose operands are on chip together."""
+
+    step: Terms
+    terms: Terms
+
+
+def _chains(problem: Contraction, plan: ContractionPlan) -> list[list[_Link]]:
+    """The sum in the order of k, as the chains that are summed in the engine.
+
+    A promoted chain may end within a step, which then runs tap by tap.
+    """
     down, across, channels = map(cut, problem.whole[3:], plan.tile[3:])
     steps = [Terms(*taps, part) for part in channels for taps in itertools.product(down, across)]
-    length = problem.promote_every or problem.whole.channels
-    chains = itertools.groupby(steps, lambda step: step.channels.start // length)
-    return [list(chain) for _, chain in chains]
+    if not (length := problem.promote_every):
+        return [[_Link(step, step) for step in steps]]
+    chains, summed = list[list[_Link]](), 0
+    for step in steps:
+        for row, column in itertools.product(step.down, step.across):
+            tap, rest = (range(row, row + 1), range(column, column + 1)), step.channels
+            while part := rest[: length - summed % length]:
+                if summed % length == 0:
+                    chains.append([])
+                chains[-1].append(_Link(step, Terms(*tap, part)))
+                rest, summed = rest[len(part) :], summed + len(part)
+    return chains
 
 
 class TileLoops:
@@ -103,9 +122,9 @@ class TileLoops:
     def run(self) -> None:
         chains, pending = _chains(self.problem, self.plan), list[Callable[[], None]]()
         for tile in self.tiles():
-            for number, steps in enumerate(chains):
-                sums = self._chain(tile, steps, pending)
-                pending = [partial(self.drain, tile, sums, number == 0, steps is chains[-1])]
+            for number, links in enumerate(chains):
+                sums = self._chain(tile, links, pending)
+                pending = [partial(self.drain, tile, sums, number == 0, links is chains[-1])]
         pending[0]()
 
     def tiles(self) -> Iterator[OutputTile]:
@@ -114,7 +133,7 @@ class TileLoops:
         return self.workspace.within_limit(_output_tiles(self.problem, self.plan), count)
 
     def _chain(
-        self, tile: OutputTile, steps: list[Terms], pending: list[Callable[[], None]]
+        self, tile: OutputTile, links: list[_Link], pending: list[Callable[[], None]]
     ) -> AccumulatorView:
         """`pending` is the drain of the chain before. It waits for that chain's matmul, so it
         must not stand before this chain's transposes in the vector queue, nor before the inputs
@@ -125,14 +144,16 @@ class TileLoops:
         # With one half of the accumulators, the first step would overwrite what is to be drained.
         has_halves = Optimisation.DOUBLE_BUFFERING in self.workspace.optimisations
         ahead = self.plan.slots[0] - 2 if problem.prologue and has_halves else 0
-        for number, step in enumerate(steps):
+        for number, (step, terms) in enumerate(links):
             # Weights first: they never wait for the layer before.
             weights = self._weights(tile, step)
             zero = self.fetch("zeros", tile) or problem.weight_zero
             taps = tile.as_summed(self.windows(tile, step))
+            if terms != step:
+                taps, weights = self._part_of_step(taps, weights, terms.within(step))
             # Promoted chains start from zero, and the drain adds them to the preload.
             preload = None if number or problem.promote_every else self.fetch("preload", tile)
-            for drain in pending if number == min(ahead, len(steps) - 1) else ():
+            for drain in pending if number == min(ahead, len(links) - 1) else ():
                 drain()
             if preload is not None:
                 sums = program.seed(preload.broadcast_to(problem.y[tile.place].shape), at=row)
@@ -149,6 +170,10 @@ class TileLoops:
             )
         assert sums is not None
         return sums
+
+    def _part_of_step(self, taps: Local, weights: Any, part: Terms) -> tuple[Local, Local]:
+        _, *along_k = self.problem.weights_of(range(0), part)
+        return taps[..., *at(*part)], weights[at(*along_k)]
 
     def windows(self, tile: OutputTile, step: Terms) -> Local:
         """The input of a step, as [output h, output w, tap h, tap w, channel]."""

@@ -30,6 +30,11 @@ class Terms(NamedTuple):
     across: range
     channels: range
 
+    def within(self, outer: "Terms") -> "Terms":
+        """Counted from the start of a part that holds this one."""
+        pairs = zip(self, outer, strict=True)
+        return Terms(*(range(own.start - x.start, own.stop - x.start) for own, x in pairs))
+
 
 class _Positions(NamedTuple):
     """The input positions of a reach, and how many of them lie between outputs and taps."""
