@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,7 +51,7 @@ def _multiply_on_array(
     *,
     backend: str = "python",
 ) -> NDArray[Any]:
-    return ArrayProduct(unit, a, b, c, stall, seed, backend).run().d
+    return array_product(unit, a, b, c, stall, seed, backend).run().d
 
 
 def check_multiply(
@@ -64,7 +65,7 @@ def check_multiply(
     backend: str = "python",
 ) -> None:
     """Fail, with the element and its cycle, unless `multiply` gives the exact sums, wrapped."""
-    product = ArrayProduct(array, a, b, c, stall, seed, backend)
+    product = array_product(array, a, b, c, stall, seed, backend)
     product.run()
     expected = wrapped_sums(product.a, product.b, product.c, array.sum_bits).astype(product.d.dtype)
     with evidence.watching(product.bench.simulation):
@@ -101,60 +102,59 @@ def measure_multiply(
     backend: str = "python",
 ) -> MeasuredProduct:
     """`multiply` on an array with no stalls, and what it took."""
-    return ArrayProduct(array, a, b, c, backend=backend).run()
+    return array_product(array, a, b, c, backend=backend).run()
 
 
-class ArrayProduct:
+def array_product(
+    array: SystolicArray,
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike | None = None,
+    stall: float = 0.0,
+    seed: int = 0,
+    backend: str = "python",
+) -> "ArrayProduct":
+    """In the array's dataflow, on a bench that has yet to run."""
+    if not isinstance(array, SystolicArray):
+        raise Error(f"expected a SystolicArray, not {array!r}")
+    kind = _OutputStationary if array.dataflow == "output" else _WeightStationary
+    return kind(array, a, b, c, stall, seed, backend)
+
+
+class ArrayProduct(ABC):
     """One product on an array: `d`, and the cycle in which each of its elements came out."""
 
     def __init__(
-        self,
-        array: SystolicArray,
-        a: Any,
-        b: Any,
-        c: Any = None,
-        stall: float = 0.0,
-        seed: int = 0,
-        backend: str = "python",
+        self, array: SystolicArray, a: Any, b: Any, c: Any, stall: float, seed: int, backend: str
     ) -> None:
-        if not isinstance(array, SystolicArray):
-            raise Error(f"expected a SystolicArray, not {array!r}")
         a, b = as_numpy("a", a), as_numpy("b", b)
         if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
             raise Error(f"a must be M×K and b K×N, but their shapes are {a.shape} and {b.shape}")
         self._array = array
         self._packed = array.int4 and max(_type_bits("a", a), _type_bits("b", b)) <= 4
         bits = 4 if self._packed else array.operand_bits
-        self._a_signed, self._b_signed = _is_signed("a", a, bits), _is_signed("b", b, bits)
+        mode = {"packed": self._packed} if array.int4 else {}
+        self._a_flags = {"signed": _is_signed("a", a, bits), **mode}
+        self._b_flags = {"signed": _is_signed("b", b, bits), **mode}
         self.a, self.b = a.astype(np.int64), b.astype(np.int64)
         self.c = _addends(array, c, (len(a), b.shape[1]))
 
-        keeps_sums = array.dataflow == "output"
-        self._lanes_per_step = 1 if keeps_sums else array.rows
-        depth = self._lanes_per_step << self._packed
-        if not array.addends and (c is not None or (len(b) > depth and not keeps_sums)):
-            limit = f", and K up to {depth}, not {len(b)}" * (not keeps_sums)
-            raise Error(f"an array without addends takes no c{limit}")
-        self._steps = max(math.ceil(len(b) / depth), 1)
-        self._padded_k = self._steps * depth
+        self._depth = self._step_lanes << self._packed
+        self._steps = max(math.ceil(len(b) / self._depth), 1)
         self._panels = _cuts(b.shape[1] if len(a) else 0, array.cols)
-        self._mode = {"packed": self._packed} if array.int4 else {}
+        if not array.addends:
+            self._check_without_addends(has_c=c is not None)
 
         transfers = self._steps * (len(self._panels) * (len(a) + array.rows) + array.latency)
         timeout = math.ceil(8 * (transfers + 100) / (1 - checked_stall(stall)) ** 2)
         self.bench = Bench(array, stall=stall, seed=seed, timeout=timeout, backend=backend)
-        self._weights = Driver(self.bench, array.weights)
-        self._inputs = Driver(self.bench, array.inputs)
-        self._sums = Monitor(self.bench, array.sums)
-        if keeps_sums and array.addends:
-            self._addends = Driver(self.bench, array.addend_rows)
-        self._flow = self._keep_sums if keeps_sums else self._keep_weights
+        self._connect()
         self._addend_rows = 0
         self.d = self.c.astype(np.int32 if array.sum_bits <= 32 else np.int64)
         self.cycles = np.zeros(self.d.shape, int)
 
     def run(self) -> MeasuredProduct:
-        self.bench.run(self._flow)
+        self.bench.run(self._multiply)
         array, last = self._array, max(self._sums.cycles, default=-1)
         operand, row = -(-array.operand_bits // 8), array.cols * -(-array.sum_bits // 8)
         return MeasuredProduct(
@@ -166,44 +166,94 @@ class ArrayProduct:
             sums_out=len(self._sums.cycles) * row,
         )
 
+    @property
+    @abstractmethod
+    def _step_lanes(self) -> int:
+        """The lanes along K that enter the array together, as one step."""
+
+    @abstractmethod
+    def _check_without_addends(self, has_c: bool) -> None:
+        """Refuse a product that needs them."""
+
+    @abstractmethod
+    async def _multiply(self) -> None:
+        """Send the operands, and collect every row of sums."""
+
+    def _connect(self) -> None:
+        self._weights = Driver(self.bench, self._array.weights)
+        self._inputs = Driver(self.bench, self._array.inputs)
+        self._sums = Monitor(self.bench, self._array.sums)
+
     def _lanes(self, matrix: NDArray[np.int64]) -> NDArray[np.int64]:
         """[row, k] as [step, row, lane], padded with zeros."""
-        matrix = np.pad(matrix, ((0, 0), (0, self._padded_k - matrix.shape[1])))
+        matrix = np.pad(matrix, ((0, 0), (0, self._steps * self._depth - matrix.shape[1])))
         if self._packed:
             matrix = matrix[:, 0::2] & 0xF | (matrix[:, 1::2] & 0xF) << 4
-        return matrix.reshape(len(matrix), self._steps, self._lanes_per_step).swapaxes(0, 1)
+        return matrix.reshape(len(matrix), self._steps, self._step_lanes).swapaxes(0, 1)
 
-    async def _keep_weights(self) -> None:
-        """Each step of K takes the sums of the step before as its addends."""
-        rows_of_a, columns_of_b, mode = self._lanes(self.a), self._lanes(self.b.T), self._mode
+    async def _collect(self, m: int, panel: slice) -> None:
+        sums = await self._sums.receive()
+        self.d[m, panel] = sums["values"][: len(self.d[m, panel])]
+        self.cycles[m, panel] = self._sums.received_in
+
+
+class _WeightStationary(ArrayProduct):
+    """Each step of K takes the sums of the step before as its addends."""
+
+    @property
+    def _step_lanes(self) -> int:
+        return self._array.rows
+
+    def _check_without_addends(self, has_c: bool) -> None:
+        if has_c or self._steps > 1:
+            limit = f"K up to {self._depth}, not {len(self.b)}"
+            raise Error(f"an array without addends takes no c, and {limit}")
+
+    async def _multiply(self) -> None:
+        rows_of_a, columns_of_b = self._lanes(self.a), self._lanes(self.b.T)
         places = [(m, panel) for panel in self._panels for m in range(len(self.a))]
         has_c = self.c.any()
         for step in range(self._steps):
             for panel in self._panels:
-                lines = columns_of_b[step, panel].T
-                self._weights.put({"values": x, "signed": self._b_signed, **mode} for x in lines)
+                vectors = columns_of_b[step, panel].T
+                self._weights.put({"values": x} | self._b_flags for x in vectors)
         for step in range(self._steps):
             for m, panel in places:
                 if step > 0:
                     await self._collect(m, panel)
-                row = {"values": rows_of_a[step, m], "signed": self._a_signed, "swap": m == 0}
+                row = {"values": rows_of_a[step, m], "swap": m == 0} | self._a_flags
                 addends = {"addends": self.d[m, panel]} if step or has_c else {}
                 self._addend_rows += bool(addends)
-                self._inputs.put([row | mode | addends])
+                self._inputs.put([row | addends])
         for m, panel in places:
             await self._collect(m, panel)
         self._sums.expect([])
 
-    async def _keep_sums(self) -> None:
-        """Each block of the result takes all of K, and leaves once."""
+
+class _OutputStationary(ArrayProduct):
+    """Each block of the result takes all of K, and leaves once."""
+
+    @property
+    def _step_lanes(self) -> int:
+        return 1
+
+    def _check_without_addends(self, has_c: bool) -> None:
+        if has_c:
+            raise Error("an array without addends takes no c")
+
+    def _connect(self) -> None:
+        super()._connect()
+        if self._array.addends:
+            self._addends = Driver(self.bench, self._array.addend_rows)
+
+    async def _multiply(self) -> None:
         rows, a, b = self._array.rows, self._lanes(self.a)[..., 0], self._lanes(self.b.T)[..., 0]
         blocks = list(itertools.product(_cuts(len(self.a), rows), self._panels))
-        of_a, of_b = ({"signed": x} | self._mode for x in (self._a_signed, self._b_signed))
         add = {"add": 1} if self.c.any() else {}
         for band, panel in blocks:
-            self._inputs.put({"values": x} | of_a for x in a[:-1, band])
-            self._inputs.put([{"values": a[-1, band], "last": 1} | of_a | add])
-            self._weights.put({"values": x} | of_b for x in b[:, panel])
+            self._inputs.put({"values": x} | self._a_flags for x in a[:-1, band])
+            self._inputs.put([{"values": a[-1, band], "last": 1} | self._a_flags | add])
+            self._weights.put({"values": x} | self._b_flags for x in b[:, panel])
             if add:
                 c = self.c[band, panel]
                 self._addends.put({"values": x} for x in np.pad(c, ((0, rows - len(c)), (0, 0))))
@@ -212,11 +262,6 @@ class ArrayProduct:
             for m in range(band.start, band.stop):
                 await (self._collect(m, panel) if m < len(self.a) else self._sums.receive())
         self._sums.expect([])
-
-    async def _collect(self, m: int, panel: slice) -> None:
-        sums = await self._sums.receive()
-        self.d[m, panel] = sums["values"][: len(self.d[m, panel])]
-        self.cycles[m, panel] = self._sums.received_in
 
 
 def _cuts(length: int, most: int) -> list[slice]:

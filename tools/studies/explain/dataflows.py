@@ -13,7 +13,7 @@ from weftcore.studies.explain.array_probe import descend, most_frames, registers
 from weftcore.studies.explain.operators import Operator
 from weftcore.testbench import Agent, Bench
 from weftcore.testbench.designs.elaborated import Elaborated
-from weftcore.testbench.products import ArrayProduct, MeasuredProduct
+from weftcore.testbench.products import MeasuredProduct, array_product
 from weftcore.text import counted
 
 # Cycles times cells, of which Amaranth's simulator does about 20,000 a second.
@@ -94,7 +94,7 @@ def compare_dataflows(
     (a, b), frames, measured = operator.operands.values(), list[Frame](), {}
     for dataflow in ("weight", "output"):
         array = SystolicArray(config.pe_rows, config.pe_cols, dataflow=dataflow)
-        product, is_shown = ArrayProduct(array, a, b, backend=backend), dataflow == "output"
+        product, is_shown = array_product(array, a, b, backend=backend), dataflow == "output"
         if with_frames and is_shown:
             _Recorder(product.bench, config, frames)
         measured[dataflow] = product.run()
