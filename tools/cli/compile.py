@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from weftcore.cli.images import ImageOptions
     from weftcore.cli.model_inputs import batch_of_zeros, parse_inputs, read_inputs
+    from weftcore.cli.quantized_weights import print_quantized
     from weftcore.compiler.ir.needs import fitting_config
     from weftcore.export.ip.model_folder import write_model
     from weftcore.export.ip.model_header import c_name
@@ -71,6 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     manifest = write_model(model, config, Path(arguments.output), memory)
 
     print(printable(f"Compiled {arguments.model} for the configuration {config}"))
+    print_quantized(model.graph)
     print(
         f"{manifest['commands']['count']:,} commands, {manifest['weights']['bytes']:,} bytes of "
         f"weights, {manifest['memory_bytes']:,} bytes of memory in all"

@@ -5,6 +5,7 @@ import argparse
 from weftcore.cli.model_inputs import given_inputs, placeholders
 from weftcore.cli.network_jobs import import_as_asked
 from weftcore.cli.options import RUN_FILES, chosen_config, chosen_memory, refuse_options
+from weftcore.cli.quantized_weights import print_quantized
 from weftcore.compiler.ir.needs import fitting_config
 from weftcore.frontend.boundary import ImportedModel
 from weftcore.frontend.host.host_nodes import host_node_facts
@@ -34,6 +35,7 @@ def check_model(arguments: argparse.Namespace) -> int:
     imported = import_as_asked(arguments, arguments.model, inputs)
     with ModelDevice(config or fitting_config(imported.graph), "golden", memory) as device:
         device.place(imported)
+    print_quantized(imported.graph)
     if isinstance(imported, ImportedModel):
         print(printable(f"{arguments.model}: every node can run on {device.config}"))
         return 0

@@ -8,6 +8,7 @@ from weftcore.cli.model_inputs import split_name
 from weftcore.cli.network_jobs import Job, example_job, model_job
 from weftcore.cli.options import flag
 from weftcore.cli.pages import Subject
+from weftcore.cli.quantized_weights import print_quantized
 from weftcore.cli.simulation import setup_of
 from weftcore.cli.workers import backend_of, workers_of
 from weftcore.compiler.ir.needs import fitting_config
@@ -86,6 +87,7 @@ def estimate(arguments: argparse.Namespace) -> int:
     job = example_job(arguments, arguments.digits)[0] if is_example else model_job(arguments)
     with job.simulation.open(fitting_config(job.imported.graph), backend="golden") as device:
         model = device.place(job.imported)
+        print_quantized(job.imported.graph)
         if job.stack and job.stack.runs > 1:
             print(f"One of the {job.stack.runs:,} runs that these inputs take:")
         estimated = device.estimate(model)

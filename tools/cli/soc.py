@@ -66,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         refuse_options(arguments, ["seed"], "{} is for an FPGA's placer, which does not run")
 
     from weftcore.cli.output_files import write_json
+    from weftcore.cli.quantized_weights import print_quantized
     from weftcore.example import digits
     from weftcore.export.soc.flow import build_soc, check_board
     from weftcore.reports.document import describe_outputs, make_report
@@ -75,6 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     path, inputs = arguments.model or str(digits.MODEL), _inputs(arguments)
     check_board(board, config, only_files=arguments.only_files)
     model = import_source(path, inputs, arguments.precision, config, weights=arguments.weights)
+    print_quantized(model.graph)
     folder = None if arguments.output is None else Path(arguments.output)
     seed = 1 if arguments.seed is None else arguments.seed
     facts, outputs = build_soc(

@@ -17,6 +17,7 @@ from weftcore.cli.options import (
     refuse_quantizing_the_example,
 )
 from weftcore.cli.output_files import check_outputs
+from weftcore.cli.quantized_weights import print_quantized
 from weftcore.cli.simulation import setup_of
 from weftcore.cli.workers import backend_of, workers_of
 from weftcore.example import digits
@@ -67,6 +68,7 @@ def run_sweep(arguments: argparse.Namespace) -> int:
 
     count = counted(len(sweep.points), "point")
     print(printable(f"{name}: {count} around {sweep.base.config}, backend {backend}"))
+    print_quantized(sweep.imported.graph)
     with workers_of(arguments) as workers:
         sweep.measure(workers, saved, arguments.synth, _PrintedProgress())
     _write(sweep.report(name, arguments.synth), files)

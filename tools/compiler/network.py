@@ -152,7 +152,7 @@ def _fill_margins(program: Program, placement: Placement, layer: Layer) -> None:
 def _host_work(placement: Placement) -> list[str]:
     graph, packed = placement.graph, placement.constant_bytes
     work = [f"packed {packed:,} bytes of constants"] if packed else []
-    work += [f"quantized {n:,} weights to {name}" for name, n in graph.quantized.items()]
+    work += graph.quantizing_work
     work += [f"widened {n:,} quantized weights, as {why}" for why, n in graph.widened.items()]
     work += [f"turned the indices {x.name!r} into addresses" for x in placement.lookups]
     work += [f"turned the index {x.name!r} into a base register" for x in placement.bases]

@@ -143,6 +143,20 @@ class Settings:
         """That of the products with weights."""
         return self.precision.lower() if self.precision else self.format.name
 
+    def check_quantized(self, imported: ImportedModel) -> None:
+        """Refuse an option that was to quantize the model, and did not.
+
+        A low precision also applies to the activations that meet a model's own FP4 weights.
+        """
+        counts, used = imported.graph.quantized, imported.precision.split("+")
+        if self.quantizer and not counts.total():
+            option = f"--weights {self.quantizer.format} (weights= in Python)"
+        elif counts and not self.quantizer and LOW_PRECISIONS.keys().isdisjoint(used):
+            option = f"the precision {self.precision_name}"
+        else:
+            return
+        raise Error(f"{option} quantizes float weights, and {imported.path} has none: leave it out")
+
 
 @dataclass(frozen=True)
 class CacheBuilder:
@@ -202,11 +216,7 @@ class CacheBuilder:
         graph = imported.graph
         if not caches_of(graph):
             raise Error(f"{imported.path} is no decoder: it stores no keys and values in a cache")
-        if graph.quantized and LOW_PRECISIONS.keys().isdisjoint(imported.precision.split("+")):
-            raise Error(
-                f"the precision {self.settings.precision_name} quantizes float weights, and "
-                f"{imported.path} has none: leave it out"
-            )
+        self.settings.check_quantized(imported)
         if not self.settings.match_gpu:
             keep_wide(graph)
         elif not imported.match_gpu:

@@ -155,6 +155,12 @@ def test_weights_are_packed(is_packed, weights, bits):
     assert not step.widened
 
 
+def test_packed_weights_are_not_quantized_again():
+    model = Grouped(opset=21, is_packed=True).decoder()
+    with pytest.raises(wc.Error, match=r"--weights int8 .* quantizes float weights, and"):
+        wc.Device("llm", "golden").generate(model, [5], 1, context=8, weights="int8")
+
+
 def test_a_folder_as_it_is_downloaded(tmp_path):
     (tmp_path / "onnx").mkdir()
     path, model = tmp_path / "onnx/model_q4.onnx", Grouped().decoder()

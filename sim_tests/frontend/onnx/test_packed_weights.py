@@ -135,6 +135,41 @@ def test_the_command_line_picks_the_configuration_that_expands(tmp_path, monkeyp
     assert "configuration llm\n" in weftcore("compile model.onnx -o b")[1]
 
 
+def twice(net):
+    w = net.floats(K, K)
+    return net.MatMul(net.MatMul(net.input(3, K), w), w)
+
+
+@pytest.mark.parametrize(
+    ("build", "count"),
+    [(twice, "6,400"), (n_bits, 0), (lambda net: net.linear(net.input(3, 31), N, 31), 0)],
+)
+def test_the_report_counts_the_weights_quantized_on_request(tmp_path, build, count):
+    device = wc.Device(LLM, "golden")
+    device.run(*saved(build, tmp_path), weights="int4")
+    assert f"quantized {count} weights to int4" in device.last_run.host_work
+
+
+@pytest.mark.parametrize("option", ["--weights int4", "--precision e4m3"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run --backend golden --input x.npy",
+        "run --estimate --input x.npy",
+        "run --check-only",
+        "compile -o model",
+        "sweep --estimate --vary latency=20 --jobs 1",
+    ],
+)
+def test_a_command_says_that_it_quantized_nothing(tmp_path, monkeypatch, capsys, command, option):
+    weftcore = runner(tmp_path, monkeypatch, capsys)
+    monkeypatch.setattr("weftcore.cli.sweeping.is_installed", lambda _: False)  # Plots are slow.
+    np.save("x.npy", *saved(n_bits, tmp_path)[1].values())
+    status, printed, _ = weftcore(f"{command} {option} model.onnx")
+    assert status == 0
+    assert f"quantized 0 weights to {option.split()[1]}\n" in printed
+
+
 def pruned(net, *shape):
     return wc.Sparse24.prune(net.floats(*shape), axis=1).to_dense()
 

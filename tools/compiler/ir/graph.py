@@ -52,7 +52,7 @@ class Graph:
     position: str | None = None
     # How many quantized weights the host has made floats of, by the reason.
     widened: Counter[str] = field(default_factory=Counter)
-    # How many floats the host has quantized, by the precision that asked for it.
+    # How many floats the host has quantized, by the format that was asked for, even if none.
     quantized: Counter[str] = field(default_factory=Counter)
     # How many weights the model states in FP4.
     fp4_weights: int = 0
@@ -62,6 +62,11 @@ class Graph:
     def kept(self) -> list[str]:
         """The tensors that a run must leave in memory."""
         return [*self.outputs, *self.watched]
+
+    @property
+    def quantizing_work(self) -> list[str]:
+        """The lines of the report that say what the host has `quantized`."""
+        return [f"quantized {n:,} weights to {name}" for name, n in self.quantized.items()]
 
     def shape(self, name: str) -> Shape:
         return self.types[name].shape

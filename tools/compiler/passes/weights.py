@@ -41,6 +41,8 @@ class WeightQuantizer:
 
     def apply(self, graph: Graph) -> None:
         """To the constant matrices of matmuls, and to the tables of look-ups that equal one."""
+        # By identity, as a matrix that several matmuls share is quantized once.
+        sizes: dict[int, int] = {}
 
         def matmul(_: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
             matrix = _matrix(graph, layer.inputs[1]) if isinstance(layer, MatMul) else None
@@ -50,6 +52,7 @@ class WeightQuantizer:
                 with naming(layer.name):
                     weights = quantize(matrix.T, self.format)
                 self._known[_outline(matrix.T)].append((matrix.T, weights))
+            sizes[id(weights)] = matrix.size
             return _with_constant(build, layer, 1, weights.T)
 
         def look_up(_: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
@@ -60,6 +63,7 @@ class WeightQuantizer:
 
         rewrite(graph, matmul)
         rewrite(graph, look_up)
+        graph.quantized[self.format.name] = sum(sizes.values())
 
     def _find(self, matrix: Array) -> QuantizedWeights | None:
         for known, weights in self._known[_outline(matrix)]:

@@ -75,6 +75,7 @@ class Plan:
         for number, graph in enumerate(part.graph for part in self.parts):
             own = {name: f"{number}:{name}" for name in graph.types}
             whole.types |= {own[name]: kind for name, kind in graph.types.items()}
+            whole.quantized.update(graph.quantized)
             whole.layers += [
                 replace(x, inputs=tuple(map(own.__getitem__, x.inputs)), output=own[x.output])
                 for x in graph.layers
