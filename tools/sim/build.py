@@ -70,7 +70,8 @@ def simulator_library(
 
 def library_from_verilog(config: Config, files: dict[str, str], flags: tuple[str, ...]) -> Path:
     """The same from other `files` than `harness_verilog` gives, with more flags for Verilator."""
-    recipe = Recipe(_NATIVE_SOURCES, _recipe(config, None).flags + flags)
+    recipe = _recipe(config, None)
+    recipe = replace(recipe, flags=recipe.flags + flags)
     return recipe.build(files, f"a changed simulator of {config}")
 
 

@@ -62,11 +62,14 @@ def with_mutants(design: Mapping[str, Module], mutants: Sequence[Mutant]) -> dic
     for number, mutant in enumerate(mutants, 1):
         statement, right, wrong = mutant.statement, f"_right_{number}", f"_wrong_{number}"
         wire = f"wire [{len(design[mutant.module].bits(statement.target)) - 1}:0]"
+        # In the export's own form, so that the simulator still skips idle logic.
         replaced[mutant.module][statement.line] = (
-            f"{wire} {right} = {statement.expression}; "
-            f"{wire} {wrong} = {mutant.wrong.replace('{right}', right)}; "
-            f'reg _is_{number}; initial _is_{number} = $c32("signoff_mutant") == {number}; '
-            f"assign {statement.target} = _is_{number} ? {wrong} : {right};"
+            f'  reg _is_{number}; initial _is_{number} = $c32("signoff_mutant") == {number};\n'
+            f"  {wire} {right};\n"
+            f"  {wire} {wrong};\n"
+            f"  assign {right} = {statement.expression};\n"
+            f"  assign {wrong} = {mutant.wrong.replace('{right}', right)};\n"
+            f"  assign {statement.target} = _is_{number} ? {wrong} : {right};"
         )
     return {f"{name}.v": design[name].text(lines, []) for name, lines in replaced.items()}
 
