@@ -114,7 +114,9 @@ def reader(parts: _Parts, length: int, format: Format, shape: tuple[int, ...]) -
     def read() -> NDArray[Any]:
         runs = [part.reshape(*part.shape[:-2], -1) for part in parts]
         padding = np.zeros((*runs[0].shape[:-1], missing), np.uint8)
-        return values_in(np.concatenate([*runs, padding], axis=-1), format).reshape(shape)
+        # numpy orders the axes of a join by their strides, of which any may be 0.
+        data = np.ascontiguousarray(np.concatenate([*runs, padding], axis=-1))
+        return values_in(data, format).reshape(shape)
 
     return read
 
