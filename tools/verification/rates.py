@@ -66,6 +66,8 @@ def check_rates(target: Target, seed: int) -> None:
     if config.has_array and _steady_rows(config) <= config.accumulator_rows:
         for products in _conflicting(config, few):
             steady.attempt(_check_conflicts, *products)
+    for product in _products(config):
+        steady.attempt(_check_lone_tile, product)
 
 
 def _steady_rows(config: Config) -> int:
@@ -280,6 +282,14 @@ def _check_growth(
         what = f"from {len(few)} like {few[:2]} to {len(more)} like {more[:2]}, {counter.name}"
         if abs((found := after[counter] - before[counter]) - growth) > slack:
             raise Mismatch(f"{what} grows by {found}, expected {growth}")
+
+
+def _check_lone_tile(target: Target, product: Product) -> None:
+    """Its command has left the queue by the time that its weights enter the engine."""
+    with Host(target) as host:
+        found = host.driver.run(words_of([product])).counters[Counter.STALL_TILE]
+    if found < (vectors := timing.product_timing(target.config, product).weight_vectors):
+        raise Mismatch(f"STALL_TILE of {product} is {found}, for {vectors} weight vectors")
 
 
 def _check_conflicts(target: Target, product: Product, *after: Command) -> None:

@@ -13,6 +13,7 @@ from weftcore.golden.spec.commands import (
     Element,
     Load,
     Matrix,
+    Mma,
     Queue,
     Setup,
     Store,
@@ -149,3 +150,14 @@ def test_bad_arguments(machine):
         machine.run(bytes(65))
     with pytest.raises(wc.Error, match="contiguous"):
         Machine(TINY, machine.memory[::2])
+
+
+def test_an_mma_may_pad_one_byte_of_operands_that_repeat():
+    config = wc.Config.preset("hopper")
+    machine = Machine(config, np.zeros(MEMORY, np.uint8))
+    machine.scratchpad[:64] = np.ones(32, np.float16).view(np.uint8)
+    steps = {"weight_strides": (0, 0, 0, 32), "input_strides": (0, 0, 0, 32, 0, 0)}
+    types = {"weight_type": Element.FP16, "input_type": Element.FP16}
+    run(machine, Mma(counts=(1, 2, 1, 2, 1, 3), depth=31, **steps, **types))
+    # The last element has lost its upper byte, and so is 0.
+    assert machine.accumulators[:3, 0].view(np.float32).tolist() == [2 * 31] * 3
