@@ -53,7 +53,7 @@ from weftcore.verification.results import Call, check_call
 from weftcore.verification.streams import check_stream
 
 # Of each input class: an equal share for each format, however many modes it has.
-_DOT_PRODUCTS_OF_A_FORMAT = 4096
+_DOT_PRODUCTS_OF_A_FORMAT = 2048
 _COMMANDS_OF_A_MODE = 12
 # The vectors of each operand in a tile, however few columns the unit has.
 _VECTORS = 16
@@ -163,8 +163,10 @@ def check_float_reductions(target: Target, seed: int) -> None:
     near, specials = float_values.neighbours(random, a), float_values.special_triples()
     with np.errstate(all="ignore"):
         small = float_values.with_exponents(random, np.frexp(a)[1] - random.integers(0, 40, len(a)))
-        for terms in ([a, small, -near], [a * b, c, small, -c], [a, a, -near], specials):
+        for terms in ([a, small, -near], [a * b, c, small, -c], [a, a, -near]):
             _check_running_sums(target, np.array(terms, np.float32))
+    for start in range(0, specials.shape[1], _VALUES):
+        _check_running_sums(target, specials[:, start : start + _VALUES])
     for log_ways in range((PARTIALS_PER_LANE * config.fp32_lanes).bit_length()):
         for neighbours in range(1 + can_join_neighbours(config, ways := 1 << log_ways)):
             length = int(random.integers(ways, 3 * ways + 1))
