@@ -16,7 +16,7 @@ DYNAMIC_COUNT_BITS = 24
 
 
 class Register(IntEnum):
-    """Byte offsets. An access to any other offset, the counters aside, gets SLVERR.
+    """Byte offsets. An access to any other offset, the counters aside, gets SLVERR, and reads as 0.
 
     The ECC registers exist only in a configuration with ECC. The host writes DYNAMIC_COUNT and the
     MEMORY_BASE registers only while the device is idle. The HIGH registers exist only with

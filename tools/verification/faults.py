@@ -94,9 +94,11 @@ def check_dispatch(target: Target, seed: int) -> None:
             replace(plain[taker], wait=1 << giver),
         )
         count, about = dice.choice([MOST_TOKENS, dice.randrange(9)]), f"{giver!r} to {taker!r}"
-        too_few, too_many = [give] * count + [take] * (count + 1), [give] * (MOST_TOKENS + 1)
-        cases.append((about, words_of(too_few), (Fault.TOKEN_MISSING, 2 * count)))
-        cases.append((about, words_of(too_many), (Fault.TOKEN_OVERFLOW, MOST_TOKENS)))
+        too_few = [give] * count + [take] * (count + 1)
+        too_many = [give, take] * dice.randrange(4) + [give] * (MOST_TOKENS + 1)
+        for commands, fault in ((too_few, Fault.TOKEN_MISSING), (too_many, Fault.TOKEN_OVERFLOW)):
+            cases.append((about, words_of(commands), (fault, len(commands) - 1)))
+        cases.append((about, words_of([give, take, take]), (Fault.TOKEN_MISSING, 2)))
     target.attempt(check_ends, Limits(), cases)
     for each in (target, *target.with_each_behaviour()):
         each.attempt(_check_ring, dice.randrange(1, 40))

@@ -26,6 +26,7 @@ from weftcore.verification.faults import check_dispatch, check_faults
 from weftcore.verification.float_calls import FLOAT_OPERATORS, float_calls
 from weftcore.verification.float_cnns import float_cnns
 from weftcore.verification.float_networks import float_networks
+from weftcore.verification.legality import check_legality
 from weftcore.verification.networks import depthwise_networks, networks, pooled_networks
 from weftcore.verification.packed import check_expansion, check_packed_ranges
 from weftcore.verification.packed_networks import packed_networks, streamed_networks
@@ -139,6 +140,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "rates": (check_rates, 1),
         "registers": (check_registers, 3),
         "faults.fields": (check_faults, 6),
+        "faults.legality": (check_legality, 2),
         "faults.packed": (check_packed_ranges, 2 * bool(config.weight_formats)),
         "faults.scaled": (check_scaled_ranges, 2 * bool(config.scaled_modes)),
         "faults.dispatch": (check_dispatch, 2),

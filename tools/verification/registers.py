@@ -73,6 +73,7 @@ def _check_map(target: Target, seed: int) -> None:
             expect_all("after writes", held)
         for offset in (offset for offset in words if offset not in initial):
             expect(f"the answer at {offset:#x}", _refusals(host, offset, words[offset]), 2)
+            expect(f"the data of a refused read at {offset:#x}", host.simulator.pins.rdata, 0)
         host.write(Register.CONTROL, Control.RESET)
         expect_all("after a soft reset", held)
         host.simulator.reset()

@@ -53,6 +53,7 @@ class ComponentSubject:
     only: str = ""
 
 
+_OF_ANY_UNIT = "commands|extents.loops|rates|faults.fields|faults.legality|resets"
 # Small memories are quick to wipe and to fill.
 SUBJECTS = {
     "small": Subject(
@@ -70,12 +71,12 @@ SUBJECTS = {
     "wide": Subject(
         Config.preset("tiny").replace(lanes=2, depthwise_taps=3, depthwise_outputs=2),
         ("depthwise",),
-        only="commands|depthwise|arithmetic|extents.loops|rates|faults.fields|resets",
+        only=f"{_OF_ANY_UNIT}|depthwise|arithmetic",
     ),
     "whole": Subject(
         Config.preset("full").replace(cols=2, float_lanes=2, scratchpad_kib=32, accumulator_kib=2),
         ("mma", "float", "divider", "taps"),
-        only="commands|arithmetic|extents.loops|rates|faults.fields|resets",
+        only=f"{_OF_ANY_UNIT}|arithmetic",
     ),
     "packed": Subject(
         Config(
@@ -90,7 +91,7 @@ SUBJECTS = {
             accumulator_kib=4,
         ),
         ("expander",),
-        only="commands|arithmetic.packed|extents.loops|rates|faults.fields|faults.packed|resets",
+        only=f"{_OF_ANY_UNIT}|arithmetic.packed|faults.packed",
     ),
     # Without integers, FP4 alone splits the multipliers.
     "scaled": Subject(
@@ -104,7 +105,7 @@ SUBJECTS = {
             accumulator_kib=2,
         ),
         ("mma", "matrix"),
-        only="commands|arithmetic.mma|arithmetic.scaled|extents.loops|rates|faults|resets",
+        only=f"{_OF_ANY_UNIT}|arithmetic.mma|arithmetic.scaled|faults.scaled",
     ),
     # A dot product of two instructions, beside an array of another size.
     "deep": Subject(
@@ -123,13 +124,13 @@ SUBJECTS = {
             accumulator_kib=2,
         ),
         ("mma", "matrix"),
-        only="commands|arithmetic.mma|extents.loops|rates|faults.fields|resets",
+        only=f"{_OF_ANY_UNIT}|arithmetic.mma",
     ),
     # Two lanes have no neighbours to join, and only one distance to fold over.
     "lanes": Subject(
         Config.preset("volta").replace(cols=8, lanes=1, scratchpad_kib=32, accumulator_kib=4),
         ("reducer",),
-        only="commands|arithmetic.reductions|extents.loops|rates|faults.fields|resets",
+        only=f"{_OF_ANY_UNIT}|arithmetic.reductions",
     ),
     "cores": Subject(
         Config.preset("tiny").replace(cores=2),
