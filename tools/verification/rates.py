@@ -34,6 +34,11 @@ from weftcore.golden.spec.commands import (
     mma_modes,
     packed_elements,
 )
+from weftcore.golden.spec.commands.floats import (
+    PARTIALS_PER_LANE,
+    can_join_neighbours,
+    rows_at_once,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.formats import EXPANDED_FORMATS, FP64
 from weftcore.golden.spec.registers import Counter
@@ -68,6 +73,9 @@ def check_rates(target: Target, seed: int) -> None:
             steady.attempt(_check_conflicts, *products)
     for product in _products(config):
         steady.attempt(_check_lone_tile, product)
+    for batch, cycles in _reductions(config) if config.has_floats else ():
+        short, long = ([replace(batch, counts=(n, batch.counts[1]))] for n in (2, 3))
+        steady.attempt(_check_growth, short, long, {Counter.CYCLES: cycles}, 0)
 
 
 def _steady_rows(config: Config) -> int:
@@ -160,6 +168,24 @@ def _depthwise(config: Config, n: int) -> Iterator[tuple[Command, int]]:
         )
         if config.word_bytes + n * columns * channels <= config.scratchpad_bytes:
             yield command, max(steps, stride * width)
+
+
+def _reductions(config: Config) -> Iterator[tuple[ExtendedFloat, int]]:
+    """Batches of so few rows that a join may have to wait for an earlier one, with their cycles."""
+    for log_ways in range((PARTIALS_PER_LANE * config.fp32_lanes).bit_length()):
+        ways = 1 << log_ways
+        for rows in range(1, min(rows_at_once(config, ways), 2 * timing.REDUCTION_RECURRENCE) + 1):
+            neighbours = can_join_neighbours(config, ways) and rows % 3 == 1
+            batch = ExtendedFloat(
+                reduction=FloatReduction.SUM,
+                channels=ways,
+                log_ways=log_ways,
+                neighbours=int(neighbours),
+                counts=(1, rows),
+                target_strides=(4 * rows, 4),
+            )
+            reads = rows * max(ways // config.fp32_lanes, 1)
+            yield batch, reads + timing.reduction_steps(config, rows, ways, ways, neighbours)
 
 
 def _packed(config: Config, n: int) -> Iterator[tuple[list[Command], int]]:
