@@ -15,6 +15,8 @@ from weftcore.golden.spec.commands import (
     FloatReduction,
     Scope,
     Transpose,
+    decode,
+    encode,
 )
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import fields_of
@@ -36,7 +38,7 @@ _LARGEST_SIZE = 1 << 12
 def check_legality(target: Target, seed: int) -> None:
     """Every value of each narrow field, and both sides of each limit on two sizes together."""
     config = target.config
-    commands = [*_with_each_choice(config, seed)]
+    commands = [*filter(None, map(decode, _with_each_choice(config, seed)))]
     for sized in _limited_in_two_sizes(config):
         commands += _at_the_limit(config, sized)
     commands += _short_reductions(config)
@@ -50,7 +52,8 @@ def check_legality(target: Target, seed: int) -> None:
     target.attempt(check_ends, Limits(), cases)
 
 
-def _with_each_choice(config: Config, seed: int) -> Iterator[Command]:
+def _with_each_choice(config: Config, seed: int) -> Iterator[bytes]:
+    """As words, in which a number and the member that it stands for are one."""
     places = {"memory": range(4096), "scratchpad": range(config.scratchpad_bytes)}
     source = MmaCommandSource(config, seed, **places, rows=range(config.accumulator_rows))
     for kind in command_kinds(config):
@@ -58,7 +61,7 @@ def _with_each_choice(config: Config, seed: int) -> Iterator[Command]:
         for name, field in fields_of(kind).items():
             if name not in fields_of(Command) and field.width <= _MOST_CHOICE_BITS:
                 for value in () if field.repeat else field.values:
-                    yield replace(command, **{name: value})
+                    yield encode(replace(command, **{name: value}))
 
 
 def _limited_in_two_sizes(config: Config) -> Iterator[_Sized]:
@@ -95,7 +98,7 @@ def _at_the_limit(config: Config, sized: _Sized) -> Iterator[Command]:
     def command(x: int, y: int) -> list[Command]:
         """Empty if a field cannot hold its size."""
         with contextlib.suppress(Error):
-            words_of([found := sized(x, y)])
+            encode(found := sized(x, y))
             return [found]
         return []
 
