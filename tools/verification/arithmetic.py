@@ -125,6 +125,9 @@ def check_float_lanes(target: Target, seed: int) -> None:
     residues = float_values.residues(random, _VALUES, np.float32)
     _check_floats(target, residues, operation=Operation.MULTIPLY_ADD)
     _check_floats(target, float_values.quotients(random, _VALUES), operation=Operation.DIVIDE)
+    # Every count of leading zeros, in both operands, with a quotient that is in range.
+    tiny = (float_values.with_exponents(random, random.integers(-150, -120, _VALUES)) for _ in "ab")
+    _check_floats(target, tuple(tiny), operation=Operation.DIVIDE)
     _check_floats(target, float_values.near_whole(random, _VALUES), operation=Operation.FLOOR)
     for _ in range(24):
         bound = float_values.anywhere(random, 1)
