@@ -1,5 +1,6 @@
 """The datapaths at full rate, on thousands of operands that are aimed at their corners."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -166,8 +167,9 @@ def check_float_reductions(target: Target, seed: int) -> None:
     near, specials = float_values.neighbours(random, a), float_values.special_triples()
     with np.errstate(all="ignore"):
         small = float_values.with_exponents(random, np.frexp(a)[1] - random.integers(0, 40, len(a)))
-        for terms in ([a, small, -near], [a * b, c, small, -c], [a, a, -near]):
-            _check_running_sums(target, np.array(terms, np.float32))
+        sums = [a, small, -near], [a * b, c, small, -c], [a, a, -near], [a]
+    for terms, outputs in itertools.product(sums, (1, PARTIALS_PER_LANE // 2, PARTIALS_PER_LANE)):
+        _check_running_sums(target, np.array(terms, np.float32), outputs)
     for start in range(0, specials.shape[1], _VALUES):
         _check_running_sums(target, specials[:, start : start + _VALUES])
     for log_ways in range((PARTIALS_PER_LANE * config.fp32_lanes).bit_length()):
@@ -198,17 +200,21 @@ def _check_reduction(target: Target, values: NDArray[Any], **fields: Any) -> Non
     _check_work(target, values.tobytes(), [command], 4 * rows)
 
 
-def _check_running_sums(target: Target, terms: NDArray[Any]) -> None:
-    taps, channels = terms.shape
+def _check_running_sums(target: Target, terms: NDArray[Any], outputs: int = 1) -> None:
+    taps, count = terms.shape
+    channels = count // outputs
     data = terms.tobytes() + np.ones(channels, np.float32).tobytes()
     command = FloatDepthwise(
         weights=terms.nbytes,
         target=len(data),
         channels=channels,
+        counts=(1, outputs),
         kernel=(1, taps),
-        tap_strides=(0, 4 * channels),
+        source_strides=(0, 4 * channels),
+        tap_strides=(0, 4 * count),
+        target_strides=(0, 4 * channels),
     )
-    _check_work(target, data, [command], 4 * channels)
+    _check_work(target, data, [command], 4 * count)
 
 
 def _check_floats(target: Target, operands: tuple[NDArray[Any], ...], **fields: Any) -> None:
