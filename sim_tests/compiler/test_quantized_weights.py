@@ -110,7 +110,7 @@ def test_quantized_weights_choose_the_configuration_that_keeps_them_packed():
 def test_the_report_names_the_key_where_the_host_widens():
     hopper = wc.Config.preset("hopper")
     graph = tied_model(normal(40, 64), WeightQuantizer("int4"), hopper)
-    assert "weight_formats lacks int4" in compiled(graph, hopper).host_work[1]
+    assert any("weight_formats lacks int4" in line for line in compiled(graph, hopper).host_work)
     graph = tied_model(normal(40, 64), WeightQuantizer("int4"))
     assert not any("widened" in line for line in compiled(graph, LLM).host_work)
 

@@ -46,7 +46,7 @@ def benchmarks(models: Path) -> dict[str, Benchmark]:
         run: Callable[[Path], Iterator[Figure]], *needs: Callable[[], object], depth: int = 18
     ) -> Benchmark:
         network = partial(networks.resnet, models, f"resnet{depth}")
-        return Benchmark(partial(run, models), [network, *needs])
+        return Benchmark(partial(run, models), [*needs, network])
 
     minilm, quantizer = [networks.minilm_file], [vision.require_quantizer]
     smollm2 = [decoders.smollm2]
