@@ -56,7 +56,7 @@ from weftcore.verification.streams import check_stream
 # Of each input class: an equal share for each format, however many modes it has.
 _DOT_PRODUCTS_OF_A_FORMAT = 2048
 _COMMANDS_OF_A_MODE = 12
-# The vectors of each operand in a tile, however few columns the unit has.
+# The fewest vectors of each operand in a tile, however few columns the unit has.
 _VECTORS = 16
 _VALUES = 1024
 # Their operands, table and results fit in the smallest scratchpad.
@@ -100,7 +100,7 @@ class _OneMode(MmaCommandSource):
 def _product(target: Target, mode: Mode, tiles: int, random: np.random.Generator) -> Call:
     # In FP64 each term is rounded, and a long chain would hide what the early ones did.
     k = 2 if mode.a == FP64 else 8 * target.config.mma_line_bytes // mode.a.bits
-    shape = _VECTORS, _VECTORS, k
+    shape = max(target.config.cols, _VECTORS), _VECTORS, k
     parts = [stress_operands(mode, kind, random, tiles, shape) for kind in input_classes(mode)]
     a, b, c = ([part[operand] for part in parts] for operand in range(3))
     if mode.sparse:
