@@ -116,6 +116,10 @@ class PlanCost:
             self.transposes = self.prologue, self.transposes[1]
             self.drain = outputs * self.drain + problem.prologue.cycles_to_resume
         if plan.band is not None:
+            if self.transposes[0]:
+                # Transposes queue behind the pooling, so the lanes cannot work ahead meanwhile.
+                spare = matrix / tiles - self.transposes[0] - self.drain
+                self.drain += plan.band.unpooled_share * max(spare, 0)
             # The pooling sets the lanes up in its own way, and so the next drain reloads its table.
             self.drain += plan.band.cycles + LUT_SETUP_COMMAND * (problem.lut is not None)
         targets = problem.targets

@@ -63,12 +63,13 @@ def _keeping_constants(
 ) -> ContractionPlan:
     """Where room is left, what is per output channel stays on chip. To load it again means to wait
     until an earlier tile has freed its buffer, with the next inputs held up behind. That costs
-    most for zero points, which the engine needs first, and after a drain that transposes.
+    most for zero points, which the engine needs first, and after a drain that transposes or pools.
     """
     blocks = -(-problem.y.shape[-1] // chosen.tile.outputs)
     if chosen.weights_stay or not 2 < blocks <= _MOST_SLOTS:
         return chosen
-    names = ["zeros"] + ["table"] * chosen.drain["output"].is_turned
+    has_slow_drain = chosen.drain["output"].is_turned or chosen.band is not None
+    names = ["zeros"] + ["table"] * has_slow_drain
     kept = replace(chosen, kept=tuple((name, blocks) for name in names if name in chosen.drain))
     return kept if footprint(workspace.config, kept.needs) <= workspace.room else chosen
 

@@ -101,6 +101,7 @@ class _AxisWork(NamedTuple):
     outputs: int
     carried: int
     taps: float
+    has_outputs: float
     commands: float
 
 
@@ -109,11 +110,13 @@ def _axis_work(window: Window, axis: int, size: int, tile: int) -> _AxisWork:
     parts = _parts(window, axis, size, tile).values()
     whole = alike_windows(window, axis, size, range(max(part.outputs.stop for part in parts)))
     taps = sum((own.outputs.stop - own.outputs.start) * own.taps for own in whole)
+    has_outputs = fmean(bool(part.outputs) for part in parts)
     return _AxisWork(
         max(len(part.outputs) for part in parts),
         max(part.carried for part in parts),
         taps / len(parts),
-        fmean(bool(part.outputs) for part in parts) + (len(whole) - 1) / len(parts),
+        has_outputs,
+        has_outputs + (len(whole) - 1) / len(parts),
     )
 
 
@@ -124,6 +127,7 @@ class BandPlan:
     of one row.
 
     `tile` is (height, width, outputs), and `pooled` the shape of the most that it completes.
+    In the `unpooled_share` of the tiles no window ends, and `cycles` is the mean over all.
     """
 
     tile: tuple[int, ...]
@@ -131,6 +135,7 @@ class BandPlan:
     carried: int
     bands: Need
     cycles: float
+    unpooled_share: float
 
     @property
     def need(self) -> Need:
@@ -187,7 +192,8 @@ class PooledResult:
         in_a_row = math.prod(tile_counts(self.source.shape[3:], shape[-2:]))
         bands = 1 + (in_a_row if down.carried else not isinstance(self.source, Local))
         pooled = *images, down.outputs, across.outputs, channels
-        return BandPlan(shape[-3:], pooled, down.carried, Need(size, bands), cycles)
+        unpooled = 1 - down.has_outputs
+        return BandPlan(shape[-3:], pooled, down.carried, Need(size, bands), cycles, unpooled)
 
 
 class Bands:
