@@ -34,3 +34,9 @@ class Tiling:
     weights_stay: bool
     buffers: dict[str, tuple[int, int]]
     commands: Sequence[int]
+
+    @property
+    def goes_by_channels(self) -> bool:
+        """Whether it makes a whole image for some output channels before it starts on others."""
+        is_one_patch = self.tile[:2] == self.whole[:2]
+        return self.whole.height > 1 and (self.weights_stay or is_one_patch)

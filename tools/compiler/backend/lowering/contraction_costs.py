@@ -104,6 +104,9 @@ class PlanCost:
         self.both_ways = workspace.memory.both_ways
         # For one tile of the input, and one of the weights.
         self.fetches = [sharers * bus(operand.work) for operand in (plan.input, plan.weights)]
+        # A first step with all channels waits for the last tile before: about a store and a load.
+        waits = workspace.awaits_channels and plan.tile.channels == problem.whole.channels
+        self.wait = 2 * self.refill * waits
         self.is_streamed, self.is_overlapped = problem.is_streamed, workspace.is_overlapped
         self.transposes = plan.input.vector_cycles, plan.weights.vector_cycles
         # For one output tile: its drain, its stores, and the loads that go with them.
@@ -157,7 +160,7 @@ class PlanCost:
             sum(map(operator.mul, loads, self.transposes)) + tiles * self.drain,
             tiles * self.stores,
         ]
-        ends = both + self.transposes[0] + self.drain + self.stores
+        ends = self.wait + both + self.transposes[0] + self.drain + self.stores
         if self.is_streamed:
             ends = _STREAMED_ENDS * (ends - self.fetches[1])
         overhead = _TIE_WEIGHT * sum(units) + (steps * self.matmuls + tiles) * self.command

@@ -80,6 +80,11 @@ class Workspace:
         # A loop's calls, its slots' last uses from its start, and the accumulators after it.
         self._loops: dict[Hashable, tuple[Recording, list[int], int]] = {}
 
+    @property
+    def awaits_channels(self) -> bool:
+        """Whether this core's last layer finished no pixel until its last output channels."""
+        return self.sharers == 1 and any(last.goes_by_channels for last in self.tilings[-1:])
+
     def bus_cycles(self, *works: DmaWork) -> float:
         """For one core that has the bus to itself."""
         return sum(work.cycles(self.config, self.memory) for work in works)
