@@ -138,9 +138,15 @@ def cached(
     entry = cache_folder() / f"{digest(parts)}.made"
     if contents := fetch(entry):
         return contents
-    with build_directory(entry.stem, lambda: progress.update("in another process")) as folder:
-        if not (contents := fetch(entry)):
-            store(entry, contents := make(folder))
+    try:
+        with build_directory(entry.stem, lambda: progress.update("in another process")) as folder:
+            if not (contents := fetch(entry)):
+                store(entry, contents := make(folder))
+    except OSError as error:
+        raise Error(
+            f"cannot keep a build in {entry.parent}: {error.strerror} "
+            "(WEFTCORE_CACHE names another folder)"
+        ) from error
     return contents
 
 

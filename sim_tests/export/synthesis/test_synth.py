@@ -101,9 +101,9 @@ def test_a_module_is_mapped_once_whatever_design_holds_it(synth, tmp_path, monke
     monkeypatch.setenv("WEFTCORE_CACHE", str(tmp_path / "cache"))
     (tmp_path / "wide.toml").write_text("rows = 2\ncols = 6\n")
     small = synth(f"--target asic {ARRAY} --no-timing")
-    known = set(tmp_path.glob("cache/*/*.json"))
+    known = set(tmp_path.glob("cache/*/*.made"))
     wide = synth("--target asic --top array --config wide.toml --no-timing")
-    assert len(set(tmp_path.glob("cache/*/*.json")) - known) == 1
+    assert len(set(tmp_path.glob("cache/*/*.made")) - known) == 1
     assert wide["blocks"]["pe"]["area"] == 2 * small["blocks"]["pe"]["area"]
     assert (wide["clock_mhz"], wide["power"]) == (None, None)
 

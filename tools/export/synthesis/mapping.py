@@ -14,6 +14,7 @@ from weftcore.export.synthesis.liberty import Liberty
 from weftcore.export.synthesis.netlist import Netlist
 from weftcore.golden.spec.errors import Error
 from weftcore.sim import build_cache
+from weftcore.sim.progress import Progress
 from weftcore.sim.requirements import banner
 from weftcore.verilog.merging import renamed
 
@@ -68,22 +69,13 @@ class Mapped:
 
 
 def map_part(part: Part, liberty: Liberty) -> Mapped:
-    key = build_cache.digest([part.verilog, liberty.text, *_recipe()])
-    path = build_cache.cache_folder() / f"{key}.cells.json"
-    try:
-        if (stored := build_cache.fetch(path)) is None:
-            with build_cache.build_directory(key, while_waiting=lambda: None) as folder:
-                # Another process may have mapped it meanwhile.
-                if (stored := build_cache.fetch(path)) is None:
-                    build = BuildDirectory(folder, PART, {f"{PART}.v": part.verilog})
-                    stored = json.dumps(asdict(_map(build, part, liberty))).encode()
-                    build_cache.store(path, stored)
-        mapped = Mapped(**json.loads(stored))
-    except OSError as error:
-        raise Error(
-            f"cannot keep mapped modules in {path.parent}: {error.strerror} "
-            "(WEFTCORE_CACHE names another folder)"
-        ) from error
+    def make(folder: Path) -> bytes:
+        build = BuildDirectory(folder, PART, {f"{PART}.v": part.verilog})
+        return json.dumps(asdict(_map(build, part, liberty))).encode()
+
+    with Progress(f"mapping {part.name}") as progress:
+        stored = build_cache.cached([part.verilog, liberty.text, *_recipe()], make, progress)
+    mapped = Mapped(**json.loads(stored))
     inner = {instance: part.names[kind] for instance, kind in mapped.inner.items()}
     return replace(mapped, netlist=renamed(mapped.netlist, part.names), inner=inner)
 
