@@ -28,12 +28,13 @@ from weftcore.verification.float_cnns import float_cnns
 from weftcore.verification.float_networks import float_networks
 from weftcore.verification.legality import check_legality
 from weftcore.verification.networks import depthwise_networks, networks, pooled_networks
+from weftcore.verification.overruns import check_overruns
 from weftcore.verification.packed import check_expansion, check_packed_ranges
 from weftcore.verification.packed_networks import packed_networks, streamed_networks
 from weftcore.verification.product_calls import PRODUCTS, product_calls
 from weftcore.verification.rates import check_rates
 from weftcore.verification.registers import check_registers
-from weftcore.verification.resets import check_resets, check_timeouts
+from weftcore.verification.resets import check_resets
 from weftcore.verification.results import check_call, check_graph
 from weftcore.verification.scaled import (
     check_scaled_products,
@@ -43,6 +44,7 @@ from weftcore.verification.scaled import (
 )
 from weftcore.verification.scopes import check_scopes
 from weftcore.verification.streams import check_kernel, check_stream
+from weftcore.verification.timeouts import check_timeouts
 
 _NEED_AN_ENGINE = ("matmul", "linear", "conv2d")
 
@@ -141,6 +143,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "registers": (check_registers, 3),
         "faults.fields": (check_faults, 6),
         "faults.legality": (check_legality, 2),
+        "faults.overruns": (check_overruns, 2),
         "faults.packed": (check_packed_ranges, 2 * bool(config.weight_formats)),
         "faults.scaled": (check_scaled_ranges, 2 * bool(config.scaled_modes)),
         "faults.dispatch": (check_dispatch, 2),

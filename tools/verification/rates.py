@@ -52,6 +52,7 @@ from weftcore.verification.host import Host, expect, words_of
 _Work = tuple[Sequence[Command], Mapping[Counter, int]]
 _LATENCY = 40
 _MOST_STEPS = 120
+_FEWEST_ROWS, _MOST_ROWS = 4, 140
 # On a shared bus, the last turns may fall either way.
 _ARBITRATION_CYCLES = 32
 
@@ -73,9 +74,15 @@ def check_rates(target: Target, seed: int) -> None:
             steady.attempt(_check_conflicts, *products)
     for product in _products(config):
         steady.attempt(_check_lone_tile, product)
+        steady.attempt(_check_every_height, product)
     for batch, cycles in _reductions(config) if config.has_floats else ():
         short, long = ([replace(batch, counts=(n, batch.counts[1]))] for n in (2, 3))
         steady.attempt(_check_growth, short, long, {Counter.CYCLES: cycles}, 0)
+
+
+def steady_programs(config: Config) -> list[Sequence[Command]]:
+    """For each way in which a unit works, a program that keeps all its stages full."""
+    return [commands for commands, _ in _alone(config, _MOST_STEPS - 1)]
 
 
 def _steady_rows(config: Config) -> int:
@@ -316,6 +323,16 @@ def _check_lone_tile(target: Target, product: Product) -> None:
         found = host.driver.run(words_of([product])).counters[Counter.STALL_TILE]
     if found < (vectors := timing.product_timing(target.config, product).weight_vectors):
         raise Mismatch(f"STALL_TILE of {product} is {found}, for {vectors} weight vectors")
+
+
+def _check_every_height(target: Target, product: Product) -> None:
+    """A tile waits for its own rows of the accumulators, and mistakes no others for them."""
+    least = max(timing.product_timing(target.config, product).tile(1), _FEWEST_ROWS)
+    with Host(target) as host:
+        for rows in range(least + 1, min(target.config.accumulator_rows, _MOST_ROWS) + 1):
+            runs = ([replace(product, counts=(1, 1, tiles, 1, 1, rows))] for tiles in (3, 4))
+            before, after = (host.driver.run(words_of(x)).counters[Counter.CYCLES] for x in runs)
+            expect(f"the cycles of a tile of {rows} rows", after - before, rows)
 
 
 def _check_conflicts(target: Target, product: Product, *after: Command) -> None:

@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 from weftcore.golden.machine import Machine
+from weftcore.golden.spec.commands import Vector
 from weftcore.golden.spec.config import Config
 from weftcore.testbench import assert_equal
 from weftcore.testbench.arena import Arena
@@ -20,7 +21,9 @@ class Sample:
         size = max(24 * config.word_bytes, 4 * _ROWS * config.accumulator_cols, 256)
         self.arena = Arena(config, dice.getrandbits(32), size, _ROWS)
         kinds = command_kinds(config)
-        body = [
+        # The first has no Setup before it, and so shows the constants that a reset leaves.
+        body = run_of(config, self.arena, Vector, dice.getrandbits(32), 1)[-1:]
+        body += [
             command
             for kind in dice.sample(kinds, len(kinds))
             for command in run_of(config, self.arena, kind, dice.getrandbits(32), 1)

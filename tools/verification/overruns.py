@@ -1,0 +1,64 @@
+"""An address beyond the end of a memory on chip is a fault, and does not wrap to its start."""
+
+from collections.abc import Iterator
+
+from weftcore.golden.machine import Machine
+from weftcore.golden.spec.commands import (
+    Command,
+    Depthwise,
+    Element,
+    Float,
+    FloatDepthwise,
+    Load,
+    Matrix,
+    Mma,
+    Seed,
+    Store,
+    Transpose,
+    Vector,
+    mma_modes,
+)
+from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.errors import Fault
+from weftcore.testbench import assert_equal
+from weftcore.testbench.arena import Arena
+from weftcore.testbench.command_streams import command_kinds, stream_of
+from weftcore.testbench.commands import in_order
+from weftcore.verification.execution import Target
+from weftcore.verification.host import Host, end_of, expect, words_of
+
+
+def check_overruns(target: Target, seed: int) -> None:
+    target.attempt(_check_arena_stays, Arena(target.config, seed))
+
+
+def _check_arena_stays(target: Target, arena: Arena) -> None:
+    stream = stream_of(target.config, arena, [])
+    commands, expected = stream.program.commands, stream.memory.copy()
+    Machine(target.config, expected).run(words_of(commands))
+    parts = commands[: stream.body_start], commands[stream.body_start :]
+    fill, save = (words_of(in_order(part)) for part in parts)
+    with Host(target) as host:
+        host.contents[: len(expected)] = stream.memory
+        host.driver.run(fill)
+        for command, fault in _overruns(target.config, arena):
+            expect(f"the fault of {command}", end_of(host.driver, words_of([command])), (fault, 0))
+            host.driver.run(save)
+            assert_equal(host.contents[: len(expected)], expected, f"after {command}, memory")
+
+
+def _overruns(config: Config, arena: Arena) -> Iterator[tuple[Command, Fault]]:
+    """Each would change the arena if the upper bits of its address were dropped."""
+    memory, inside, rows = (arena.ranges[name].start for name in ("memory", "scratchpad", "rows"))
+    beyond, kinds = config.scratchpad_bytes + inside, command_kinds(config)
+    for kind, fill in ((Load, {}), (Load, {"fill": 1}), (Store, {})):
+        yield kind(memory=memory, scratchpad=beyond, length=4, **fill), Fault.SCRATCHPAD_RANGE
+    for kind in (Vector, Transpose, Depthwise, Float, FloatDepthwise):
+        if kind in kinds:
+            yield kind(target=beyond), Fault.SCRATCHPAD_RANGE
+    row = config.accumulator_rows + rows
+    writers: list[Command] = [kind(accumulator=row) for kind in (Matrix, Seed) if kind in kinds]
+    for mode in mma_modes(config)[:1]:
+        types = {"weight_type": Element(mode.a.code), "input_type": Element(mode.b.code)}
+        writers.append(Mma(accumulator=row, **types))
+    yield from ((writer, Fault.ACCUMULATOR_RANGE) for writer in writers)
