@@ -68,6 +68,9 @@ def _in_scratchpad(config: Config, reads: int) -> Iterator[_Case]:
             yield from ((each, Word(free), reads) for each in programs(edge - 1, 2, hog))
         for read, unread in itertools.permutations({edge - size, edge - 4}, 2):
             yield from ((each, Word(unread), 0) for each in programs(read, 1))
+    # These words have the same address, each in its own bank.
+    for read, unread in itertools.permutations(range(0, config.scratchpad_banks * size, size), 2):
+        yield from ((each, Word(unread), 0) for each in programs(read, 1))
 
 
 def _in_accumulators(config: Config, rows: range, reads: int) -> Iterator[_Case]:

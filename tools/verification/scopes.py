@@ -1,5 +1,6 @@
 """Base registers and the dynamic count: a program with scopes does what a plain one would."""
 
+import itertools
 import random
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.machine import Machine
-from weftcore.golden.spec.commands import Command, Scope, Transfer
+from weftcore.golden.spec.commands import Command, Load, Scope, Transfer
+from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import ALL_MEMORY, Limits
 from weftcore.golden.spec.registers import DYNAMIC_COUNT_BITS, MEMORY_BASES
@@ -57,6 +59,7 @@ def check_scopes(target: Target, seed: int) -> None:
     machine.arguments = replace(arguments, bases=tuple(bases))
     machine.reset()
     target.attempt(_check_run, words, machine.arguments, whole.memory, None, end_of(machine, words))
+    target.attempt(_check_each_bit, dice.randrange(config.cores))
     if target.plan:
         target.plan.sample_program(Program.from_commands(config, commands))
 
@@ -103,3 +106,17 @@ def _check_run(
         expect(f"with {arguments}, the fault", end_of(host.driver, words), end)
         if after is not None:
             assert_equal(host.contents[: len(after)], after, f"with {arguments}, memory")
+
+
+def _check_each_bit(target: Target, core: int) -> None:
+    """Each decides a comparison alone, both ways. The command faults unless it is skipped."""
+    overrun = Load(fill=1, scratchpad=target.config.scratchpad_bytes, core=core)
+    with Host(target) as host:
+        for bit in range(DYNAMIC_COUNT_BITS):
+            for count, least in itertools.permutations((1 << bit, (1 << bit) - 1)):
+                host.driver.arguments = LaunchArguments(count=count)
+                words = words_of([Scope(core=core, least_count=least), overrun])
+                end = NO_FAULT if count < least else (Fault.SCRATCHPAD_RANGE, 1)
+                expect(
+                    f"the fault at a count of {count} for {least}", end_of(host.driver, words), end
+                )
