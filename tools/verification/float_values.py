@@ -80,7 +80,11 @@ def residues(rng: Generator, count: int, dtype: Any) -> tuple[NDArray[Any], ...]
     steps = rng.choice([1, 1, 3, 5], (2, count)) << rng.integers(0, places - 2, (2, count))
     steps >>= rng.integers(0, 2, count) * rng.integers(0, places, count)
     a, b = (1 + np.maximum(steps, 1) * 2.0**-places).astype(dtype)
-    return a, b, -(a * b)
+    # Only under the product of the least subnormal and a power of two has c a bit beyond its last.
+    is_least = rng.random(count) < 0.05
+    a = np.where(is_least, np.finfo(dtype).smallest_subnormal, a)
+    b = np.where(is_least, np.ldexp(dtype(1), rng.integers(places + 1, 2 * places, count)), b)
+    return a, b, -np.where(is_least, np.nextafter(a * b, dtype(0)), a * b)
 
 
 def neighbours(rng: Generator, values: NDArray[Any]) -> NDArray[Any]:
