@@ -176,6 +176,20 @@ def _zeros(draw: _Draw) -> Patterns:
     return np.where(all_negative, a_sign, a), b, np.where(all_negative, c_sign, c)
 
 
+def _nullified(draw: _Draw) -> Patterns:
+    """Zeros times the largest numbers, amid small products that their exponents must not hide."""
+    lows = [-min(format.bias, FP32.bias // 3) for format in draw.formats[:2]]
+    a, b, c = draw.floats((lows[0], lows[1], sum(lows)), 2)
+    large_a, large_b, _ = draw.floats((draw.mode.a.bias, draw.mode.b.bias, 0), 0)
+    # A sparse term may take any row of its group of four.
+    group = 1 + draw.mode.sparse
+    turn = draw.random.integers(4, size=(draw.tiles, -(-draw.terms // group)))
+    of_a = turn.repeat(group, 1)[:, None, : draw.terms]
+    of_b = turn.repeat(group**2, 1)[:, : b.shape[1], None]
+    a = np.where(of_a == 0, large_a, a) * (of_a != 1)
+    return a, np.where(of_b == 1, large_b, b) * (of_b != 0), c
+
+
 def _special(draw: _Draw) -> Patterns:
     def choices(format: Format) -> list[int]:
         infinity = format.exponent_mask
@@ -208,6 +222,7 @@ _FLOAT_CLASSES: dict[str, Callable[[_Draw], Patterns]] = {
     "huge": _huge,
     "subnormal": _subnormal,
     "zeros": _zeros,
+    "nullified": _nullified,
     "special": _special,
 }
 _INTEGER_CLASSES: dict[str, Callable[[_Draw], Patterns]] = {
