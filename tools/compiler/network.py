@@ -134,8 +134,8 @@ def _lower(
             sharding.lower_on_cores(workspaces, placement, layer)
         # Any earlier, they would hold up this layer's first loads.
         _fill_margins(program, placement, layer)
-        for image in filter(None, map(placement.on_chip.get, layer.inputs)):
-            first.note_use(*image.padded.bounds)
+        for residual in filter(None, map(placement.on_chip.get, layer.inputs[1:])):
+            first.note_last_use(*residual.padded.bounds)
         if len(program) > start:
             spans.append((layer, range(start, len(program))))
         if part.start:

@@ -171,9 +171,10 @@ class Workspace:
                 slot.contents = None
         self._slots = [slot for slots in best.values() for slot in slots]
 
-    def note_use(self, address: int, end: int) -> None:
-        """The layer used these bytes outside its pools, so the next should not start in them."""
-        self._slots.append(_Slot(address, end, next(self._clock)))
+    def note_last_use(self, address: int, end: int) -> None:
+        """The layer reads these bytes to its end, so the next should not prefetch into them."""
+        if Optimisation.PREFETCH in self.optimisations:
+            self._slots.append(_Slot(address, end, next(self._clock)))
 
     def take(self, pool: str, contents: Hashable = None) -> tuple[int, bool]:
         """The address of a pool's buffer, and whether it holds these `contents` already. If none
