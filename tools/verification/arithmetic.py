@@ -181,8 +181,15 @@ def check_float_reductions(target: Target, seed: int) -> None:
             _check_reduction(
                 target, values.reshape(rows, -1), reduction=FloatReduction.SUM, **order
             )
-    row = float_values.with_exponents(random, random.integers(-3, 3, 5 * _VALUES))
-    _check_reduction(target, row[None], reduction=FloatReduction.SUM, log_ways=0)
+        # The first join may need any of the words that the last elements went to.
+        for length in range(ways, 2 * ways, config.fp32_lanes):
+            _check_one_row(target, random, length, log_ways)
+    _check_one_row(target, random, 5 * _VALUES, log_ways=0)
+
+
+def _check_one_row(target: Target, random: np.random.Generator, length: int, log_ways: int) -> None:
+    row = float_values.with_exponents(random, random.integers(-3, 3, length))
+    _check_reduction(target, row[None], reduction=FloatReduction.SUM, log_ways=log_ways)
 
 
 def _check_reduction(target: Target, values: NDArray[Any], **fields: Any) -> None:
