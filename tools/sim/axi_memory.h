@@ -85,7 +85,7 @@ public:
 
 private:
     enum Channel { AR, R, AW, W, B };
-    static constexpr uint8_t OKAY = 0, DECERR = 3;
+    static constexpr uint8_t OKAY = 0, DECERR = 3, INCR = 1;
     static constexpr uint64_t LATE_ONE_IN = 4, MOST_LATE_CYCLES = 63;
 
     struct Burst {
@@ -108,12 +108,14 @@ private:
 
     void accept() {
         if (pins.m_axi_arvalid && pins.m_axi_arready) {
-            Burst read = new_burst(pins.m_axi_arid, pins.m_axi_araddr, pins.m_axi_arlen);
+            Burst read = new_burst(pins.m_axi_arid, pins.m_axi_araddr, pins.m_axi_arlen,
+                                   pins.m_axi_arsize, pins.m_axi_arburst);
             read.due = due();
             enqueue(queue_of(reads, read), read, false);
         }
         if (pins.m_axi_awvalid && pins.m_axi_awready) {
-            open_writes.push_back(new_burst(pins.m_axi_awid, pins.m_axi_awaddr, pins.m_axi_awlen));
+            open_writes.push_back(new_burst(pins.m_axi_awid, pins.m_axi_awaddr, pins.m_axi_awlen,
+                                            pins.m_axi_awsize, pins.m_axi_awburst));
         }
         if (pins.m_axi_wvalid && pins.m_axi_wready) {
             Beat beat;
@@ -129,7 +131,9 @@ private:
         if (pins.m_axi_bready) pins.m_axi_bvalid = 0;
     }
 
-    Burst new_burst(uint8_t id, uint64_t address, unsigned length) {
+    // The device asks only for whole beats in rising order, so any other burst finds no memory.
+    Burst new_burst(uint8_t id, uint64_t address, unsigned length, unsigned size, uint8_t type) {
+        if (1u << size != BusBytes || type != INCR) address = settings.size + BusBytes;
         return {id, address & ~uint64_t{BusBytes - 1}, length + 1, ++turns, 0};
     }
 

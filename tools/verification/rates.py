@@ -75,6 +75,9 @@ def check_rates(target: Target, seed: int) -> None:
     for product in _products(config):
         steady.attempt(_check_lone_tile, product)
         steady.attempt(_check_every_height, product)
+    for kind in (Load, Store) * (config.cores > 1):
+        pausing = MemoryModel(latency=4, stall=0.5, seed=dice.getrandbits(32))
+        replace(target, memory=pausing).attempt(_check_turns, kind)
     for batch, cycles in _reductions(config) if config.has_floats else ():
         short, long = ([replace(batch, counts=(n, batch.counts[1]))] for n in (2, 3))
         steady.attempt(_check_growth, short, long, {Counter.CYCLES: cycles}, 0)
@@ -333,6 +336,17 @@ def _check_every_height(target: Target, product: Product) -> None:
             runs = ([replace(product, counts=(1, 1, tiles, 1, 1, rows))] for tiles in (3, 4))
             before, after = (host.driver.run(words_of(x)).counters[Counter.CYCLES] for x in runs)
             expect(f"the cycles of a tile of {rows} rows", after - before, rows)
+
+
+def _check_turns(target: Target, kind: type[Load | Store]) -> None:
+    """A core keeps its turn while the memory makes it wait, so equal transfers end together."""
+    cores = range(target.config.cores)
+    with Host(target) as host:
+        host.driver.run(words_of(kind(counts=(1, 1, 1, 2000), core=core) for core in cores))
+        counters = host.counters()
+    busy = [counters[f"BUSY_{kind.queue.name} of core {core}"] for core in cores]
+    if min(busy) < 0.95 * max(busy):
+        raise Mismatch(f"with one {kind.__name__} each, the cores are busy for {busy} cycles")
 
 
 def _check_conflicts(target: Target, product: Product, *after: Command) -> None:

@@ -8,8 +8,10 @@ from typing import Any
 
 from weftcore.golden.spec.commands import (
     Command,
+    Load,
     Queue,
     Scales,
+    Vector,
 )
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.registers import Control, Interrupt, Register, Status
@@ -68,8 +70,12 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
             return dice.choices([each for each in pool if each.queue in queues], k=_BUSY_COMMANDS)
 
         cuts = [(any_commands(), is_hard) for is_hard in [False, True] * (_RESETS // 2)]
-        for command in endless_commands(target.config, sample.core).values():
+        endless = endless_commands(target.config, sample.core)
+        for command in endless.values():
             cuts.append(([command], dice.random() < 0.5))
+        # A load waits for its bank, so that its data backs up all the way to the bus.
+        hog = Vector(from_accumulators=1, counts=(1, 1 << 16, 1 << 16, 1, 1), core=sample.core)
+        cuts.append(([hog, endless[Load]], True))
         steady = steady_programs(target.config)
         for program in dice.sample(steady, min(len(steady), _RESETS)):
             commands = itertools.islice(itertools.cycle(program), _BUSY_COMMANDS)
