@@ -11,14 +11,18 @@ from weftcore.golden.spec.commands import (
     ACCUMULATOR_ADDRESS_BITS,
     LOCAL_ADDRESS_BITS,
     Load,
+    Matrix,
     Queue,
+    Seed,
     Store,
+    Vector,
 )
 from weftcore.golden.spec.ecc import ROW_SHIFT, STORED_BITS, Word
 from weftcore.golden.spec.errors import DeviceFault, Fault
 from weftcore.golden.spec.registers import Control, Register
 from weftcore.sim.injection import NO_INJECTION, Injection
 from weftcore.testbench import Mismatch, assert_equal
+from weftcore.testbench.commands import in_order
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect, words_of
 from weftcore.verification.samples import Sample
@@ -45,6 +49,10 @@ def check_bit_errors(target: Target, seed: int) -> None:
         )
     ]
     target.attempt(_check_sample, sample, errors)
+    half = config.accumulator_rows // 2
+    for row in range(dice.randrange(half), 2 * half, half):
+        sums = [Word(row, column, sample.core) for column in range(config.accumulator_cols)]
+        target.attempt(_check_sums, [Injection(word, flips(2)) for word in sums])
     # Each differs from a word in use in one bit of its address.
     beyond = [
         Word(local[0] | 1 << bit) for bit in _above(config.scratchpad_bytes, LOCAL_ADDRESS_BITS)
@@ -80,6 +88,19 @@ def _check_sample(target: Target, sample: Sample, errors: Sequence[Injection]) -
             sample.prepare(host)
             if _run(host, sample.words, error) is not None:
                 sample.check(host, f"with {error}")
+
+
+def _check_sums(target: Target, errors: Sequence[Injection]) -> None:
+    """The fault names the very sum that the lanes could not read."""
+    config = target.config
+    with Host(target) as host:
+        for error in errors:
+            row, core = error.word.address, error.word.core
+            write = (Matrix if config.has_array else Seed)(accumulator=row, core=core)
+            channels = config.accumulator_cols
+            drain = Vector(from_accumulators=1, source=row, channels=channels, core=core)
+            corrected = _run(host, words_of(in_order([write, drain])), error)
+            expect(f"the corrections with {error}", corrected, None)
 
 
 def _check_copies(target: Target, errors: Sequence[Injection], seed: int) -> None:

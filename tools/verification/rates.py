@@ -238,7 +238,9 @@ def _side_by_side(config: Config, n: int) -> Iterator[_Work]:
         window = Vector(source=at, target=4 * config.word_bytes, counts=(1, 1, 1, lines, n))
         # With ECC, a write of part of a word reads the rest.
         merging = Load(fill=1, scratchpad=at, counts=(1, 1, lines, n))
-        return [merging, Store(scratchpad=at, counts=(1, 1, lines, n)), window, *products]
+        # So few blocks that they never set the pace, unless they meet the other reader.
+        blocks = Transpose(source=at, target=aside, log_size=2, counts=(1, 1, 1, n // 8))
+        return [merging, Store(scratchpad=at, counts=(1, 1, lines, n)), window, blocks, *products]
 
     def writers(at: int, _: int) -> list[Command]:
         drain = Vector(from_accumulators=1, target=at, target_type=Element.INT32)

@@ -76,6 +76,8 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
         # A load waits for its bank, so that its data backs up all the way to the bus.
         hog = Vector(from_accumulators=1, counts=(1, 1 << 16, 1 << 16, 1, 1), core=sample.core)
         cuts.append(([hog, endless[Load]], True))
+        overrun = Load(fill=1, scratchpad=target.config.scratchpad_bytes, core=sample.core)
+        cuts.append(([overrun], True))
         steady = steady_programs(target.config)
         for program in dice.sample(steady, min(len(steady), _RESETS)):
             commands = itertools.islice(itertools.cycle(program), _BUSY_COMMANDS)
@@ -89,6 +91,7 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
             if is_hard:
                 host.simulator.reset(cycles=1)
                 host.set_up_ring()
+                host.expect("after a hard reset", INTERRUPT_PENDING=0)
             else:
                 _cut_short(host, busy)
             when = f"after a {'hard' if is_hard else 'soft'} reset in mid-run"
