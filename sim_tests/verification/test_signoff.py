@@ -100,10 +100,19 @@ def test_verilog_that_is_not_understood_is_refused():
     ],
 )
 def test_a_survivor_needs_an_argument_and_the_same_pins(reason, pins_differ, fate):
-    caught = [{"block": "lsu", "mutant": "one", "caught_by": "commands"}] * 18
-    survivor = {"block": "lsu", "mutant": "other 1", "pins_differ": pins_differ}
-    report = score([*caught, survivor], {r"other \d": reason})
+    caught = [{"subject": "small", "block": "lsu", "mutant": "one", "caught_by": "commands"}] * 18
+    survivor = {"subject": "small", "block": "lsu", "mutant": "other 1", "pins_differ": pins_differ}
+    report = score([*caught, survivor], {r"small other \d": reason})
     assert (report["mutants"][-1]["fate"], report["passed"]) == (fate, fate == "equivalent")
+
+
+def test_an_argument_about_one_subject_excuses_no_mutant_of_another():
+    mutant = (
+        "vector_depthwise_path_step_addresses_loops.next_index_2: advance & last[3]: & becomes |"
+    )
+    survivor = {"block": "depthwise", "mutant": mutant, "pins_differ": False}
+    report = score([{"subject": name, **survivor} for name in ("wide", "small")], explanations())
+    assert [each["fate"] for each in report["mutants"]] == ["equivalent", "missed"]
 
 
 def test_each_explanation_is_of_one_kind():

@@ -20,7 +20,7 @@ from weftcore.testbench import Timeout
 from weftcore.testbench.command_streams import command_kinds, run_of
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect, words_of
-from weftcore.verification.rates import steady_programs
+from weftcore.verification.paced_programs import steady_programs
 from weftcore.verification.samples import Sample
 from weftcore.verification.timeouts import endless_commands
 

@@ -42,8 +42,8 @@ def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.per_block < 1:
         raise Error(f"--per-block must be at least 1, not {arguments.per_block}")
     verdicts = [
-        verdict
-        for subject in subjects.values()
+        {"subject": name, **verdict}
+        for name, subject in subjects.items()
         for verdict in run_mutants(subject, arguments.per_block, seed, arguments.mutant)
     ]
     if unknown := set(arguments.mutant) - {verdict["code"] for verdict in verdicts}:

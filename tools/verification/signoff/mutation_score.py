@@ -111,9 +111,12 @@ def run_mutants(
 
 
 def explanations() -> dict[str, dict[str, str]]:
-    """By a pattern of mutants' names: why they are "equivalent", or why they are "missed"."""
+    """By a pattern of "SUBJECT MUTANT": why those are "equivalent", or why they are "missed"."""
     entries = tomllib.loads(_SURVIVORS.read_text(encoding="utf-8")).get("survivor", [])
-    return {entry.pop("mutants"): entry for entry in entries}
+    return {
+        f"(?:{entry.pop('subjects', '[a-z_]+')}) (?:{entry.pop('mutants')})": entry
+        for entry in entries
+    }
 
 
 def score(
@@ -122,9 +125,8 @@ def score(
     """A survivor is missed, unless it is argued to be equivalent and no pin has ever differed."""
     mutants, blocks = [], defaultdict(lambda: dict.fromkeys(_FATES, 0))
     for verdict in verdicts:
-        reasons = (
-            why for names, why in explained.items() if re.fullmatch(names, verdict["mutant"])
-        )
+        name = f"{verdict['subject']} {verdict['mutant']}"
+        reasons = (why for names, why in explained.items() if re.fullmatch(names, name))
         reason = {} if "caught_by" in verdict else next(reasons, {})
         is_equivalent = "equivalent" in reason and not verdict["pins_differ"]
         fate = "caught" if "caught_by" in verdict else "equivalent" if is_equivalent else "missed"
