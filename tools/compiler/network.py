@@ -135,7 +135,7 @@ def _lower(
         # Any earlier, they would hold up this layer's first loads.
         _fill_margins(program, placement, layer)
         for residual in filter(None, map(placement.on_chip.get, layer.inputs[1:])):
-            first.note_last_use(*residual.padded.bounds)
+            first.note_residual(*residual.padded.bounds)
         if len(program) > start:
             spans.append((layer, range(start, len(program))))
         if part.start:

@@ -38,5 +38,5 @@ class Tiling:
     @property
     def goes_by_channels(self) -> bool:
         """Whether it makes a whole image for some output channels before it starts on others."""
-        is_one_patch = self.tile[:2] == self.whole[:2]
-        return self.whole.height > 1 and (self.weights_stay or is_one_patch)
+        has_blocks = self.whole.height > 1 and self.tile.outputs < self.whole.outputs
+        return has_blocks and (self.weights_stay or self.tile[:2] == self.whole[:2])

@@ -41,8 +41,8 @@ def plan_if_any(
     workspace: Workspace, problem: Contraction, *, packs_weights: bool
 ) -> ContractionPlan | None:
     """None if there is no room for the buffers of the problem's prologue or pooling."""
-    key = problem.outline, packs_weights, workspace.room, workspace.sharers
-    key += (workspace.awaits_channels,)
+    setting = workspace.room, workspace.sharers, workspace.awaits_channels
+    key = problem.outline, packs_weights, setting
     if key not in workspace.plans:
         workspace.plans[key] = _best_plan(workspace, problem, packs_weights)
     return with_own_code(workspace.config, problem, workspace.plans[key])

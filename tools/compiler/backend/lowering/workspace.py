@@ -82,7 +82,7 @@ class Workspace:
 
     @property
     def awaits_channels(self) -> bool:
-        """Whether this core's last layer finished no pixel until its last output channels."""
+        """Whether the latest contraction finished no pixel until its last output channels."""
         return self.sharers == 1 and any(last.goes_by_channels for last in self.tilings[-1:])
 
     def bus_cycles(self, *works: DmaWork) -> float:
@@ -171,8 +171,8 @@ class Workspace:
                 slot.contents = None
         self._slots = [slot for slots in best.values() for slot in slots]
 
-    def note_last_use(self, address: int, end: int) -> None:
-        """The layer reads these bytes to its end, so the next should not prefetch into them."""
+    def note_residual(self, address: int, end: int) -> None:
+        """The last drain still reads it, so the next layer should not prefetch into its bytes."""
         if Optimisation.PREFETCH in self.optimisations:
             self._slots.append(_Slot(address, end, next(self._clock)))
 
