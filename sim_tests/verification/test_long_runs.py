@@ -6,9 +6,12 @@ import pytest
 
 from support.configs import INT8, ODD, SMALL_FULL, THREE_CORES, TINY, TINY_ECC
 from weftcore.golden.spec.commands import Matrix
+from weftcore.golden.spec.config import Config
 from weftcore.sim.memory_model import MemoryModel
+from weftcore.testbench.arena import Arena
 from weftcore.verification.coverage_plan import CoveragePlan
 from weftcore.verification.execution import Target
+from weftcore.verification.host import RING
 from weftcore.verification.properties import long_runs
 from weftcore.verification.rates import check_rates
 
@@ -36,6 +39,38 @@ def test_the_property_holds(config, name):
 @pytest.mark.parametrize("name", ["faults.dispatch", "faults.timeouts", "ecc.counts", "rates"])
 def test_the_property_holds_on_a_shared_bus(name):
     long_runs(THREE_CORES)[name].check(Target(THREE_CORES, "compiled"), 1)
+
+
+def test_overruns_leave_an_arena_at_the_start_of_the_scratchpad():
+    seed = next(n for n in range(99) if Arena(ODD, n).ranges["scratchpad"].start == 0)
+    long_runs(ODD)["faults.overruns"].check(Target(ODD, "compiled"), seed)
+
+
+def test_the_arena_of_the_widest_unit_ends_before_the_ring():
+    config = Config.preset("hopper").replace(cols=64, scratchpad_kib=1024)
+    assert len(Arena(config, 0).contents) < RING.address
+
+
+def test_a_unit_of_fp64_alone_has_legal_programs_for_its_rates(monkeypatch):
+    config, attempts = Config(gpu="ampere", formats=("fp64",)), []
+    monkeypatch.setattr(Target, "attempt", lambda _, *arguments: attempts.extend(arguments))
+    check_rates(Target(config, "compiled"), 1)
+    commands = [command for each in attempts if isinstance(each, list) for command in each]
+    assert commands
+    assert not any(command.illegal_field(config) for command in commands)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [
+        (TINY.replace(bus_bits=32, cores=5), "faults.timeouts"),
+        (Config(gpu="volta", rows=64, cols=2, accumulator_kib=3, lanes=1, float_lanes=1), "rates"),
+    ],
+    ids=["five cores on a narrow bus", "a deep unit"],
+)
+def test_the_property_holds_at_the_edge_of_the_configurations(config, name):
+    long_runs(config)[name].check(Target(config, "compiled"), 1)
 
 
 @pytest.mark.long

@@ -144,8 +144,7 @@ def cached(
                 store(entry, contents := make(folder))
     except OSError as error:
         raise Error(
-            f"cannot keep a build in {entry.parent}: {error.strerror} "
-            "(WEFTCORE_CACHE names another folder)"
+            f"cannot build in {entry.parent}: {error} (WEFTCORE_CACHE names another folder)"
         ) from error
     return contents
 

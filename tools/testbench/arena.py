@@ -10,6 +10,8 @@ from weftcore.golden.spec.config import Config
 
 # No AXI burst crosses a multiple of this.
 PAGE_BYTES = 4096
+# Its memory is three times as large, and must end before the ring of a check.
+_MOST_BYTES = 96 << 10
 
 
 class Arena:
@@ -28,7 +30,7 @@ class Arena:
             start = (whole - size) * int(random.integers(3)) // 2
             return range(start, start + size)
 
-        size = size or 12 * config.word_bytes * max(config.word_bytes, 8)
+        size = size or min(12 * config.word_bytes * max(config.word_bytes, 8), _MOST_BYTES)
         local, rows = part(size, config.scratchpad_bytes), part(most_rows, config.accumulator_rows)
         page = (len(local) // PAGE_BYTES + 2) * PAGE_BYTES
         memory = range(page - len(local), page + len(local))

@@ -11,9 +11,7 @@ from weftcore.golden.spec.commands import (
     ACCUMULATOR_ADDRESS_BITS,
     LOCAL_ADDRESS_BITS,
     Load,
-    Matrix,
     Queue,
-    Seed,
     Store,
     Vector,
 )
@@ -23,6 +21,7 @@ from weftcore.golden.spec.registers import Control, Register
 from weftcore.sim.injection import NO_INJECTION, Injection
 from weftcore.testbench import Mismatch, assert_equal
 from weftcore.testbench.commands import in_order
+from weftcore.verification.error_counts import first_write
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect, words_of
 from weftcore.verification.samples import Sample
@@ -96,7 +95,7 @@ def _check_sums(target: Target, errors: Sequence[Injection]) -> None:
     with Host(target) as host:
         for error in errors:
             row, core = error.word.address, error.word.core
-            write = (Matrix if config.has_array else Seed)(accumulator=row, core=core)
+            write = replace(first_write(config, row), core=core)
             channels = config.accumulator_cols
             drain = Vector(from_accumulators=1, source=row, channels=channels, core=core)
             corrected = _run(host, words_of(in_order([write, drain])), error)

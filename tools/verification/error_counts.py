@@ -75,7 +75,7 @@ def _in_scratchpad(config: Config, reads: int) -> Iterator[_Case]:
 
 def _in_accumulators(config: Config, rows: range, reads: int) -> Iterator[_Case]:
     """The `rows` have the same address in the two halves."""
-    writes = [_first_write(config, row) for row in rows]
+    writes = [first_write(config, row) for row in rows]
     for read, aimed in itertools.product(rows, rows):
         drain = Vector(from_accumulators=1, source=read, counts=(1, 1, 1, 1, reads))
         update = Matrix(accumulator=read, accumulate=1, counts=(1, 1, 1, reads, 1, 1))
@@ -83,7 +83,7 @@ def _in_accumulators(config: Config, rows: range, reads: int) -> Iterator[_Case]
             yield in_order([*writes, reader]), Word(aimed, 0), reads * (read == aimed)
 
 
-def _first_write(config: Config, row: int) -> Command:
+def first_write(config: Config, row: int) -> Command:
     """It reads no sum."""
     return (Matrix if config.has_array else Seed)(accumulator=row)
 
@@ -99,7 +99,7 @@ def _check_aim(target: Target, words: Sequence[Word], flips: int) -> None:
     """Three wrong bits pass for one, so the word that they hit is read wrong. All sums are 0."""
     with Host(target) as host:
         for word in words:
-            write = _first_write(target.config, word.address)
+            write = first_write(target.config, word.address)
             sums = _sums_after(host, target.config, [write], Injection(word, flips))
             expect(
                 f"the wrong columns, aiming at {word},",

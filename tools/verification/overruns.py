@@ -7,6 +7,7 @@ from weftcore.golden.spec.commands import (
     Command,
     Depthwise,
     Element,
+    ExtendedFloat,
     Float,
     FloatDepthwise,
     Load,
@@ -39,9 +40,10 @@ def _check_arena_stays(target: Target, arena: Arena) -> None:
     parts = commands[: stream.body_start], commands[stream.body_start :]
     fill, save = (words_of(in_order(part)) for part in parts)
     with Host(target) as host:
-        host.contents[: len(expected)] = stream.memory
-        host.driver.run(fill)
         for command, fault in _overruns(target.config, arena):
+            # Saving overwrites the start of the scratchpad, so each command gets a fresh arena.
+            host.contents[: len(expected)] = stream.memory
+            host.driver.run(fill)
             expect(f"the fault of {command}", end_of(host.driver, words_of([command])), (fault, 0))
             host.driver.run(save)
             assert_equal(host.contents[: len(expected)], expected, f"after {command}, memory")
@@ -53,7 +55,7 @@ def _overruns(config: Config, arena: Arena) -> Iterator[tuple[Command, Fault]]:
     beyond, kinds = config.scratchpad_bytes + inside, command_kinds(config)
     for kind, fill in ((Load, {}), (Load, {"fill": 1}), (Store, {})):
         yield kind(memory=memory, scratchpad=beyond, length=4, **fill), Fault.SCRATCHPAD_RANGE
-    for kind in (Vector, Transpose, Depthwise, Float, FloatDepthwise):
+    for kind in (Vector, Transpose, Depthwise, Float, ExtendedFloat, FloatDepthwise):
         if kind in kinds:
             yield kind(target=beyond), Fault.SCRATCHPAD_RANGE
     row = config.accumulator_rows + rows

@@ -44,12 +44,12 @@ from weftcore.testbench.commands import in_order
 
 # A program of some number of steps, and what each step adds to some counters.
 _Work = tuple[Sequence[Command], Mapping[Counter, int]]
-MOST_STEPS = 120
+FEWEST_STEPS, MOST_STEPS = 64, 120
 
 
 def steady_programs(config: Config) -> list[Sequence[Command]]:
     """For each way in which a unit works, a program that keeps all its stages full."""
-    return [commands for commands, _ in alone(config, MOST_STEPS - 1)]
+    return [commands for commands, _ in each_unit_alone(config, MOST_STEPS - 1)]
 
 
 def steady_rows(config: Config) -> int:
@@ -57,7 +57,7 @@ def steady_rows(config: Config) -> int:
     return max(config.pe_rows, config.accumulator_cols, timing.accumulator_hazard(config), 24) + 8
 
 
-def alone(config: Config, n: int) -> Iterator[_Work]:
+def each_unit_alone(config: Config, n: int) -> Iterator[_Work]:
     def work(commands: Sequence[Command], counter: Counter, cycles: int = 1) -> _Work:
         busy = Counter[f"BUSY_{commands[0].queue.name}"]
         others = {Counter.STALL_BARRIER: cycles * (config.cores - 1)}
@@ -190,15 +190,24 @@ def one_product_per_engine(config: Config) -> list[Product]:
     return [replace(each, weights=config.word_bytes, accumulate=1) for each in products]
 
 
+def _whole_tile(config: Config) -> list[Product]:
+    """For the first engine, unless that has only FP64."""
+    first = one_product_per_engine(config)[:1]
+    return [replace(each, depth=config.pe_rows, width=config.pe_cols) for each in first]
+
+
 def side_by_side(config: Config, n: int) -> Iterator[_Work]:
     """Two readers or two writers of the scratchpad. Its first four words lie in four banks."""
-    product = replace(one_product_per_engine(config)[0], depth=config.pe_rows, width=config.pe_cols)
     lines = config.pe_rows if config.has_array else config.cols
+    # Fewer rows would wait for their own sums.
+    can_stream = timing.accumulator_hazard(config) < FEWEST_STEPS
 
     def readers(at: int, aside: int) -> list[Command]:
-        rows = replace(product, input=at, weights=aside, counts=(1, 1, 1, lines, 1, n))
-        tiles = replace(product, input=aside, weights=at, counts=(n, 1, 1, 1, 1, 1))
-        products = [rows, tiles] * (config.accumulator_rows >= MOST_STEPS)
+        products: list[Command] = []
+        for product in _whole_tile(config) if config.accumulator_rows >= MOST_STEPS else ():
+            rows = replace(product, input=at, weights=aside, counts=(1, 1, 1, lines, 1, n))
+            tiles = replace(product, input=aside, weights=at, counts=(n, 1, 1, 1, 1, 1))
+            products = [*[rows] * can_stream, tiles]
         window = Vector(source=at, target=4 * config.word_bytes, counts=(1, 1, 1, lines, n))
         # With ECC, a write of part of a word reads the rest.
         merging = Load(fill=1, scratchpad=at, counts=(1, 1, lines, n))
@@ -219,20 +228,20 @@ def side_by_side(config: Config, n: int) -> Iterator[_Work]:
                 yield [one, other], {Counter.CYCLES: lines}
 
 
-def blamed(config: Config, n: int) -> Iterator[_Work]:
+def two_causes_of_a_stall(config: Config, n: int) -> Iterator[_Work]:
     """Which of two busy units the engine's idle cycles are laid to."""
     load, store = (kind(length=4, counts=(1, 1, 1, n)) for kind in (Load, Store))
     store = replace(store, scratchpad=config.word_bytes)
     window = Vector(source=2 * config.word_bytes, counts=(1, 1, 1, 1, n))
-    product = replace(one_product_per_engine(config)[0], depth=config.pe_rows, width=config.pe_cols)
-    awaited = [replace(load, signal=1 << Queue.MATRIX), replace(product, wait=1 << Queue.LOAD)]
     yield [load, store], {Counter.STALL_STORE: 1}
     yield [store, window], {Counter.STALL_DEPENDENCY: 1}
     yield [load, window], {Counter.STALL_DEPENDENCY: 1}
-    yield [*awaited, window], {Counter.STALL_LOAD: 1}
-    if config.has_array and config.accumulator_rows >= MOST_STEPS:
-        tiles = replace(product, counts=(n, 1, 1, 1, 1, 1))
-        yield [tiles], {Counter.ACTIVE: 1, Counter.STALL_TILE: config.pe_rows - 1}
+    for product in _whole_tile(config):
+        awaited = [replace(load, signal=1 << Queue.MATRIX), replace(product, wait=1 << Queue.LOAD)]
+        yield [*awaited, window], {Counter.STALL_LOAD: 1}
+        if config.has_array and config.accumulator_rows >= MOST_STEPS:
+            tiles = replace(product, counts=(n, 1, 1, 1, 1, 1))
+            yield [tiles], {Counter.ACTIVE: 1, Counter.STALL_TILE: config.pe_rows - 1}
 
 
 def at_a_barrier(config: Config, n: int) -> Iterator[_Work]:
@@ -246,7 +255,7 @@ def conflicting(config: Config, tiles: int) -> Iterator[Sequence[Command]]:
     """Tiles with fewer rows than weight vectors, and with more. Whatever follows the first command
     has idle cycles that are no conflict's.
     """
-    product = replace(one_product_per_engine(config)[0], width=config.pe_cols, depth=config.pe_rows)
+    (product,) = _whole_tile(config)
     short = replace(product, counts=(8, 1, 1, 1, 1, 1))
     # The count of a tile's lost cycles has seven bits, and each must carry and borrow.
     lengths = {

@@ -30,11 +30,12 @@ def check_rates(target: Target, seed: int) -> None:
     """Some more steps take exactly their cycles more, whatever it takes to start and to end."""
     config, dice = target.config, random.Random(seed)
     steady = replace(target, memory=MemoryModel(latency=_LATENCY))
-    few, many = dice.randrange(64, 90), dice.randrange(100, paced.MOST_STEPS)
+    few, many = dice.randrange(paced.FEWEST_STEPS, 90), dice.randrange(100, paced.MOST_STEPS)
     core, on_all_cores = config.cores - 1, (paced.at_a_barrier, paced.on_one_bus)
-    for work in (paced.alone, paced.side_by_side, paced.blamed, *on_all_cores):
+    on_one_core = paced.each_unit_alone, paced.side_by_side, paced.two_causes_of_a_stall
+    for work in (*on_one_core, *on_all_cores):
         for (short, step), (long, _) in zip(work(config, few), work(config, many), strict=True):
-            if work not in on_all_cores:
+            if work in on_one_core:
                 short, long = ([replace(each, core=core) for each in run] for run in (short, long))
             growth = {counter: cycles * (many - few) for counter, cycles in step.items()}
             slack = _ARBITRATION_CYCLES * config.cores**2 * (work is paced.on_one_bus)

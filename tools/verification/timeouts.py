@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
+    COMMAND_BYTES,
     Command,
     Load,
     Matrix,
@@ -90,14 +92,15 @@ def _check_command_timeout(target: Target, endless: Command, limit: int, positio
 
 def _check_halt(target: Target, limit: int) -> None:
     """After a fault, no queue goes on."""
-    endless = Load(fill=1, counts=(1 << 16,) * 4)
-    for short in (Matrix() if target.config.has_array else Seed(), Setup(), Store()):
+    config, endless = target.config, Load(fill=1, counts=(1 << 16,) * 4)
+    fetches = timing.PREFETCHED_COMMANDS * config.cores * COMMAND_BYTES // config.bus_bytes
+    for short in (Matrix() if config.has_array else Seed(), Setup(), Store()):
         with Host(target) as host:
             host.set_up_ring()
             host.write(Register.COMMAND_TIMEOUT, limit)
             host.write(Register.INTERRUPT_ENABLE, 0)
             host.start([endless, *[short] * 1000])
-            host.simulator.run(limit + 4 * _SLACK_CYCLES)
+            host.simulator.run(limit + fetches + 4 * _SLACK_CYCLES)
             last = max(event.cycle for event in host.simulator.take_trace())
             counts = {name: host.read(Register[name]) for name in ("FETCHED", "RETIRED")}
             host.simulator.run(_SLACK_CYCLES)
