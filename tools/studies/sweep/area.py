@@ -11,7 +11,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.timing import EXPANDED_VECTORS
 
 # In µm², fitted to the blocks that `weftcore synth --target asic` reports.
-_CONTROL = 2_210_000
+_CONTROL = 2_490_000
 _PE = 36_100
 _PE_WITH_INT4 = 49_800
 _LANE = 433_000
@@ -19,7 +19,7 @@ _ACTIVATION_LANE = 37_800
 _DEPTHWISE_MULTIPLIER = 35_200
 # Those of a wide unit's second half share the first half's control.
 _FURTHER_MULTIPLIER, _REQUANTIZER = 21_700, 297_000
-_FLOAT_LANE = 1_000_000
+_FLOAT_LANE = 1_650_000
 _COLUMN = 35_000
 _WORD_BYTE = 80_000
 _BUS_BYTE = 13_500
