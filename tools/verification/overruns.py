@@ -53,14 +53,15 @@ def _overruns(config: Config, arena: Arena) -> Iterator[tuple[Command, Fault]]:
     """Each would change the arena if the upper bits of its address were dropped."""
     memory, inside, rows = (arena.ranges[name].start for name in ("memory", "scratchpad", "rows"))
     beyond, kinds = config.scratchpad_bytes + inside, command_kinds(config)
-    for kind, fill in ((Load, {}), (Load, {"fill": 1}), (Store, {})):
-        yield kind(memory=memory, scratchpad=beyond, length=4, **fill), Fault.SCRATCHPAD_RANGE
+    for kind in (Load, Store):
+        yield kind(memory=memory, scratchpad=beyond, length=4), Fault.SCRATCHPAD_RANGE
+    yield Load(fill=1, scratchpad=beyond, length=4), Fault.SCRATCHPAD_RANGE
     for kind in (Vector, Transpose, Depthwise, Float, ExtendedFloat, FloatDepthwise):
         if kind in kinds:
             yield kind(target=beyond), Fault.SCRATCHPAD_RANGE
     row = config.accumulator_rows + rows
     writers: list[Command] = [kind(accumulator=row) for kind in (Matrix, Seed) if kind in kinds]
     for mode in mma_modes(config)[:1]:
-        types = {"weight_type": Element(mode.a.code), "input_type": Element(mode.b.code)}
-        writers.append(Mma(accumulator=row, **types))
+        weights, inputs = Element(mode.a.code), Element(mode.b.code)
+        writers.append(Mma(accumulator=row, weight_type=weights, input_type=inputs))
     yield from ((writer, Fault.ACCUMULATOR_RANGE) for writer in writers)
