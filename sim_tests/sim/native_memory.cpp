@@ -8,6 +8,8 @@ struct Pins {
     uint64_t m_axi_arvalid, m_axi_arid, m_axi_araddr, m_axi_arlen, m_axi_rready;
     uint64_t m_axi_awvalid, m_axi_awid, m_axi_awaddr, m_axi_awlen;
     uint64_t m_axi_wvalid, m_axi_wdata[2], m_axi_wstrb, m_axi_bready;
+    // Always incrementing bursts of whole beats.
+    static constexpr uint8_t m_axi_arsize = 4, m_axi_awsize = 4, m_axi_arburst = 1, m_axi_awburst = 1;
 };
 
 using Memory = AxiMemory<Pins, 16>;

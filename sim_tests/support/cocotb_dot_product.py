@@ -29,8 +29,8 @@ async def an_adapter_must_be_async(dut):
 @cocotb.test(timeout_time=1, timeout_unit="ms")
 async def it_is_hopper_and_not_ampere(dut):
     Clock(dut.clk, 10, "ns").start(start_high=False)
-    report = await check_unit_in_cocotb(dut, adapter, mode="bf16", shape=4, count=1_100)
-    assert report.checked == 2_200
+    report = await check_unit_in_cocotb(dut, adapter, mode="bf16", shape=4, count=1_200)
+    assert report.checked == 2_400
     with pytest.raises(UnitMismatch) as caught:
         await check_unit_in_cocotb(dut, adapter, gpu="ampere", mode="bf16", shape=4, count=110)
     assert "the arithmetic of hopper or blackwell or blackwell_mx" in caught.value.explanations

@@ -320,7 +320,7 @@ def test_an_amaranth_tensor_core_is_told_from_its_neighbour():
         return [(await results.receive())["d"] for _ in operations]
 
     unit = MmaUnit(profile(24), tile=(1, 1, 2), depth=1)
-    assert check_unit(unit, adapter, gpu=profile(24), mode="fp16", count=33).checked == 66
+    assert check_unit(unit, adapter, gpu=profile(24), mode="fp16", count=36).checked == 72
     mismatch = mismatch_of(check_unit, unit, adapter, gpu=profile(23), mode="fp16", count=33)
     assert mismatch.explanations[0] == "one more alignment bit (24 in place of 23)"
 

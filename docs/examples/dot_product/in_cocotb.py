@@ -33,7 +33,7 @@ async def adapter(dut: Any, operations: list) -> list[int]:
 @cocotb.test(timeout_time=1, timeout_unit="ms")
 async def equals_hopper(dut: Any) -> None:
     Clock(dut.clk, 10, "ns").start(start_high=False)
-    report = await check_unit_in_cocotb(dut, adapter, gpu="hopper", mode="fp16", count=1_100)
+    report = await check_unit_in_cocotb(dut, adapter, gpu="hopper", mode="fp16", count=1_200)
     cocotb.log.info(report)
 
 

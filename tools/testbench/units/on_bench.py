@@ -44,7 +44,7 @@ def check_unit(
     Without `addends` every c is 0. Integer sums wrap at `sum_bits`.
 
     It runs `count` operations of stress inputs, and up to as many from the H100's captures; by
-    default, enough for 11,000 results. A difference raises a `UnitMismatch` with a shrunk case,
+    default, enough for 12,000 results. A difference raises a `UnitMismatch` with a shrunk case,
     its waveform, and the near misses that explain it.
     """
     __tracebackhide__ = True

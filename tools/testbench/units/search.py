@@ -25,7 +25,7 @@ from weftcore.testbench.units.stimulus import Batch, batches
 Simulate = Callable[[list[Operation]], Awaitable[Any]]
 
 # Enough results for all of a mode's captures, and enough operations for each stress class to vary.
-_RESULTS, _FEWEST_OPERATIONS = 11_000, 220
+_RESULTS, _FEWEST_OPERATIONS = 12_000, 240
 
 
 def called(adapter: Callable[..., Any], target: Any, operations: list[Operation]) -> Any:
