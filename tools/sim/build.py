@@ -22,6 +22,7 @@ from weftcore.sim.build_cache import (
     cache_folder,
     claim_library,
     digest,
+    explaining_disk_errors,
     fetch,
     store,
 )
@@ -57,13 +58,9 @@ def simulator_library(
         sampling = ("-CFLAGS", f"-DSAMPLE_BYTES={sample_type(config).itemsize}")
         recipe = replace(recipe, flags=(*recipe.flags, *sampling, *_WIDE_SIGNALS))
     try:
-        key = _source_key(config, recipe)
-        return _linked_library(key) or _build(config, recipe, key, is_sampled)
-    except OSError as error:
-        raise ToolError(
-            f"cannot build the simulator in {cache_folder()}: {error} "
-            "(WEFTCORE_CACHE names another folder)"
-        ) from error
+        with explaining_disk_errors():
+            key = _source_key(config, recipe)
+            return _linked_library(key) or _build(config, recipe, key, is_sampled)
     except Error as error:
         raise ToolError(str(error)) from error
 

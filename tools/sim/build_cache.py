@@ -138,15 +138,23 @@ def cached(
     entry = cache_folder() / f"{digest(parts)}.made"
     if contents := fetch(entry):
         return contents
-    try:
-        with build_directory(entry.stem, lambda: progress.update("in another process")) as folder:
-            if not (contents := fetch(entry)):
-                store(entry, contents := make(folder))
-    except OSError as error:
-        raise Error(
-            f"cannot build in {entry.parent}: {error} (WEFTCORE_CACHE names another folder)"
-        ) from error
+    with (
+        explaining_disk_errors(),
+        build_directory(entry.stem, lambda: progress.update("in another process")) as folder,
+    ):
+        if not (contents := fetch(entry)):
+            store(entry, contents := make(folder))
     return contents
+
+
+@contextlib.contextmanager
+def explaining_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(
+            f"cannot build in {cache_folder()}: {error} (WEFTCORE_CACHE names another folder)"
+        ) from error
 
 
 def evict(limit: int) -> None:

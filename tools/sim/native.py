@@ -17,6 +17,7 @@ from weftcore.sim.build_cache import (
     cache_folder,
     claim_library,
     digest,
+    explaining_disk_errors,
     fetch,
     in_use,
     store,
@@ -139,7 +140,5 @@ def native_library(component: wiring.Component, loop: Path, title: str) -> ctype
     """One component, with a loop of its own. The build is cached by its Verilog."""
     if missing := toolchain.missing_tools():
         raise Error(f"the RTL cannot be compiled: {missing}")
-    try:
+    with explaining_disk_errors():
         return ctypes.CDLL(str(Recipe((loop,)).build(to_verilog(component, loop.stem), title)))
-    except OSError as error:
-        raise Error(f"cannot build {title} in {cache_folder()}: {error}") from error

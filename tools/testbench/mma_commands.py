@@ -19,7 +19,7 @@ from weftcore.golden.spec.commands import (
 )
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
-from weftcore.golden.spec.formats import EXPANDED_FORMATS, FP16, FP64, SCALE_FORMATS, Mode
+from weftcore.golden.spec.formats import EXPANDED_FORMATS, FP64, SCALE_FORMATS, Mode
 from weftcore.testbench.commands import CommandSource
 
 
@@ -128,7 +128,8 @@ class MmaCommandSource(CommandSource):
         line, k = map(max, zip(*(vector_bytes(config, x, k) for x in (mode, *alike)), strict=True))
         rows, input_strides = self._walk(self._scratchpad, counts, k)
         weights, (*weight_strides, pitch) = self._walk(self._scratchpad, (*counts[:4], n), line)
-        return Mma(
+        return replace(
+            Mma.for_mode(mode),
             input=rows,
             weights=weights,
             accumulator=self._first_row(counts[0] * counts[4] * counts[5]),
@@ -138,12 +139,7 @@ class MmaCommandSource(CommandSource):
             pitch=pitch,
             depth=depth,
             width=width,
-            input_type=Element(mode.b.code),
-            weight_type=Element(mode.a.code),
             accumulate=int(dice.random() < 0.7),
-            half_sums=int(mode.accumulator == FP16),
-            saturate=int(mode.saturate),
-            sparse=int(mode.sparse),
         )
 
     def _seed(self) -> Seed:

@@ -21,7 +21,7 @@ from weftcore.golden.spec.registers import Control, Register
 from weftcore.sim.injection import NO_INJECTION, Injection
 from weftcore.testbench import Mismatch, assert_equal
 from weftcore.testbench.commands import in_order
-from weftcore.verification.error_counts import first_write
+from weftcore.verification.error_counts import first_write, row_in_each_half
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect, words_of
 from weftcore.verification.samples import Sample
@@ -48,8 +48,7 @@ def check_bit_errors(target: Target, seed: int) -> None:
         )
     ]
     target.attempt(_check_sample, sample, errors)
-    half = config.accumulator_rows // 2
-    for row in range(dice.randrange(half), 2 * half, half):
+    for row in row_in_each_half(config, dice):
         sums = [Word(row, column, sample.core) for column in range(config.accumulator_cols)]
         target.attempt(_check_sums, [Injection(word, flips(2)) for word in sums])
     # Each differs from a word in use in one bit of its address.

@@ -33,8 +33,7 @@ def check_error_counts(target: Target, seed: int) -> None:
     config, dice = target.config, random.Random(seed)
     prompt = replace(target, memory=MemoryModel(latency=4))
     core, reads = dice.randrange(config.cores), dice.randint(2, 9)
-    half = config.accumulator_rows // 2
-    rows = range(dice.randrange(half), 2 * half, half)
+    rows = row_in_each_half(config, dice)
     for cases in (_in_scratchpad(config, reads), _in_accumulators(config, rows, reads)):
         prompt.attempt(_check_counts, list(cases), core, 1 << dice.randrange(STORED_BITS))
 
@@ -81,6 +80,12 @@ def _in_accumulators(config: Config, rows: range, reads: int) -> Iterator[_Case]
         update = Matrix(accumulator=read, accumulate=1, counts=(1, 1, 1, reads, 1, 1))
         for reader in (drain, *[update] * config.has_array):
             yield in_order([*writes, reader]), Word(aimed, 0), reads * (read == aimed)
+
+
+def row_in_each_half(config: Config, dice: random.Random) -> range:
+    """Of the accumulators, whose halves are separate memories."""
+    half = config.accumulator_rows // 2
+    return range(dice.randrange(half), 2 * half, half)
 
 
 def first_write(config: Config, row: int) -> Command:

@@ -1,12 +1,12 @@
 """An address beyond the end of a memory on chip is a fault, and does not wrap to its start."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import (
     Command,
     Depthwise,
-    Element,
     ExtendedFloat,
     Float,
     FloatDepthwise,
@@ -27,6 +27,11 @@ from weftcore.testbench.command_streams import command_kinds, stream_of
 from weftcore.testbench.commands import in_order
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, end_of, expect, words_of
+
+
+def faulty_fill(config: Config, core: int) -> Load:
+    """It ends a program with SCRATCHPAD_RANGE, and uses no bus."""
+    return Load(fill=1, scratchpad=config.scratchpad_bytes, core=core)
 
 
 def check_overruns(target: Target, seed: int) -> None:
@@ -61,7 +66,5 @@ def _overruns(config: Config, arena: Arena) -> Iterator[tuple[Command, Fault]]:
             yield kind(target=beyond), Fault.SCRATCHPAD_RANGE
     row = config.accumulator_rows + rows
     writers: list[Command] = [kind(accumulator=row) for kind in (Matrix, Seed) if kind in kinds]
-    for mode in mma_modes(config)[:1]:
-        weights, inputs = Element(mode.a.code), Element(mode.b.code)
-        writers.append(Mma(accumulator=row, weight_type=weights, input_type=inputs))
+    writers += [replace(Mma.for_mode(mode), accumulator=row) for mode in mma_modes(config)[:1]]
     yield from ((writer, Fault.ACCUMULATOR_RANGE) for writer in writers)

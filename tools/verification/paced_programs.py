@@ -185,8 +185,7 @@ def _packed(config: Config, n: int) -> Iterator[tuple[list[Command], int]]:
 def one_product_per_engine(config: Config) -> list[Product]:
     """One for each engine. Even and odd words lie in different banks, so rows never meet tiles."""
     products: list[Product] = [Matrix()] * config.has_array
-    for mode in [mode for mode in mma_modes(config) if mode.a != FP64][:1]:
-        products.append(Mma(weight_type=Element(mode.a.code), input_type=Element(mode.b.code)))
+    products += [Mma.for_mode(mode) for mode in mma_modes(config) if mode.a != FP64][:1]
     return [replace(each, weights=config.word_bytes, accumulate=1) for each in products]
 
 

@@ -20,6 +20,7 @@ from weftcore.testbench import Timeout
 from weftcore.testbench.command_streams import command_kinds, run_of
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect, words_of
+from weftcore.verification.overruns import faulty_fill
 from weftcore.verification.paced_programs import steady_programs
 from weftcore.verification.samples import Sample
 from weftcore.verification.timeouts import endless_commands
@@ -76,8 +77,7 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
         # A load waits for its bank, so that its data backs up all the way to the bus.
         hog = Vector(from_accumulators=1, counts=(1, 1 << 16, 1 << 16, 1, 1), core=sample.core)
         cuts.append(([hog, endless[Load]], True))
-        overrun = Load(fill=1, scratchpad=target.config.scratchpad_bytes, core=sample.core)
-        cuts.append(([overrun], True))
+        cuts.append(([faulty_fill(target.config, sample.core)], True))
         steady = steady_programs(target.config)
         for program in dice.sample(steady, min(len(steady), _RESETS)):
             commands = itertools.islice(itertools.cycle(program), _BUSY_COMMANDS)

@@ -53,8 +53,7 @@ def check_scaled_ranges(target: Target, seed: int) -> None:
     config, dice, cases = target.config, random.Random(seed), []
     for mode in config.scaled_modes:
         setup, depth = Scales.for_mode(mode), dice.randint(1, config.mma_line_bytes)
-        types = {"weight_type": Element(mode.a.code), "input_type": Element(mode.b.code)}
-        good = replace(Mma(depth=depth), **types)
+        good = replace(Mma.for_mode(mode), depth=depth)
         for name, size in zip(("weights", "input"), vector_bytes(config, mode, depth), strict=True):
             for beyond in (0, 1):
                 moved = replace(good, **{name: config.scratchpad_bytes - size + beyond})

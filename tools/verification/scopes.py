@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.machine import Machine
-from weftcore.golden.spec.commands import Command, Load, Scope, Transfer
+from weftcore.golden.spec.commands import Command, Scope, Transfer
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.launch import LaunchArguments
 from weftcore.golden.spec.limits import ALL_MEMORY, Limits
@@ -20,6 +20,7 @@ from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import command_kinds, run_of, stream_of
 from weftcore.verification.execution import Target
 from weftcore.verification.host import MEMORY_BYTES, NO_FAULT, End, Host, end_of, expect, words_of
+from weftcore.verification.overruns import faulty_fill
 
 _COUNTS = range(1 << DYNAMIC_COUNT_BITS)
 _LIMITS = Limits(window=range(MEMORY_BYTES))
@@ -110,7 +111,7 @@ def _check_run(
 
 def _check_each_bit(target: Target, core: int) -> None:
     """Each decides a comparison alone, both ways. The command faults unless it is skipped."""
-    overrun = Load(fill=1, scratchpad=target.config.scratchpad_bytes, core=core)
+    overrun = faulty_fill(target.config, core)
     with Host(target) as host:
         for bit in range(DYNAMIC_COUNT_BITS):
             for count, least in itertools.permutations((1 << bit, (1 << bit) - 1)):

@@ -167,6 +167,17 @@ class Mma(Product):
     saturate: int = flag("clamp integer sums after each 32 bytes of a weight vector")
     sparse: int = flag("the tiles are 2:4 sparse")
 
+    @classmethod
+    def for_mode(cls, mode: Mode) -> "Mma":
+        """One with block scales also needs `Scales.for_mode` before it."""
+        return cls(
+            input_type=Element(mode.b.code),
+            weight_type=Element(mode.a.code),
+            half_sums=int(mode.accumulator == FP16),
+            saturate=int(mode.saturate),
+            sparse=int(mode.sparse),
+        )
+
     @property
     def mode(self) -> Mode:
         """After a reset. A Scales command can change only the scales: see `mode_after`."""

@@ -12,8 +12,8 @@ from typing import Any
 from amaranth import Value
 
 from weftcore import sim
-from weftcore.golden.spec.errors import Error, ToolError
-from weftcore.sim.build_cache import cache_folder
+from weftcore.golden.spec.errors import Error
+from weftcore.sim.build_cache import explaining_disk_errors
 from weftcore.sim.native import Recipe
 from weftcore.testbench.backends.backend import Backend, Changes, Halt
 from weftcore.testbench.backends.variables import Variables
@@ -61,9 +61,8 @@ class CompiledBackend(Backend):
         require_verilator()
         self._design, self._model = design, design.model
         try:
-            self._library = ctypes.CDLL(str(simulator_library(design)))
-        except OSError as error:
-            raise ToolError(f"cannot build {design.name} in {cache_folder()}: {error}") from error
+            with explaining_disk_errors():
+                self._library = ctypes.CDLL(str(simulator_library(design)))
         except Error as error:
             raise type(error)(self._model.readable(str(error))) from None
         for name, signature in _FUNCTIONS.items():
