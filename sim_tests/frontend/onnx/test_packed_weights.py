@@ -150,6 +150,12 @@ def test_the_report_counts_the_weights_quantized_on_request(tmp_path, build, cou
     assert f"quantized {count} weights to int4" in device.last_run.host_work
 
 
+def test_a_request_that_quantizes_nothing_leaves_the_precision(tmp_path):
+    model = saved(lambda net: net.linear(net.input(3, 31), N, 31), tmp_path)
+    config = LLM.replace(formats=["fp16", "tf32"])
+    assert {x.input_type.format.name for x in matmuls(model, config, weights="int4")} == {"tf32"}
+
+
 @pytest.mark.parametrize("option", ["--weights int4", "--precision e4m3"])
 @pytest.mark.parametrize(
     "command",

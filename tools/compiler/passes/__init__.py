@@ -28,7 +28,7 @@ from weftcore.compiler.passes.low_precision import quantize_gemms
 from weftcore.compiler.passes.patterns import REWRITES
 from weftcore.compiler.passes.patterns.attention import exact_attention
 from weftcore.compiler.passes.precision import narrow
-from weftcore.compiler.passes.weights import WeightQuantizer
+from weftcore.compiler.passes.weights import WeightQuantizer, has_float_weights
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 
@@ -49,7 +49,7 @@ def prepare_model(
     """
     if quantizer and precision.low:
         raise Error(f"the precision {precision.low} quantizes the weights itself: give only one")
-    if quantizer or quantized_formats(graph):
+    if (quantizer and has_float_weights(graph)) or quantized_formats(graph):
         precision = precision.for_quantized_weights()
     if is_exact:
         rewrite(graph, exact_attention)

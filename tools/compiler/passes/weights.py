@@ -45,8 +45,7 @@ class WeightQuantizer:
         sizes: dict[int, int] = {}
 
         def matmul(_: Matcher, build: Builder, layer: Layer) -> GraphTensor | None:
-            matrix = _matrix(graph, layer.inputs[1]) if isinstance(layer, MatMul) else None
-            if matrix is None or len(matrix) < BLOCK:
+            if (matrix := _float_weights(graph, layer)) is None:
                 return None
             if (weights := self._find(matrix.T)) is None:
                 with naming(layer.name):
@@ -71,6 +70,11 @@ class WeightQuantizer:
             if is_same or np.array_equal(known, matrix):
                 return weights
         return None
+
+
+def has_float_weights(graph: Graph) -> bool:
+    """Whether a `WeightQuantizer` would change it."""
+    return any(_float_weights(graph, layer) is not None for layer in graph.layers)
 
 
 def quantize(matrix: Array, format: Format) -> QuantizedWeights:
@@ -124,6 +128,11 @@ def _nearest(steps: Array, limits: Any) -> Array:
 
 def _nonzero(divisors: Array) -> Array:
     return np.where(divisors == 0, np.float32(1), divisors)
+
+
+def _float_weights(graph: Graph, layer: Layer) -> Array | None:
+    matrix = _matrix(graph, layer.inputs[1]) if isinstance(layer, MatMul) else None
+    return None if matrix is None or len(matrix) < BLOCK else matrix
 
 
 def _matrix(graph: Graph, name: str) -> Array | None:
