@@ -1,4 +1,4 @@
-"""Runs a `Net` on the `golden` backend, with inputs that a test writes out."""
+"""Runs a `Net`, with inputs that a test writes out."""
 
 import numpy as np
 
@@ -16,9 +16,9 @@ def fed(net, values, dtype=np.float32):
     return name
 
 
-def result(net, output, config="full", **options):
+def result(net, output, config="full", backend="golden", **options):
     """Every tensor on the way equals the golden model's."""
-    with wc.Device(config, "golden") as device:
+    with wc.Device(config, backend) as device:
         model = device.compile(net.model(output), net.inputs, **options)
         found = device.run(model, net.inputs)[output]
         assert model.compare_with_golden().matches

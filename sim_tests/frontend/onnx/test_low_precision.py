@@ -9,6 +9,7 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 import weftcore as wc
+from support.configs import SMALL_FULL
 from support.onnx_decoders import Grouped
 from support.onnx_models import Net
 from support.small_models import fed, result
@@ -262,6 +263,17 @@ def test_a_convolution_s_chains_end_where_the_golden_model_s_do(channels, kernel
     assert isinstance(graph.constants[layer.inputs[1]], wc.Sparse24) == config.sparsity
     assert layer.promote_every == 128
     assert relative_error(result(net, y, config), reference(net, y)) < 2**-10
+
+
+@pytest.mark.parametrize(
+    "backend", ["golden", pytest.param("compiled", marks=pytest.mark.thorough)]
+)
+def test_a_convolution_starts_its_chains_anew_within_a_tap(backend):
+    net = Net(opset=21)
+    y = net.Conv(fp8_input(net, 1, 70, 4, 3), fp8_weights(net, (3, 70, 3, 2), 0), pads=[1] * 4)
+    (layer,) = (x for x in imported(net, y, config=SMALL_FULL).graph.layers if x.factors)
+    assert layer.promote_every == 128
+    assert relative_error(result(net, y, SMALL_FULL, backend), reference(net, y)) < 2**-10
 
 
 def test_fp8_weights_beyond_fp16_stay_fp8_with_that_precision():
