@@ -123,6 +123,7 @@ def check_float_lanes(target: Target, seed: int) -> None:
         _check_floats(target, tuple(chosen), operation=operation)
         a = float_values.anywhere(random, _VALUES)
         _check_floats(target, (a, a, float_values.neighbours(random, a)), operation=operation)
+        _check_constants(target, random, operation)
     residues = float_values.residues(random, _VALUES, np.float32)
     _check_floats(target, residues, operation=Operation.MULTIPLY_ADD)
     _check_floats(target, float_values.quotients(random, _VALUES), operation=Operation.DIVIDE)
@@ -150,6 +151,21 @@ def check_float_lanes(target: Target, seed: int) -> None:
         _check_floats(target, (typed,), a_type=element)
         for part in typed.reshape(4, -1):
             _check_sums(target, part, element)
+
+
+def _check_constants(target: Target, random: np.random.Generator, operation: Operation) -> None:
+    """A constant passes no converter, so only it brings a NaN to the lanes as it is."""
+    others = np.array([random.permutation(float_values.SPECIALS) for _ in range(2)])
+    work = []
+    for name, constant in itertools.product(operation.operands, float_values.SPECIALS):
+        fields = {name: int(float_values.bits(constant))}
+        for number, other in enumerate("abc".replace(name, "")):
+            fields |= {other: number * others[0].nbytes, f"{other}_source": Source.SCRATCHPAD}
+        place = others.nbytes + len(work) * others[0].nbytes
+        work.append(
+            float_command(operation=operation, target=place, channels=len(others[0]), **fields)
+        )
+    _check_work(target, others.tobytes(), work, len(work) * others[0].nbytes)
 
 
 def check_float_reductions(target: Target, seed: int) -> None:
@@ -292,4 +308,5 @@ def _check_work(target: Target, data: bytes, work: Sequence[Command], result_byt
     load = Load(memory=FIRST_ADDRESS, length=len(data))
     store = Store(memory=FIRST_ADDRESS, scratchpad=len(data), length=result_bytes)
     program = Program.from_commands(target.config, in_order([load, *work, store]))
-    check_program(target, program, np.frombuffer(bytes(FIRST_ADDRESS) + data, np.uint8))
+    memory = bytes(FIRST_ADDRESS) + data.ljust(result_bytes, b"\0")
+    check_program(target, program, np.frombuffer(memory, np.uint8))

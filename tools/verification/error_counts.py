@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.golden.spec import timing
-from weftcore.golden.spec.commands import Command, Element, Load, Matrix, Seed, Setup, Store, Vector
+from weftcore.golden.spec.commands import (
+    Command,
+    Element,
+    Load,
+    Matrix,
+    Seed,
+    Setup,
+    Store,
+    Vector,
+    lanes_can_transpose,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.ecc import DATA_BITS, STORED_BITS, Word
 from weftcore.golden.spec.registers import Control, Interrupt, Register
@@ -24,6 +34,7 @@ from weftcore.verification.host import Host, expect, words_of
 _Case = tuple[Sequence[Command], Word, int]
 _COPY = 0x8000
 _MOST_COLUMNS = 4
+_MANY_BLOCKS = 3 * timing.TRANSPOSER_BUFFERS
 # Longer than it takes to fetch and to start a command.
 _HEAD_START = 200
 
@@ -78,8 +89,11 @@ def _in_accumulators(config: Config, rows: range, reads: int) -> Iterator[_Case]
     for read, aimed in itertools.product(rows, rows):
         drain = Vector(from_accumulators=1, source=read, counts=(1, 1, 1, 1, reads))
         update = Matrix(accumulator=read, accumulate=1, counts=(1, 1, 1, reads, 1, 1))
-        for reader in (drain, *[update] * config.has_array):
-            yield in_order([*writes, reader]), Word(aimed, 0), reads * (read == aimed)
+        # Blocks of one line come faster than the buffers empty, so their reads wait.
+        turned = replace(drain, transposed=1, counts=(1, _MANY_BLOCKS, 1, 1, 1))
+        readers = [(drain, reads), *[(update, reads)] * config.has_array]
+        for reader, count in readers + [(turned, _MANY_BLOCKS)] * lanes_can_transpose(config):
+            yield in_order([*writes, reader]), Word(aimed, 0), count * (read == aimed)
 
 
 def row_in_each_half(config: Config, dice: random.Random) -> range:

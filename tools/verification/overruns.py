@@ -1,32 +1,40 @@
 """An address beyond the end of a memory on chip is a fault, and does not wrap to its start."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
 from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import (
+    ACCUMULATOR_ADDRESS_BITS,
+    LOCAL_ADDRESS_BITS,
     Command,
     Depthwise,
     ExtendedFloat,
     Float,
     FloatDepthwise,
     Load,
-    Matrix,
-    Mma,
+    Product,
     Seed,
+    Source,
     Store,
     Transpose,
     Vector,
-    mma_modes,
 )
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
+from weftcore.golden.spec.registers import Control, Counter, Register, counter_offset
 from weftcore.testbench import assert_equal
 from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import command_kinds, stream_of
 from weftcore.testbench.commands import in_order
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, end_of, expect, words_of
+from weftcore.verification.paced_programs import one_product_per_engine
+
+_VECTOR_KINDS = (Vector, Transpose, Depthwise, Float, ExtendedFloat, FloatDepthwise)
+_ADDRESS_FIELDS = ("scratchpad", "input", "weights", "source", "a", "target")
+_MOST_CYCLES = 1 << 16
 
 
 def faulty_fill(config: Config, core: int) -> Load:
@@ -36,6 +44,7 @@ def faulty_fill(config: Config, core: int) -> Load:
 
 def check_overruns(target: Target, seed: int) -> None:
     target.attempt(_check_arena_stays, Arena(target.config, seed))
+    target.attempt(_check_no_bank_is_used)
 
 
 def _check_arena_stays(target: Target, arena: Arena) -> None:
@@ -45,26 +54,64 @@ def _check_arena_stays(target: Target, arena: Arena) -> None:
     parts = commands[: stream.body_start], commands[stream.body_start :]
     fill, save = (words_of(in_order(part)) for part in parts)
     with Host(target) as host:
-        for command, fault in _overruns(target.config, arena):
-            # Saving overwrites the start of the scratchpad, so each command gets a fresh arena.
+        for writers, fault in _overruns(target.config, arena):
+            # Saving overwrites the start of the scratchpad, so each kind gets a fresh arena.
             host.contents[: len(expected)] = stream.memory
             host.driver.run(fill)
-            expect(f"the fault of {command}", end_of(host.driver, words_of([command])), (fault, 0))
+            for each in writers:
+                expect(f"the fault of {each}", end_of(host.driver, words_of([each])), (fault, 0))
             host.driver.run(save)
-            assert_equal(host.contents[: len(expected)], expected, f"after {command}, memory")
+            assert_equal(host.contents[: len(expected)], expected, f"after {writers}, memory")
 
 
-def _overruns(config: Config, arena: Arena) -> Iterator[tuple[Command, Fault]]:
-    """Each would change the arena if the upper bits of its address were dropped."""
+def _overruns(config: Config, arena: Arena) -> Iterator[tuple[list[Command], Fault]]:
+    """Each would change the arena if one of the upper bits of its address were dropped."""
     memory, inside, rows = (arena.ranges[name].start for name in ("memory", "scratchpad", "rows"))
-    beyond, kinds = config.scratchpad_bytes + inside, command_kinds(config)
-    for kind in (Load, Store):
-        yield kind(memory=memory, scratchpad=beyond, length=4), Fault.SCRATCHPAD_RANGE
-    yield Load(fill=1, scratchpad=beyond, length=4), Fault.SCRATCHPAD_RANGE
-    for kind in (Vector, Transpose, Depthwise, Float, ExtendedFloat, FloatDepthwise):
-        if kind in kinds:
-            yield kind(target=beyond), Fault.SCRATCHPAD_RANGE
-    row = config.accumulator_rows + rows
-    writers: list[Command] = [kind(accumulator=row) for kind in (Matrix, Seed) if kind in kinds]
-    writers += [replace(Mma.for_mode(mode), accumulator=row) for mode in mma_modes(config)[:1]]
-    yield from ((writer, Fault.ACCUMULATOR_RANGE) for writer in writers)
+    places = _beyond(inside, config.scratchpad_bytes, LOCAL_ADDRESS_BITS)
+    transfers = (
+        Load(memory=memory, length=4),
+        Store(memory=memory, length=4),
+        Load(fill=1, length=4),
+    )
+    for transfer in transfers:
+        yield [replace(transfer, scratchpad=place) for place in places], Fault.SCRATCHPAD_RANGE
+    for kind in _VECTOR_KINDS:
+        if kind in command_kinds(config):
+            yield [kind(target=place) for place in places], Fault.SCRATCHPAD_RANGE
+    places = _beyond(rows, config.accumulator_rows, ACCUMULATOR_ADDRESS_BITS)
+    for writer in _writers_of_sums(config):
+        # The second row is counted from the first, and is under way before the fault stops it.
+        two_rows = replace(writer, counts=(*writer.counts[:-1], 2))
+        yield [replace(two_rows, accumulator=place) for place in places], Fault.ACCUMULATOR_RANGE
+
+
+def _beyond(inside: int, size: int, address_bits: int) -> list[int]:
+    return [
+        inside + far for far in {size, *(1 << bit for bit in range(address_bits))} if far >= size
+    ]
+
+
+def _writers_of_sums(config: Config) -> list[Product | Seed]:
+    return [*one_product_per_engine(config), *[Seed()] * bool(config.mma)]
+
+
+def _check_no_bank_is_used(target: Target) -> None:
+    """Nor is a word read where its address would wrap to, which might report an error there."""
+    config = target.config
+    commands = [Load(fill=1), Store(), *_writers_of_sums(config)]
+    commands += [
+        kind(a_source=Source.SCRATCHPAD) if issubclass(kind, Float) else kind()
+        for kind in _VECTOR_KINDS
+        if kind in command_kinds(config)
+    ]
+    even_and_odd = config.scratchpad_bytes, config.scratchpad_bytes + config.word_bytes
+    with Host(target) as host:
+        host.set_up_ring()
+        for command, place in itertools.product(commands, even_and_odd):
+            far = replace(command, **{x: place for x in _ADDRESS_FIELDS if hasattr(command, x)})
+            host.write(Register.CONTROL, Control.RESET)
+            host.start([far])
+            host.simulator.run(_MOST_CYCLES)
+            host.expect(f"of {far}", FAULT=Fault.SCRATCHPAD_RANGE)
+            accesses = host.read(counter_offset(0, Counter.SCRATCHPAD_ACCESSES))
+            expect(f"SCRATCHPAD_ACCESSES of {far}", accesses, 0)

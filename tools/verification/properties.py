@@ -19,6 +19,7 @@ from weftcore.verification.attention_layers import attention_layers
 from weftcore.verification.bit_errors import check_bit_errors
 from weftcore.verification.calls import OPERATORS, calls
 from weftcore.verification.cores import check_fault_in_one_core, check_relay, check_shared_kernel
+from weftcore.verification.disturbances import check_contention, check_spare_bits
 from weftcore.verification.error_counts import check_error_counts
 from weftcore.verification.execution import Target
 from weftcore.verification.extents import check_far_addresses, check_long_loops
@@ -136,6 +137,8 @@ def long_runs(config: Config) -> dict[str, Property]:
         "arithmetic.reductions": (check_float_reductions, int(config.has_floats)),
         "arithmetic.integers": (check_integer_lanes, 2),
         "cores.barriers": (check_relay, 10 * (config.cores > 1)),
+        "disturbances.spare_bits": (check_spare_bits, 2),
+        "disturbances.contention": (check_contention, 12),
         "extents.loops": (check_long_loops, 2),
         "extents.addresses": (check_far_addresses, 25),
         "scopes": (check_scopes, 12),

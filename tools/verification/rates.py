@@ -80,13 +80,23 @@ def _check_lone_tile(target: Target, product: Product) -> None:
 
 def _check_every_height(target: Target, product: Product) -> None:
     """A tile waits for its own rows of the accumulators, and mistakes no others for them."""
-    # Up to this height, the weights or the addresses may set the pace.
-    least = max(timing.product_timing(target.config, product).tile(1), _FEWEST_ROWS)
+    engine, all_rows = timing.product_timing(target.config, product), target.config.accumulator_rows
     with Host(target) as host:
-        for rows in range(least + 1, min(target.config.accumulator_rows, _MOST_ROWS) + 1):
-            runs = ([replace(product, counts=(1, 1, tiles, 1, 1, rows))] for tiles in (3, 4))
+
+        def tile_cycles(rows: int, first_row: int) -> int:
+            placed = replace(product, accumulator=first_row)
+            runs = ([replace(placed, counts=(1, 1, tiles, 1, 1, rows))] for tiles in (3, 4))
             before, after = (host.driver.run(words_of(x)).counters[Counter.CYCLES] for x in runs)
-            expect(f"the cycles of a tile of {rows} rows", after - before, rows)
+            return after - before
+
+        for rows in range(1, min(all_rows, _MOST_ROWS) + 1):
+            if rows > max(engine.tile(1), _FEWEST_ROWS):
+                expect(f"the cycles of a tile of {rows} rows", tile_cycles(rows, 0), rows)
+            elif rows < engine.recurrence:
+                # The weights or the addresses may set a slower pace.
+                found = min(tile_cycles(rows, first_row) for first_row in (0, all_rows - rows))
+                if found < engine.recurrence:
+                    raise Mismatch(f"a tile of {rows} rows meets its sums after {found} cycles")
 
 
 def _check_first_fetch(target: Target) -> None:

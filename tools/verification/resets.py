@@ -2,8 +2,9 @@
 
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from weftcore.golden.spec.commands import (
@@ -13,8 +14,16 @@ from weftcore.golden.spec.commands import (
     Scales,
     Vector,
 )
+from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
-from weftcore.golden.spec.registers import Control, Interrupt, Register, Status
+from weftcore.golden.spec.registers import (
+    Control,
+    Counter,
+    Interrupt,
+    Register,
+    Status,
+    counter_offset,
+)
 from weftcore.sim.timeline import Timeline
 from weftcore.testbench import Timeout
 from weftcore.testbench.command_streams import command_kinds, run_of
@@ -31,6 +40,9 @@ _MOST_CYCLES = 1 << 20
 # For whatever a reset left behind to show itself.
 _IDLE_CYCLES = 150
 _BUSY_COMMANDS = 200
+_PROGRESS = [Register.STATUS, Register.RETIRED, Register.FAULT_POSITION]
+# For the last of the cores' reports to reach a register.
+_REPORT_CYCLES = 8
 
 
 def check_resets(target: Target, seed: int) -> None:
@@ -43,6 +55,8 @@ def check_resets(target: Target, seed: int) -> None:
     near: dict[str, Any] = {"scales": 0, "strides": (0,) * 4, "zeros": 0}
     pool = [replace(each, **near) if isinstance(each, Scales) else each for each in pool]
     target.attempt(_check_resets, sample, pool, seed)
+    for access in (partial(_read, dice.choice(_PROGRESS)), _cycles_from_doorbell):
+        target.attempt(_check_first_access, sample.core, access)
     target.has_passed("reset")
 
 
@@ -71,6 +85,9 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
             return dice.choices([each for each in pool if each.queue in queues], k=_BUSY_COMMANDS)
 
         cuts = [(any_commands(), is_hard) for is_hard in [False, True] * (_RESETS // 2)]
+        for kind in dict.fromkeys(map(type, pool)):
+            own = [_stretched(each, target.config) for each in pool if type(each) is kind]
+            cuts.append((dice.choices(own, k=_BUSY_COMMANDS), True))
         endless = endless_commands(target.config, sample.core)
         for command in endless.values():
             cuts.append(([command], dice.random() < 0.5))
@@ -96,6 +113,41 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
                 _cut_short(host, busy)
             when = f"after a {'hard' if is_hard else 'soft'} reset in mid-run"
             expect(f"{when}, the counters", run_sample(when), first)
+
+
+def _stretched(command: Command, config: Config) -> Command:
+    """So that a reset finds even its outermost loop under way. On chip it can harm nothing."""
+    if command.queue in _ON_CHIP and (counts := getattr(command, "counts", None)):
+        longer = replace(command, counts=(_BUSY_COMMANDS, *counts[1:]))
+        return command if longer.illegal_field(config) else longer
+    return command
+
+
+def _check_first_access(target: Target, core: int, access: Callable[[Host], object]) -> None:
+    """A reset of one cycle leaves no fault, halt or progress on its way to the host."""
+    with Host(target) as host:
+        for delay in range(_REPORT_CYCLES):
+            found = []
+            for cycles in (_REPORT_CYCLES, 1):
+                host.simulator.reset()
+                host.set_up_ring()
+                host.start([Load(fill=1, core=core), faulty_fill(target.config, core)])
+                host.simulator.run(_MOST_CYCLES)
+                host.simulator.reset(cycles)
+                host.simulator.run(delay)
+                found.append(access(host))
+            expect(f"{delay} cycles after a reset of one, {access}", found[1], found[0])
+
+
+def _read(register: Register, host: Host) -> int:
+    return host.read(register)
+
+
+def _cycles_from_doorbell(host: Host) -> int:
+    host.simulator.reseed()
+    host.write(Register.DOORBELL, 1)
+    host.simulator.run(_REPORT_CYCLES)
+    return host.read(counter_offset(0, Counter.CYCLES))
 
 
 def _cut_short(host: Host, commands: Sequence[Command]) -> None:

@@ -9,9 +9,17 @@ from weftcore.golden.spec.config import Config
 from weftcore.testbench import assert_equal
 from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import command_kinds, run_of, stream_of
+from weftcore.testbench.mma_commands import MmaCommandSource
 from weftcore.verification.host import Host, words_of
 
 _ROWS = 8
+
+
+class _MostLoops(MmaCommandSource):
+    """A loop of one trip would hide the state in which it was left."""
+
+    def _counts(self, loops: int) -> tuple[int, ...]:
+        return tuple(self._random.choice((1, 2, 2)) for _ in range(loops))
 
 
 class Sample:
@@ -26,7 +34,7 @@ class Sample:
         body += [
             command
             for kind in dice.sample(kinds, len(kinds))
-            for command in run_of(config, self.arena, kind, dice.getrandbits(32), 1)
+            for command in run_of(config, self.arena, kind, dice.getrandbits(32), 1, _MostLoops)
         ]
         stream = stream_of(config, self.arena, body)
         self.core, self._before = dice.randrange(config.cores), stream.memory

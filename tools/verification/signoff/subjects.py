@@ -53,7 +53,7 @@ class ComponentSubject:
     only: str = ""
 
 
-_OF_ANY_UNIT = "commands|extents.loops|rates|faults.fields|faults.legality|resets"
+_OF_ANY_UNIT = "commands|disturbances|extents.loops|rates|faults.(fields|legality|overruns)|resets"
 # Small memories are quick to wipe and to fill.
 SUBJECTS = {
     "small": Subject(

@@ -1,0 +1,111 @@
+"""Random commands, amid what must not change their results."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from weftcore.golden.machine import Machine
+from weftcore.golden.spec.commands import COMMAND_BYTES, OPCODE_BITS, Command, Load, Vector, encode
+from weftcore.golden.spec.config import Config
+from weftcore.golden.spec.encoding import fields_of
+from weftcore.sim.memory_model import MemoryModel
+from weftcore.sim.workload import least_cycles
+from weftcore.testbench import assert_equal
+from weftcore.testbench.arena import Arena
+from weftcore.testbench.command_streams import CommandStream, command_kinds, run_of, stream_of
+from weftcore.verification.execution import Target
+from weftcore.verification.host import Host, words_of
+from weftcore.verification.paced_programs import one_product_per_engine
+
+_COMMANDS_OF_A_KIND = 8
+# Longer than any pipeline, so that a stall reaches its first stage.
+_LONGEST_STALL = 40
+# To fetch and to start a command.
+_CYCLES_OF_A_COMMAND = 64
+
+
+def check_spare_bits(target: Target, seed: int) -> None:
+    """Whatever follows a command's last field is ignored."""
+    dice = random.Random(seed)
+    for stream in _stream_of_each_kind(target.config, Arena(target.config, seed), dice):
+        words = b"".join(_with_junk(each, dice) for each in stream.program.commands)
+        _check_same_result(target, stream, words, "junk in their spare bits")
+
+
+def check_contention(target: Target, seed: int) -> None:
+    """The other queues keep taking the banks that a command needs."""
+    config, dice = target.config, random.Random(seed)
+    arena = Arena(config, seed)
+    for stream in _stream_of_each_kind(config, arena, dice):
+        cycles = least_cycles(stream.program.commands, config, MemoryModel())
+        cycles += _CYCLES_OF_A_COMMAND * len(stream.body)
+        in_use = {each.queue for each in stream.body}
+        hogs = [each for each in _hogs(config, arena, cycles, dice) if each.queue not in in_use]
+        commands = list(stream.program.commands)
+        commands[stream.body_start : stream.body_start] = hogs
+        _check_same_result(target, stream, words_of(commands), f"{hogs} beside them")
+
+
+def _stream_of_each_kind(
+    config: Config, arena: Arena, dice: random.Random
+) -> Iterator[CommandStream]:
+    for kind in command_kinds(config):
+        body = run_of(config, arena, kind, dice.getrandbits(32), _COMMANDS_OF_A_KIND)
+        yield stream_of(config, arena, body)
+
+
+def _with_junk(command: Command, dice: random.Random) -> bytes:
+    used = OPCODE_BITS + sum(field.bits for field in fields_of(type(command)).values())
+    junk = dice.getrandbits(8 * COMMAND_BYTES - used) << used
+    return (int.from_bytes(encode(command), "little") | junk).to_bytes(COMMAND_BYTES, "little")
+
+
+def _hogs(config: Config, arena: Arena, cycles: int, dice: random.Random) -> Iterator[Command]:
+    """Each holds one bank after another, for `cycles` in all, and writes outside the arena."""
+    banks, word = config.scratchpad_banks, config.word_bytes
+
+    def loops(longest: int = _LONGEST_STALL) -> tuple[int, int, int]:
+        stall = dice.randint(1, min(longest, _LONGEST_STALL))
+        return cycles // (banks * stall) + 1, banks, stall
+
+    if rows := _larger_gap(arena.ranges["rows"], range(config.accumulator_rows)):
+        for product in one_product_per_engine(config)[:1]:
+            rounds, _, stall = loops(len(rows))
+            counts, strides = (1, 1, rounds, banks, 1, stall), (0, 0, 0, word, 0, 0)
+            yield replace(product, accumulator=rows.start, counts=counts, input_strides=strides)
+    # Saving the arena passes its sums through the start of the scratchpad.
+    sums = 4 * config.accumulator_cols * len(arena.ranges["rows"])
+    free = _larger_gap(arena.ranges["scratchpad"], range(sums, config.scratchpad_bytes))
+    if len(free) >= banks * word:
+        # With ECC, a write of one byte reads its word ahead of all other reads.
+        strides = (0, 0, word, 0)
+        yield Load(fill=1, scratchpad=free.start, counts=(1, *loops()), scratchpad_strides=strides)
+        yield Vector(
+            target=free.start,
+            counts=(*loops(), 1, 1),
+            source_strides=(0, word, 0, 0, 0),
+            target_strides=(0, word, 0),
+        )
+
+
+def _larger_gap(used: range, whole: range) -> range:
+    below, above = range(whole.start, used.start), range(max(used.stop, whole.start), whole.stop)
+    return max(below, above, key=len)
+
+
+def _check_same_result(target: Target, stream: CommandStream, words: bytes, cause: str) -> None:
+    expected = stream.memory.copy()
+    Machine(target.config, expected).run(stream.program.words)
+    target.attempt(_check_run, words, stream.memory, expected, f"{stream.body}, with {cause}")
+
+
+def _check_run(
+    target: Target, words: bytes, before: NDArray[np.uint8], expected: NDArray[np.uint8], about: str
+) -> None:
+    with Host(target) as host:
+        host.contents[: len(before)] = before
+        host.driver.run(words)
+        assert_equal(host.contents[: len(before)], expected, f"after {about}, memory")
