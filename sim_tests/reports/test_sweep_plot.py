@@ -1,5 +1,6 @@
 from itertools import combinations, pairwise
 
+import pytest
 from matplotlib.transforms import Bbox
 
 from weftcore.reports import sweep_plot
@@ -25,3 +26,16 @@ def test_no_label_meets_another_or_the_front():
     assert len(boxes) == len(points)
     assert not any(box.overlaps(step) for box in boxes for step in steps)
     assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("factor", [1, 300, 10_000])
+def test_the_numbers_below_an_axis_stay_apart(factor):
+    figures = [
+        {"status": "ok", "area": a, "cycles": factor * c, "energy_joules": 1 / a}
+        for a, c in zip(AREAS, CYCLES, strict=True)
+    ]
+    points = [make_point({"name": n}, None, own) for n, own in enumerate(figures)]
+    _, axes, _ = sweep_plot._figure(make_sweep(points, "model", model="m", backend="compiled")).axes
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+    assert len(boxes) > 3
+    assert not any(one.overlaps(other) for one, other in pairwise(boxes))

@@ -26,6 +26,8 @@ from weftcore.text import printable
 
 _FRONT, _BEHIND = "#0b5cad", "#767676"
 _MOST_LABELS = 40
+# Whole numbers of cycles would run into each other below an axis.
+_CYCLE_UNITS = {1: "Cycles", 10**3: "Thousand cycles", 10**6: "Million cycles"}
 # Around a point, in the order of preference. The first is free only beside the front.
 _SIDES = ((-1, -1), (1, 0), (1, 1), (-1, 0), (1, -1), (-1, 1), (0, 1), (0, -1))
 # In points. A label beyond the first gets a line to its point.
@@ -59,7 +61,9 @@ class _Panel(NamedTuple):
 def _figure(sweep: Report) -> Figure:
     valid = valid_points(sweep)
     area = _Axis("area", AREA_TITLES[sweep["area_source"]])
-    time = _Axis("cycles", time_title(sweep, "Cycles"))
+    most = max((point["cycles"] for point in valid), default=0)
+    unit = max((unit for unit in _CYCLE_UNITS if 10 * unit <= most), default=1)
+    time = _Axis("cycles", time_title(sweep, _CYCLE_UNITS[unit]), unit)
     each = " a token" * ("position" in sweep)
     if time_key(valid) == "seconds":
         time = _Axis("seconds", time_title(sweep, f"Milliseconds{each}"), 1e-3)
