@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weftcore.golden.machine import Machine
-from weftcore.golden.spec.commands import COMMAND_BYTES, OPCODE_BITS, Command, Load, Vector, encode
+from weftcore.golden.spec.commands import (
+    COMMAND_BYTES,
+    COUNT_BITS,
+    OPCODE_BITS,
+    Command,
+    Load,
+    Vector,
+    encode,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import fields_of
 from weftcore.sim.memory_model import MemoryModel
@@ -19,6 +27,7 @@ from weftcore.testbench.command_streams import CommandStream, command_kinds, run
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, words_of
 from weftcore.verification.paced_programs import one_product_per_engine
+from weftcore.verification.samples import small_arena
 
 _COMMANDS_OF_A_KIND = 8
 # Longer than any pipeline, so that a stall reaches its first stage.
@@ -38,7 +47,7 @@ def check_spare_bits(target: Target, seed: int) -> None:
 def check_contention(target: Target, seed: int) -> None:
     """The other queues keep taking the banks that a command needs."""
     config, dice = target.config, random.Random(seed)
-    arena = Arena(config, seed)
+    arena = small_arena(config, seed)
     for stream in _stream_of_each_kind(config, arena, dice):
         cycles = least_cycles(stream.program.commands, config, MemoryModel())
         cycles += _CYCLES_OF_A_COMMAND * len(stream.body)
@@ -64,12 +73,14 @@ def _with_junk(command: Command, dice: random.Random) -> bytes:
 
 
 def _hogs(config: Config, arena: Arena, cycles: int, dice: random.Random) -> Iterator[Command]:
-    """Each holds one bank after another, for `cycles` in all, and writes outside the arena."""
+    """Each holds one bank after another, for `cycles` in all. What they write is undefined, as
+    they race and overlap, but lies outside the arena.
+    """
     banks, word = config.scratchpad_banks, config.word_bytes
 
     def loops(longest: int = _LONGEST_STALL) -> tuple[int, int, int]:
         stall = dice.randint(1, min(longest, _LONGEST_STALL))
-        return cycles // (banks * stall) + 1, banks, stall
+        return min(cycles // (banks * stall) + 1, 1 << COUNT_BITS), banks, stall
 
     if rows := _larger_gap(arena.ranges["rows"], range(config.accumulator_rows)):
         for product in one_product_per_engine(config)[:1]:

@@ -89,7 +89,8 @@ def _in_accumulators(config: Config, rows: range, reads: int) -> Iterator[_Case]
     for read, aimed in itertools.product(rows, rows):
         drain = Vector(from_accumulators=1, source=read, counts=(1, 1, 1, 1, reads))
         update = Matrix(accumulator=read, accumulate=1, counts=(1, 1, 1, reads, 1, 1))
-        # Blocks of one line come faster than the buffers empty, so their reads wait.
+        # Blocks of one line come faster than the buffers empty, so their reads wait. That they
+        # overlap leaves only the result undefined.
         turned = replace(drain, transposed=1, counts=(1, _MANY_BLOCKS, 1, 1, 1))
         readers = [(drain, reads), *[(update, reads)] * config.has_array]
         for reader, count in readers + [(turned, _MANY_BLOCKS)] * lanes_can_transpose(config):

@@ -14,12 +14,15 @@ from weftcore.golden.spec.commands import (
     Float,
     FloatDepthwise,
     Load,
+    Matrix,
+    Mma,
     Product,
     Seed,
     Source,
     Store,
     Transpose,
     Vector,
+    mma_modes,
 )
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
@@ -30,7 +33,6 @@ from weftcore.testbench.command_streams import command_kinds, stream_of
 from weftcore.testbench.commands import in_order
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, end_of, expect, words_of
-from weftcore.verification.paced_programs import one_product_per_engine
 
 _VECTOR_KINDS = (Vector, Transpose, Depthwise, Float, ExtendedFloat, FloatDepthwise)
 _ADDRESS_FIELDS = ("scratchpad", "input", "weights", "source", "a", "target")
@@ -80,19 +82,19 @@ def _overruns(config: Config, arena: Arena) -> Iterator[tuple[list[Command], Fau
             yield [kind(target=place) for place in places], Fault.SCRATCHPAD_RANGE
     places = _beyond(rows, config.accumulator_rows, ACCUMULATOR_ADDRESS_BITS)
     for writer in _writers_of_sums(config):
-        # The second row is counted from the first, and is under way before the fault stops it.
+        # A counter that is too narrow would wrap the second row, which is under way at the fault.
         two_rows = replace(writer, counts=(*writer.counts[:-1], 2))
         yield [replace(two_rows, accumulator=place) for place in places], Fault.ACCUMULATOR_RANGE
 
 
 def _beyond(inside: int, size: int, address_bits: int) -> list[int]:
-    return [
-        inside + far for far in {size, *(1 << bit for bit in range(address_bits))} if far >= size
-    ]
+    upper_bits = range(size.bit_length(), address_bits)
+    return [inside + size, *(inside + (1 << bit) for bit in upper_bits)]
 
 
 def _writers_of_sums(config: Config) -> list[Product | Seed]:
-    return [*one_product_per_engine(config), *[Seed()] * bool(config.mma)]
+    on_mma = [*map(Mma.for_mode, mma_modes(config)[:1]), Seed()] if config.mma else []
+    return [*[Matrix()] * config.has_array, *on_mma]
 
 
 def _check_no_bank_is_used(target: Target) -> None:

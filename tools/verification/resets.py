@@ -2,9 +2,8 @@
 
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from weftcore.golden.spec.commands import (
@@ -55,8 +54,8 @@ def check_resets(target: Target, seed: int) -> None:
     near: dict[str, Any] = {"scales": 0, "strides": (0,) * 4, "zeros": 0}
     pool = [replace(each, **near) if isinstance(each, Scales) else each for each in pool]
     target.attempt(_check_resets, sample, pool, seed)
-    for access in (partial(_read, dice.choice(_PROGRESS)), _cycles_from_doorbell):
-        target.attempt(_check_first_access, sample.core, access)
+    for register in (dice.choice(_PROGRESS), Counter.CYCLES):
+        target.attempt(_check_first_read, sample.core, register)
     target.has_passed("reset")
 
 
@@ -116,38 +115,35 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
 
 
 def _stretched(command: Command, config: Config) -> Command:
-    """So that a reset finds even its outermost loop under way. On chip it can harm nothing."""
+    """So that a reset finds its outermost loop past its start, running or stopped by a fault."""
     if command.queue in _ON_CHIP and (counts := getattr(command, "counts", None)):
         longer = replace(command, counts=(_BUSY_COMMANDS, *counts[1:]))
         return command if longer.illegal_field(config) else longer
     return command
 
 
-def _check_first_access(target: Target, core: int, access: Callable[[Host], object]) -> None:
+def _check_first_read(target: Target, core: int, register: Register | Counter) -> None:
     """A reset of one cycle leaves no fault, halt or progress on its way to the host."""
     with Host(target) as host:
+
+        def read_after_reset(cycles: int, delay: int) -> int:
+            host.simulator.reset()
+            host.set_up_ring()
+            host.start([Load(fill=1, core=core), faulty_fill(target.config, core)])
+            host.simulator.run(_MOST_CYCLES)
+            host.expect("before a reset", FAULT=Fault.SCRATCHPAD_RANGE)
+            host.simulator.reset(cycles)
+            host.simulator.run(delay)
+            if isinstance(register, Register):
+                return host.read(register)
+            host.simulator.reseed()
+            host.write(Register.DOORBELL, 1)
+            host.simulator.run(_REPORT_CYCLES)
+            return host.read(counter_offset(0, register))
+
         for delay in range(_REPORT_CYCLES):
-            found = []
-            for cycles in (_REPORT_CYCLES, 1):
-                host.simulator.reset()
-                host.set_up_ring()
-                host.start([Load(fill=1, core=core), faulty_fill(target.config, core)])
-                host.simulator.run(_MOST_CYCLES)
-                host.simulator.reset(cycles)
-                host.simulator.run(delay)
-                found.append(access(host))
-            expect(f"{delay} cycles after a reset of one, {access}", found[1], found[0])
-
-
-def _read(register: Register, host: Host) -> int:
-    return host.read(register)
-
-
-def _cycles_from_doorbell(host: Host) -> int:
-    host.simulator.reseed()
-    host.write(Register.DOORBELL, 1)
-    host.simulator.run(_REPORT_CYCLES)
-    return host.read(counter_offset(0, Counter.CYCLES))
+            short, long = (read_after_reset(cycles, delay) for cycles in (1, _REPORT_CYCLES))
+            expect(f"from {delay} cycles after a reset of one, {register.name}", short, long)
 
 
 def _cut_short(host: Host, commands: Sequence[Command]) -> None:

@@ -15,6 +15,11 @@ from weftcore.verification.host import Host, words_of
 _ROWS = 8
 
 
+def small_arena(config: Config, seed: int) -> Arena:
+    size = max(24 * config.word_bytes, 4 * _ROWS * config.accumulator_cols, 256)
+    return Arena(config, seed, size, _ROWS)
+
+
 class _MostLoops(MmaCommandSource):
     """A loop of one trip would hide the state in which it was left."""
 
@@ -26,8 +31,7 @@ class Sample:
     """It writes all the words of its `arena` first, and reads them all last, in one `core`."""
 
     def __init__(self, config: Config, dice: random.Random) -> None:
-        size = max(24 * config.word_bytes, 4 * _ROWS * config.accumulator_cols, 256)
-        self.arena = Arena(config, dice.getrandbits(32), size, _ROWS)
+        self.arena = small_arena(config, dice.getrandbits(32))
         kinds = command_kinds(config)
         # The first has no Setup before it, and so shows the constants that a reset leaves.
         body = run_of(config, self.arena, Vector, dice.getrandbits(32), 1)[-1:]
