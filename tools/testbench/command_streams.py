@@ -35,7 +35,8 @@ _SEEDS = st.integers(0, 2**32 - 1)
 _LONGEST_RUN = 8
 # Bits to keep and to set in each byte. Nearly all sums of random floats are infinite or NaN;
 # the later masks make them small, or near one.
-_MASKS = ((0xFF, 0x00), (0xBF, 0x00), (0xBF, 0x30), (0xBF, 0x3C))
+NEAR_ONE = (0xBF, 0x3C)
+_MASKS = ((0xFF, 0x00), (0xBF, 0x00), (0xBF, 0x30), NEAR_ONE)
 
 
 @dataclass(frozen=True, repr=False)

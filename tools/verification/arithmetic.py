@@ -61,6 +61,8 @@ _VECTORS = 16
 _VALUES = 1024
 # Their operands, table and results fit in the smallest scratchpad.
 _INTEGER_CHANNELS = 96
+# Operands for which the last bits of a fused multiply-add decide its result.
+_LOW_BITS = (float_values.residues, float_values.broken_ties)
 
 
 def check_dot_products(target: Target, seed: int) -> None:
@@ -72,8 +74,9 @@ def check_dot_products(target: Target, seed: int) -> None:
         for mode in modes:
             check_call(target, _product(target, mode, tiles, random))
     if "fp64" in config.formats:
-        a, b, c = (x[:, None, None] for x in float_values.residues(random, _VALUES, np.float64))
-        check_call(target, Call("matmul", {"a": a, "b": b, "c": c}, frozenset("abc")))
+        for draw in _LOW_BITS:
+            a, b, c = (x[:, None, None] for x in draw(random, _VALUES, np.float64))
+            check_call(target, Call("matmul", {"a": a, "b": b, "c": c}, frozenset("abc")))
     if config.array:
         _check_modes_of_the_array(target, seed)
 
@@ -124,8 +127,8 @@ def check_float_lanes(target: Target, seed: int) -> None:
         a = float_values.anywhere(random, _VALUES)
         _check_floats(target, (a, a, float_values.neighbours(random, a)), operation=operation)
         _check_constants(target, random, operation)
-    residues = float_values.residues(random, _VALUES, np.float32)
-    _check_floats(target, residues, operation=Operation.MULTIPLY_ADD)
+    for draw in _LOW_BITS:
+        _check_floats(target, draw(random, _VALUES, np.float32), operation=Operation.MULTIPLY_ADD)
     _check_floats(target, float_values.quotients(random, _VALUES), operation=Operation.DIVIDE)
     # Every count of leading zeros, in both operands, with a quotient that is in range.
     tiny = (float_values.with_exponents(random, random.integers(-150, -120, _VALUES)) for _ in "ab")

@@ -87,6 +87,15 @@ def residues(rng: Generator, count: int, dtype: Any) -> tuple[NDArray[Any], ...]
     return a, b, -np.where(is_least, np.nextafter(a * b, dtype(0)), a * b)
 
 
+def broken_ties(rng: Generator, count: int, dtype: Any) -> tuple[NDArray[Any], ...]:
+    """a·b lies halfway between two floats, and c, however far below, decides between them."""
+    places = np.finfo(dtype).nmant + 1
+    odd = 2 * rng.integers(0, 1 << places // 2 - 3, (2, count)) + 1
+    a, b = 1 + np.ldexp(odd, -np.array([[places // 2], [places - places // 2]]))
+    c = np.ldexp(rng.uniform(-1, 1, count), -rng.integers(places, 4 * places, count))
+    return tuple(x.astype(dtype) for x in (a, b, c))
+
+
 def neighbours(rng: Generator, values: NDArray[Any]) -> NDArray[Any]:
     """Each differs from its value in one bit, and often in any of those below it."""
     bit = 1 << rng.integers(0, 32, len(values))

@@ -69,7 +69,11 @@ def _check_arena_stays(target: Target, arena: Arena) -> None:
 def _overruns(config: Config, arena: Arena) -> Iterator[tuple[list[Command], Fault]]:
     """Each would change the arena if one of the upper bits of its address were dropped."""
     memory, inside, rows = (arena.ranges[name].start for name in ("memory", "scratchpad", "rows"))
-    places = _beyond(inside, config.scratchpad_bytes, LOCAL_ADDRESS_BITS)
+    places = [
+        place
+        for even_or_odd in (inside, inside + config.word_bytes)
+        for place in _beyond(even_or_odd, config.scratchpad_bytes, LOCAL_ADDRESS_BITS)
+    ]
     transfers = (
         Load(memory=memory, length=4),
         Store(memory=memory, length=4),

@@ -44,7 +44,7 @@ from weftcore.verification.scaled import (
     scaled_calls,
 )
 from weftcore.verification.scopes import check_scopes
-from weftcore.verification.streams import check_kernel, check_stream
+from weftcore.verification.streams import check_hazards, check_kernel, check_stream
 from weftcore.verification.timeouts import check_timeouts
 
 _NEED_AN_ENGINE = ("matmul", "linear", "conv2d")
@@ -141,6 +141,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "disturbances.contention": (check_contention, 12),
         "extents.loops": (check_long_loops, 2),
         "extents.addresses": (check_far_addresses, 25),
+        "hazards": (check_hazards, 6),
         "scopes": (check_scopes, 12),
         "rates": (check_rates, 1),
         "registers": (check_registers, 3),

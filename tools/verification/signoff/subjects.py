@@ -53,7 +53,9 @@ class ComponentSubject:
     only: str = ""
 
 
-_OF_ANY_UNIT = "commands|disturbances|extents.loops|rates|faults.(fields|legality|overruns)|resets"
+_OF_ANY_UNIT = (
+    "commands|disturbances|hazards|extents.loops|rates|faults.(fields|legality|overruns)|resets"
+)
 # Small memories are quick to wipe and to fill.
 SUBJECTS = {
     "small": Subject(
