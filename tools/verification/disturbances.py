@@ -4,10 +4,6 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
-from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
     COUNT_BITS,
@@ -21,11 +17,10 @@ from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.encoding import fields_of
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.workload import least_cycles
-from weftcore.testbench import assert_equal
 from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import CommandStream, command_kinds, run_of, stream_of
 from weftcore.verification.execution import Target
-from weftcore.verification.host import Host, words_of
+from weftcore.verification.host import Host, ModelledMemory, words_of
 from weftcore.verification.paced_programs import one_product_per_engine
 from weftcore.verification.samples import small_arena
 
@@ -108,15 +103,12 @@ def _larger_gap(used: range, whole: range) -> range:
 
 
 def _check_same_result(target: Target, stream: CommandStream, words: bytes, cause: str) -> None:
-    expected = stream.memory.copy()
-    Machine(target.config, expected).run(stream.program.words)
-    target.attempt(_check_run, words, stream.memory, expected, f"{stream.body}, with {cause}")
+    memory = ModelledMemory(target.config, stream.memory, stream.program.words)
+    target.attempt(_check_run, words, memory, f"after {stream.body}, with {cause}")
 
 
-def _check_run(
-    target: Target, words: bytes, before: NDArray[np.uint8], expected: NDArray[np.uint8], about: str
-) -> None:
+def _check_run(target: Target, words: bytes, memory: ModelledMemory, when: str) -> None:
     with Host(target) as host:
-        host.contents[: len(before)] = before
+        memory.prepare(host)
         host.driver.run(words)
-        assert_equal(host.contents[: len(before)], expected, f"after {about}, memory")
+        memory.check(host, when)

@@ -5,8 +5,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import COMMAND_BYTES, Command, encode
+from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import DeviceFault, Fault
 from weftcore.golden.spec.limits import Limits
 from weftcore.golden.spec.registers import Counter, Interrupt, Register, Status, counter_offset
@@ -14,7 +17,7 @@ from weftcore.sim.analyser import Launch
 from weftcore.sim.compiled import CompiledSimulator
 from weftcore.sim.driver import Driver
 from weftcore.sim.ring import Ring
-from weftcore.testbench import Mismatch, Timeout
+from weftcore.testbench import Mismatch, Timeout, assert_equal
 from weftcore.verification.execution import Target
 
 MEMORY_BYTES = 1 << 20
@@ -88,6 +91,20 @@ class Host:
             for counter in Counter
         }
         return {name: self.read(at) | self.read(at + 4) << 32 for name, at in offsets.items()}
+
+
+class ModelledMemory:
+    """The memory before a program, and after it by the machine model."""
+
+    def __init__(self, config: Config, before: NDArray[np.uint8], words: bytes) -> None:
+        self._before, self._after = before, before.copy()
+        Machine(config, self._after).run(words)
+
+    def prepare(self, host: Host) -> None:
+        host.contents[: len(self._before)] = self._before
+
+    def check(self, host: Host, when: str) -> None:
+        assert_equal(host.contents[: len(self._after)], self._after, f"{when}, memory")
 
 
 def words_of(commands: Iterable[Command]) -> bytes:

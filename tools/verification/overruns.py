@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import (
     ACCUMULATOR_ADDRESS_BITS,
     LOCAL_ADDRESS_BITS,
@@ -27,12 +26,11 @@ from weftcore.golden.spec.commands import (
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Fault
 from weftcore.golden.spec.registers import Control, Counter, Register, counter_offset
-from weftcore.testbench import assert_equal
 from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import command_kinds, stream_of
 from weftcore.testbench.commands import in_order
 from weftcore.verification.execution import Target
-from weftcore.verification.host import Host, end_of, expect, words_of
+from weftcore.verification.host import Host, ModelledMemory, end_of, expect, words_of
 
 _VECTOR_KINDS = (Vector, Transpose, Depthwise, Float, ExtendedFloat, FloatDepthwise)
 _ADDRESS_FIELDS = ("scratchpad", "input", "weights", "source", "a", "target")
@@ -51,19 +49,19 @@ def check_overruns(target: Target, seed: int) -> None:
 
 def _check_arena_stays(target: Target, arena: Arena) -> None:
     stream = stream_of(target.config, arena, [])
-    commands, expected = stream.program.commands, stream.memory.copy()
-    Machine(target.config, expected).run(words_of(commands))
+    commands = stream.program.commands
+    memory = ModelledMemory(target.config, stream.memory, stream.program.words)
     parts = commands[: stream.body_start], commands[stream.body_start :]
     fill, save = (words_of(in_order(part)) for part in parts)
     with Host(target) as host:
         for writers, fault in _overruns(target.config, arena):
             # Saving overwrites the start of the scratchpad, so each kind gets a fresh arena.
-            host.contents[: len(expected)] = stream.memory
+            memory.prepare(host)
             host.driver.run(fill)
             for each in writers:
                 expect(f"the fault of {each}", end_of(host.driver, words_of([each])), (fault, 0))
             host.driver.run(save)
-            assert_equal(host.contents[: len(expected)], expected, f"after {writers}, memory")
+            memory.check(host, f"after {writers}")
 
 
 def _overruns(config: Config, arena: Arena) -> Iterator[tuple[list[Command], Fault]]:

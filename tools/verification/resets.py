@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -54,8 +54,9 @@ def check_resets(target: Target, seed: int) -> None:
     near: dict[str, Any] = {"scales": 0, "strides": (0,) * 4, "zeros": 0}
     pool = [replace(each, **near) if isinstance(each, Scales) else each for each in pool]
     target.attempt(_check_resets, sample, pool, seed)
-    for register in (dice.choice(_PROGRESS), Counter.CYCLES):
-        target.attempt(_check_first_read, sample.core, register)
+    register = dice.choice(_PROGRESS)
+    target.attempt(_check_short_reset, sample.core, register.name, lambda h: h.read(register))
+    target.attempt(_check_short_reset, sample.core, "CYCLES", _cycles_after_doorbell)
     target.has_passed("reset")
 
 
@@ -122,7 +123,7 @@ def _stretched(command: Command, config: Config) -> Command:
     return command
 
 
-def _check_first_read(target: Target, core: int, register: Register | Counter) -> None:
+def _check_short_reset(target: Target, core: int, name: str, read: Callable[[Host], int]) -> None:
     """A reset of one cycle leaves no fault, halt or progress on its way to the host."""
     with Host(target) as host:
 
@@ -134,16 +135,18 @@ def _check_first_read(target: Target, core: int, register: Register | Counter) -
             host.expect("before a reset", FAULT=Fault.SCRATCHPAD_RANGE)
             host.simulator.reset(cycles)
             host.simulator.run(delay)
-            if isinstance(register, Register):
-                return host.read(register)
-            host.simulator.reseed()
-            host.write(Register.DOORBELL, 1)
-            host.simulator.run(_REPORT_CYCLES)
-            return host.read(counter_offset(0, register))
+            return read(host)
 
         for delay in range(_REPORT_CYCLES):
             short, long = (read_after_reset(cycles, delay) for cycles in (1, _REPORT_CYCLES))
-            expect(f"from {delay} cycles after a reset of one, {register.name}", short, long)
+            expect(f"from {delay} cycles after a reset of one, {name}", short, long)
+
+
+def _cycles_after_doorbell(host: Host) -> int:
+    host.simulator.reseed()
+    host.write(Register.DOORBELL, 1)
+    host.simulator.run(_REPORT_CYCLES)
+    return host.read(counter_offset(0, Counter.CYCLES))
 
 
 def _cut_short(host: Host, commands: Sequence[Command]) -> None:

@@ -3,14 +3,12 @@
 import random
 from dataclasses import replace
 
-from weftcore.golden.machine import Machine
 from weftcore.golden.spec.commands import Vector
 from weftcore.golden.spec.config import Config
-from weftcore.testbench import assert_equal
 from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import command_kinds, run_of, stream_of
 from weftcore.testbench.mma_commands import MmaCommandSource
-from weftcore.verification.host import Host, words_of
+from weftcore.verification.host import ModelledMemory, words_of
 
 _ROWS = 8
 
@@ -27,7 +25,7 @@ class _MostLoops(MmaCommandSource):
         return tuple(self._random.choice((1, 2, 2)) for _ in range(loops))
 
 
-class Sample:
+class Sample(ModelledMemory):
     """It writes all the words of its `arena` first, and reads them all last, in one `core`."""
 
     def __init__(self, config: Config, dice: random.Random) -> None:
@@ -41,13 +39,7 @@ class Sample:
             for command in run_of(config, self.arena, kind, dice.getrandbits(32), 1, _MostLoops)
         ]
         stream = stream_of(config, self.arena, body)
-        self.core, self._before = dice.randrange(config.cores), stream.memory
+        self.core = dice.randrange(config.cores)
         self.commands = [replace(each, core=self.core) for each in stream.program.commands]
-        self.words, self._after = words_of(self.commands), stream.memory.copy()
-        Machine(config, self._after).run(self.words)
-
-    def prepare(self, host: Host) -> None:
-        host.contents[: len(self._before)] = self._before
-
-    def check(self, host: Host, when: str) -> None:
-        assert_equal(host.contents[: len(self._after)], self._after, f"{when}, memory")
+        self.words = words_of(self.commands)
+        super().__init__(config, stream.memory, self.words)
