@@ -122,6 +122,8 @@ def depthwise_cycles(config: Config, command: Depthwise) -> int:
     table = depthwise_group(config, Element.INT8) * TABLE_ENTRY_BYTES
     table //= min(config.word_bytes, config.byte_lanes * TABLE_ENTRY_BYTES)
     constants = command.column_zeros + taps + table * command.per_channel
+    # A table must not reach the lanes before the steps that need the one before it.
+    table_wait = max(DEPTHWISE_SUMS - SCRATCHPAD_READ - command.column_zeros - taps, 0)
     window = (command.kernel[0] - 1) * width + command.kernel[1]
 
     def times(channels: int) -> tuple[int, int, int]:
@@ -140,7 +142,7 @@ def depthwise_cycles(config: Config, command: Depthwise) -> int:
 
     (whole, wait, _), (last, _, tail) = map(times, (command.group, command.last_group))
     pixels = height * width
-    earlier = (groups - 1) * max(whole + wait, pixels)
+    earlier = (groups - 1) * max(whole + wait + table_wait * command.per_channel, pixels)
     total = max(window + earlier + last, groups * pixels + tail)
     return groups * constants + total + DEPTHWISE_COMMAND
 

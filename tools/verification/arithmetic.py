@@ -129,7 +129,8 @@ def check_float_lanes(target: Target, seed: int) -> None:
         _check_constants(target, random, operation)
     for draw in _LOW_BITS:
         _check_floats(target, draw(random, _VALUES, np.float32), operation=Operation.MULTIPLY_ADD)
-    _check_floats(target, float_values.quotients(random, _VALUES), operation=Operation.DIVIDE)
+    for draw in (float_values.quotients, float_values.nearest_ties):
+        _check_floats(target, draw(random, _VALUES), operation=Operation.DIVIDE)
     # Every count of leading zeros, in both operands, with a quotient that is in range.
     tiny = (float_values.with_exponents(random, random.integers(-150, -120, _VALUES)) for _ in "ab")
     _check_floats(target, tuple(tiny), operation=Operation.DIVIDE)

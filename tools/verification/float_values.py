@@ -62,6 +62,15 @@ def quotients(rng: Generator, count: int) -> tuple[NDArray[Any], ...]:
         return (np.where(rng.random(count) < 0.5, q, halfway) * b).astype(np.float32), b
 
 
+def nearest_ties(rng: Generator, count: int) -> tuple[NDArray[Any], ...]:
+    """a and b whose quotient misses a tie, or a float, by a remainder as small as its last bit."""
+    b = rng.integers(1 << 23, 1 << 24, count) | 1
+    remainder = (rng.integers(-(1 << 16), 1 << 16, count) >> rng.integers(0, 17, count)) | 1
+    # a * 2**25 = tie * b + remainder, for an odd `tie` of up to 25 bits.
+    tie = -remainder * np.array([pow(each, -1, 1 << 25) for each in b.tolist()]) % (1 << 25)
+    return ((tie * b + remainder) >> 25).astype(np.float32), b.astype(np.float32)
+
+
 def near_whole(rng: Generator, count: int) -> tuple[NDArray[Any], ...]:
     """a, b and c of which a·b + c is whole, or so nearly that rounding would make it so."""
     b = with_exponents(rng, rng.integers(-4, 8, count))

@@ -13,7 +13,10 @@ from weftcore.golden.spec.commands import (
     ExtendedFloat,
     FloatDepthwise,
     FloatReduction,
+    Load,
+    Queue,
     Scope,
+    Store,
     Transpose,
     decode,
     encode,
@@ -26,13 +29,14 @@ from weftcore.testbench.command_streams import command_kinds
 from weftcore.testbench.mma_commands import MmaCommandSource
 from weftcore.verification.execution import Target
 from weftcore.verification.faults import check_ends
-from weftcore.verification.host import NO_FAULT, words_of
+from weftcore.verification.host import NO_FAULT, Host, words_of
 
 _Sized = Callable[[int, int], Command]
 
 _SKIP = Scope(least_count=1)
 _MOST_CHOICE_BITS = 4
 _LARGEST_SIZE = 1 << 12
+_MOST_CYCLES = 1 << 20
 
 
 def check_legality(target: Target, seed: int) -> None:
@@ -50,6 +54,22 @@ def check_legality(target: Target, seed: int) -> None:
         if command.illegal_field(config)
     ]
     target.attempt(check_ends, Limits(), cases)
+    for illegal in {x.queue: x for x in commands if x.illegal_field(config)}.values():
+        target.attempt(_check_waits_first, illegal)
+
+
+def _check_waits_first(target: Target, illegal: Command) -> None:
+    """Like any other, an illegal command waits for its tokens, so the work before it is whole."""
+    slow = (Store if illegal.queue == Queue.LOAD else Load)(counts=(1, 1, 1, 100))
+    commands = [
+        replace(slow, signal=1 << illegal.queue),
+        replace(illegal, wait=1 << slow.queue, signal=0),
+    ]
+    with Host(target) as host:
+        host.set_up_ring()
+        host.start(commands)
+        host.simulator.run(_MOST_CYCLES)
+        host.expect(f"of {commands}", FAULT=Fault.ILLEGAL_COMMAND, FAULT_POSITION=1, RETIRED=1)
 
 
 def _with_each_choice(config: Config, seed: int) -> Iterator[bytes]:

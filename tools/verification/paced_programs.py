@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from weftcore.golden.spec import timing
 from weftcore.golden.spec.commands import (
+    TABLE_ENTRY_BYTES,
     Combine,
     Command,
     Depthwise,
@@ -96,7 +97,7 @@ def each_unit_alone(config: Config, n: int) -> Iterator[_Work]:
             yield work([product], waits)
             yield work([replace(product, other=word, other_strides=(0, 0, 1))], waits, 2)
         yield work([LutSetup(), window], waits)
-    for command, cycles in _depthwise(config, n):
+    for command, cycles in (*_depthwise(config, n), *_depthwise_groups(config, n)):
         yield work([command], waits, cycles)
     if config.has_floats:
         yield work([Float(a_source=Source.SCRATCHPAD, channels=n * config.fp32_lanes)], waits)
@@ -142,6 +143,26 @@ def _depthwise(config: Config, n: int) -> Iterator[tuple[Command, int]]:
         )
         if config.word_bytes + n * columns * channels <= config.scratchpad_bytes:
             yield command, max(steps, stride * width)
+
+
+def _depthwise_groups(config: Config, n: int) -> Iterator[tuple[Command, int]]:
+    """n groups of channels with a kernel of one tap, whose weights hide no wait for a table."""
+    channels, columns = depthwise_group(config, Element.INT8), 8
+    for has_table in (0, 1) if config.taps_per_cycle else ():
+        one, two, many = (
+            Depthwise(
+                counts=(groups, 1, columns),
+                patch=(1, columns),
+                target=(MOST_STEPS + columns) * channels,
+                group=channels,
+                last_group=channels,
+                per_channel=has_table,
+            )
+            for groups in (1, 2, n)
+        )
+        cycles = timing.depthwise_cycles(config, two) - timing.depthwise_cycles(config, one)
+        if MOST_STEPS * channels * TABLE_ENTRY_BYTES <= config.scratchpad_bytes:
+            yield many, cycles
 
 
 def reductions(config: Config) -> Iterator[tuple[ExtendedFloat, int]]:

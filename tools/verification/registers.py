@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from weftcore.golden.spec.commands import COMMAND_SET_VERSION, Setup
+from weftcore.golden.spec.commands import COMMAND_SET_VERSION, Load, Setup
 from weftcore.golden.spec.ecc import CHECK_BITS, CORE_SHIFT
 from weftcore.golden.spec.errors import Error, Fault
 from weftcore.golden.spec.registers import (
@@ -27,6 +27,7 @@ from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect
 
 _ALL = (1 << 32) - 1
+_FILL_CYCLES = 2000
 # The bits that a write sets. The others stay as a hard reset leaves them.
 _WRITABLE: dict[int, int] = {
     Register.RING_BASE: _ALL,
@@ -46,6 +47,7 @@ _WRITABLE: dict[int, int] = {
 def check_registers(target: Target, seed: int) -> None:
     target.attempt(_check_map, seed)
     target.attempt(_check_interrupts, seed)
+    target.attempt(_check_clear_in_mid_run, seed)
 
 
 def _check_map(target: Target, seed: int) -> None:
@@ -161,3 +163,18 @@ def _check_interrupts(target: Target, seed: int) -> None:
         expect("the interrupt line after a fault", host.simulator.run(1000), True)
         host.simulator.reset(cycles=1)
         host.expect("after the shortest hard reset", **dict.fromkeys(cleared, 0))
+
+
+def _check_clear_in_mid_run(target: Target, seed: int) -> None:
+    """All counters start again in the same cycle, so each later one still has exactly one use."""
+    uses = [each for each in Counter if each == Counter.ACTIVE or "STALL" in each.name]
+    with Host(target) as host:
+        host.set_up_ring()
+        host.start([Load(fill=1), Load(fill=1, counts=(1, 1, 1, _FILL_CYCLES))])
+        host.await_count(Register.RETIRED, 1)
+        host.simulator.run(random.Random(seed).randrange(_FILL_CYCLES // 4, _FILL_CYCLES // 2))
+        host.write(Register.CONTROL, Control.CLEAR_COUNTERS)
+        expect("the interrupt line at the end", host.simulator.run(100_000), True)
+        cycles, *used = (host.read(counter_offset(0, each)) for each in (Counter.CYCLES, *uses))
+    expect("after a clear in mid-run, the sum of ACTIVE and the stalls", sum(used), cycles)
+    expect(f"whether {cycles} cycles are only the rest of the run", 0 < cycles < _FILL_CYCLES, True)
