@@ -2,8 +2,9 @@
 
 import itertools
 import random
+from dataclasses import replace
 
-from weftcore.golden.spec.commands import COMMAND_SET_VERSION, Load, Setup
+from weftcore.golden.spec.commands import COMMAND_SET_VERSION, Setup, Store
 from weftcore.golden.spec.ecc import CHECK_BITS, CORE_SHIFT
 from weftcore.golden.spec.errors import Error, Fault
 from weftcore.golden.spec.registers import (
@@ -23,11 +24,12 @@ from weftcore.golden.spec.registers import (
     Status,
     counter_offset,
 )
+from weftcore.sim.memory_model import MemoryModel
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect
 
 _ALL = (1 << 32) - 1
-_FILL_CYCLES = 2000
+_BEATS = 2000
 # The bits that a write sets. The others stay as a hard reset leaves them.
 _WRITABLE: dict[int, int] = {
     Register.RING_BASE: _ALL,
@@ -166,15 +168,19 @@ def _check_interrupts(target: Target, seed: int) -> None:
 
 
 def _check_clear_in_mid_run(target: Target, seed: int) -> None:
-    """All counters start again in the same cycle, so each later one still has exactly one use."""
-    uses = [each for each in Counter if each == Counter.ACTIVE or "STALL" in each.name]
-    with Host(target) as host:
+    """All counters start again in the same cycle, so they still agree with each other."""
+    store = Store(length=target.config.bus_bytes, counts=(1, 1, 1, _BEATS))
+    with Host(replace(target, memory=MemoryModel(latency=4))) as host:
         host.set_up_ring()
-        host.start([Load(fill=1), Load(fill=1, counts=(1, 1, 1, _FILL_CYCLES))])
+        host.start([Setup(), store])
         host.await_count(Register.RETIRED, 1)
-        host.simulator.run(random.Random(seed).randrange(_FILL_CYCLES // 4, _FILL_CYCLES // 2))
+        host.simulator.run(random.Random(seed).randrange(_BEATS // 4, _BEATS // 2))
         host.write(Register.CONTROL, Control.CLEAR_COUNTERS)
         expect("the interrupt line at the end", host.simulator.run(100_000), True)
-        cycles, *used = (host.read(counter_offset(0, each)) for each in (Counter.CYCLES, *uses))
-    expect("after a clear in mid-run, the sum of ACTIVE and the stalls", sum(used), cycles)
-    expect(f"whether {cycles} cycles are only the rest of the run", 0 < cycles < _FILL_CYCLES, True)
+        found = {each: host.read(counter_offset(0, each)) for each in Counter}
+    when, cycles = "after a clear in mid-run", found[Counter.CYCLES]
+    stalls = sum(count for each, count in found.items() if "STALL" in each.name)
+    expect(f"{when}, whether {cycles} cycles are the rest of the run", 0 < cycles < _BEATS, True)
+    expect(f"{when}, the sum of the stalls", stalls, cycles)
+    useful = found[Counter.USEFUL_BYTES_WRITTEN]
+    expect(f"{when}, BYTES_WRITTEN", found[Counter.BYTES_WRITTEN], useful)
