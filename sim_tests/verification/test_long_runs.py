@@ -12,6 +12,7 @@ from weftcore.testbench.arena import Arena
 from weftcore.verification.coverage_plan import CoveragePlan
 from weftcore.verification.execution import Target
 from weftcore.verification.host import RING
+from weftcore.verification.paced_programs import FEWEST_STEPS, MOST_STEPS, each_unit_alone
 from weftcore.verification.properties import long_runs
 from weftcore.verification.rates import check_rates
 
@@ -58,6 +59,17 @@ def test_a_unit_of_fp64_alone_has_legal_programs_for_its_rates(monkeypatch):
     commands = [command for each in attempts if isinstance(each, list) for command in each]
     assert commands
     assert not any(command.illegal_field(config) for command in commands)
+    assert "hazards" not in long_runs(config)
+
+
+@pytest.mark.parametrize("kib", [5, 6, 7])
+def test_short_and_long_runs_of_the_rates_have_the_same_commands(kib):
+    config = INT8.replace(scratchpad_kib=kib)
+    short, long = (
+        [type(commands[0]) for commands, _ in each_unit_alone(config, steps)]
+        for steps in (FEWEST_STEPS, MOST_STEPS - 1)
+    )
+    assert short == long
 
 
 @pytest.mark.long
@@ -66,8 +78,9 @@ def test_a_unit_of_fp64_alone_has_legal_programs_for_its_rates(monkeypatch):
     [
         (TINY.replace(bus_bits=32, cores=5), "faults.timeouts"),
         (Config(gpu="volta", rows=64, cols=2, accumulator_kib=3, lanes=1, float_lanes=1), "rates"),
+        (TINY.replace(ecc=True, lanes=1, depthwise_taps=3, depthwise_outputs=2), "rates"),
     ],
-    ids=["five cores on a narrow bus", "a deep unit"],
+    ids=["five cores on a narrow bus", "a deep unit", "narrow depthwise writes with ECC"],
 )
 def test_the_property_holds_at_the_edge_of_the_configurations(config, name):
     long_runs(config)[name].check(Target(config, "compiled"), 1)

@@ -14,9 +14,7 @@ from weftcore.golden.spec.commands import (
     FloatDepthwise,
     FloatReduction,
     Load,
-    Queue,
     Scope,
-    Store,
     Transpose,
     decode,
     encode,
@@ -60,11 +58,8 @@ def check_legality(target: Target, seed: int) -> None:
 
 def _check_waits_first(target: Target, illegal: Command) -> None:
     """Like any other, an illegal command waits for its tokens, so the work before it is whole."""
-    slow = (Store if illegal.queue == Queue.LOAD else Load)(counts=(1, 1, 1, 100))
-    commands = [
-        replace(slow, signal=1 << illegal.queue),
-        replace(illegal, wait=1 << slow.queue, signal=0),
-    ]
+    slow = Load(counts=(1, 1, 1, 100), signal=1 << illegal.queue)
+    commands = [slow, replace(illegal, wait=1 << slow.queue, signal=0)]
     with Host(target) as host:
         host.set_up_ring()
         host.start(commands)

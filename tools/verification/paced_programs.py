@@ -97,8 +97,10 @@ def each_unit_alone(config: Config, n: int) -> Iterator[_Work]:
             yield work([product], waits)
             yield work([replace(product, other=word, other_strides=(0, 0, 1))], waits, 2)
         yield work([LutSetup(), window], waits)
-    for command, cycles in (*_depthwise(config, n), *_depthwise_groups(config, n)):
-        yield work([command], waits, cycles)
+    # With ECC, a write of under four bytes takes a read from the pixels.
+    if config.taps_per_cycle and not (config.ecc and config.depthwise_lanes < 4):
+        for command, cycles in (*_depthwise(config, n), *_depthwise_groups(config, n)):
+            yield work([command], waits, cycles)
     if config.has_floats:
         yield work([Float(a_source=Source.SCRATCHPAD, channels=n * config.fp32_lanes)], waits)
         yield work(
@@ -128,7 +130,7 @@ def each_unit_alone(config: Config, n: int) -> Iterator[_Work]:
 def _depthwise(config: Config, n: int) -> Iterator[tuple[Command, int]]:
     """n rows of 3×3 windows, with the cycles of a row: its steps, or else its pixels."""
     channels, columns = depthwise_group(config, Element.INT8), 4
-    for stride in (1, 2) if config.taps_per_cycle else ():
+    for stride in (1, 2):
         height, width = ((count - 1) * stride + 3 for count in (n, columns))
         steps = columns * channels // config.depthwise_lanes * -(-9 // config.taps_per_cycle)
         command = Depthwise(
@@ -141,14 +143,14 @@ def _depthwise(config: Config, n: int) -> Iterator[tuple[Command, int]]:
             group=channels,
             last_group=channels,
         )
-        if config.word_bytes + n * columns * channels <= config.scratchpad_bytes:
+        if config.word_bytes + MOST_STEPS * columns * channels <= config.scratchpad_bytes:
             yield command, max(steps, stride * width)
 
 
 def _depthwise_groups(config: Config, n: int) -> Iterator[tuple[Command, int]]:
     """n groups of channels with a kernel of one tap, whose weights hide no wait for a table."""
     channels, columns = depthwise_group(config, Element.INT8), 8
-    for has_table in (0, 1) if config.taps_per_cycle else ():
+    for has_table in (0, 1):
         one, two, many = (
             Depthwise(
                 counts=(groups, 1, columns),

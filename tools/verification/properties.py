@@ -30,6 +30,7 @@ from weftcore.verification.float_networks import float_networks
 from weftcore.verification.legality import check_legality
 from weftcore.verification.networks import depthwise_networks, networks, pooled_networks
 from weftcore.verification.overruns import check_overruns
+from weftcore.verification.paced_programs import one_product_per_engine
 from weftcore.verification.packed import check_expansion, check_packed_ranges
 from weftcore.verification.packed_networks import packed_networks, streamed_networks
 from weftcore.verification.product_calls import PRODUCTS, product_calls
@@ -141,7 +142,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "disturbances.contention": (check_contention, 12),
         "extents.loops": (check_long_loops, 2),
         "extents.addresses": (check_far_addresses, 25),
-        "hazards": (check_hazards, 6),
+        "hazards": (check_hazards, 6 * bool(one_product_per_engine(config))),
         "scopes": (check_scopes, 12),
         "rates": (check_rates, 1),
         "registers": (check_registers, 3),

@@ -26,7 +26,7 @@ def check_kernel(target: Target, seed: int, count: int) -> None:
 
 
 def check_hazards(target: Target, seed: int) -> None:
-    """Tiles of each height that returns to a row while its last sum is still on the way."""
+    """Tiles of each height at which a row returns while its last sum is still on the way."""
     config = target.config
     row_bytes = 4 * config.accumulator_cols
     most_rows = min(timing.accumulator_hazard(config) + 1, config.scratchpad_bytes // row_bytes)
