@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from weftcore.compiler.backend.program import Program
 from weftcore.golden.floats import from_fp32
 from weftcore.golden.mma import Sparse24
+from weftcore.golden.mma.rounding import from_patterns
 from weftcore.golden.mma.stress import input_classes, stress_operands
 from weftcore.golden.spec.commands import (
     MULTIPLIER_BITS,
@@ -43,7 +44,7 @@ from weftcore.golden.spec.commands.floats import (
     rows_at_once,
 )
 from weftcore.golden.spec.config import Config
-from weftcore.golden.spec.formats import FP64, Mode
+from weftcore.golden.spec.formats import FP64, Format, Mode
 from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import run_of, stream_of
 from weftcore.testbench.commands import in_order
@@ -73,6 +74,8 @@ def check_dot_products(target: Target, seed: int) -> None:
         tiles = -(-_DOT_PRODUCTS_OF_A_FORMAT // (len(modes) * _VECTORS**2))
         for mode in modes:
             check_call(target, _product(target, mode, tiles, random))
+            if (mode.a.has_infinity or mode.b.has_infinity) and not mode.sparse:
+                check_call(target, _zeros_times_infinities(config, mode))
     if "fp64" in config.formats:
         for draw in _LOW_BITS:
             a, b, c = (x[:, None, None] for x in draw(random, _VALUES, np.float64))
@@ -113,6 +116,21 @@ def _product(target: Target, mode: Mode, tiles: int, random: np.random.Generator
         weights = np.concatenate(a)
     arguments = {"a": weights, "b": np.concatenate(b), "c": np.concatenate(c)}
     return Call("matmul", arguments | {"saturate": mode.saturate}, frozenset("abc"))
+
+
+def _zeros_times_infinities(config: Config, mode: Mode) -> Call:
+    """In each lane alone. Among random special values, another NaN nearly always hides that one."""
+    is_special = np.eye(8 * config.mma_line_bytes // mode.a.bits, dtype=bool)
+
+    def vectors(format: Format) -> NDArray[Any]:
+        one = format.bias << format.fraction_bits + format.ignored_bits
+        specials = [0, format.infinity] if format.has_infinity else [0]
+        patterns = np.concatenate([np.where(is_special, each, one) for each in specials])
+        return from_patterns(patterns.astype(format.pattern_dtype), format)
+
+    a, b = vectors(mode.a), vectors(mode.b).T
+    c = np.zeros((len(a), b.shape[1]), mode.accumulator.dtype)
+    return Call("matmul", {"a": a, "b": b, "c": c}, frozenset("abc"))
 
 
 def check_float_lanes(target: Target, seed: int) -> None:

@@ -4,12 +4,16 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from weftcore.golden.spec.commands import (
     COMMAND_BYTES,
     COUNT_BITS,
+    LUT_ENTRIES,
     OPCODE_BITS,
     Command,
     Load,
+    LutSetup,
     Vector,
     encode,
 )
@@ -25,6 +29,7 @@ from weftcore.verification.paced_programs import one_product_per_engine
 from weftcore.verification.samples import small_arena
 
 _COMMANDS_OF_A_KIND = 8
+_TABLES = 4
 # Longer than any pipeline, so that a stall reaches its first stage.
 _LONGEST_STALL = 40
 # To fetch and to start a command.
@@ -44,13 +49,33 @@ def check_contention(target: Target, seed: int) -> None:
     config, dice = target.config, random.Random(seed)
     arena = small_arena(config, seed)
     for stream in _stream_of_each_kind(config, arena, dice):
-        cycles = least_cycles(stream.program.commands, config, MemoryModel())
-        cycles += _CYCLES_OF_A_COMMAND * len(stream.body)
-        in_use = {each.queue for each in stream.body}
-        hogs = [each for each in _hogs(config, arena, cycles, dice) if each.queue not in in_use]
-        commands = list(stream.program.commands)
-        commands[stream.body_start : stream.body_start] = hogs
-        _check_same_result(target, stream, words_of(commands), f"{hogs} beside them")
+        _check_beside_hogs(target, arena, stream, dice)
+    for _ in range(_TABLES * config.activation_unit):
+        arena = Arena(config, dice.getrandbits(32), 3 * LUT_ENTRIES)
+        _check_beside_hogs(target, arena, _whole_table(config, arena, dice), dice)
+
+
+def _check_beside_hogs(
+    target: Target, arena: Arena, stream: CommandStream, dice: random.Random
+) -> None:
+    config, commands = target.config, list(stream.program.commands)
+    cycles = least_cycles(commands, config, MemoryModel()) + _CYCLES_OF_A_COMMAND * len(stream.body)
+    in_use = {each.queue for each in stream.body}
+    hogs = [each for each in _hogs(config, arena, cycles, dice) if each.queue not in in_use]
+    commands[stream.body_start : stream.body_start] = hogs
+    _check_same_result(target, stream, words_of(commands), f"{hogs} beside them")
+
+
+def _whole_table(config: Config, arena: Arena, dice: random.Random) -> CommandStream:
+    """Random commands look up too few entries to find a single wrong one."""
+    memory, indices = (arena.ranges[name].start for name in ("memory", "scratchpad"))
+    arena.contents[memory:][:LUT_ENTRIES] = np.arange(LUT_ENTRIES)
+    body = [
+        Load(memory=memory, scratchpad=indices, length=LUT_ENTRIES),
+        LutSetup(lut=indices + LUT_ENTRIES + dice.randrange(LUT_ENTRIES)),
+        Vector(source=indices, target=indices, channels=LUT_ENTRIES),
+    ]
+    return stream_of(config, arena, body)
 
 
 def _stream_of_each_kind(

@@ -2,7 +2,8 @@
 
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ from weftcore.golden.spec.commands import (
 from weftcore.golden.spec.config import Config
 from weftcore.golden.spec.errors import Error
 from weftcore.golden.spec.limits import ALL_MEMORY, Limits
-from weftcore.golden.spec.registers import WINDOW_PAGE_BYTES
+from weftcore.golden.spec.registers import WINDOW_PAGE_BYTES, Register
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.ring import Ring
 from weftcore.sim.workload import least_cycles
@@ -33,7 +34,8 @@ from weftcore.testbench.command_streams import command_kinds, run_of, stream_of
 from weftcore.testbench.commands import in_order
 from weftcore.testbench.mma_commands import MmaCommandSource
 from weftcore.verification.execution import Target
-from weftcore.verification.host import Host, words_of
+from weftcore.verification.host import Host, expect, words_of
+from weftcore.verification.samples import ONE_STEP_CYCLES, one_step_commands, with_trips
 from weftcore.verification.streams import check_stream
 
 _ARENA_BYTES = 1 << 15
@@ -89,6 +91,30 @@ def check_long_loops(target: Target, seed: int) -> None:
         if kind is Vector and lanes_can_transpose(config):
             body += run_of(config, arena, kind, dice.getrandbits(32), 16, _TransposedGroups)
         check_stream(target, stream_of(config, arena, body))
+
+
+def check_high_counts(target: Target, seed: int) -> None:
+    """No bit of a count is lost, even where the loop is too long to run to its end."""
+    for command in one_step_commands(target.config):
+        replace(target, memory=MemoryModel(latency=4)).attempt(_check_high_counts, command)
+
+
+def _check_high_counts(target: Target, command: Command) -> None:
+    with Host(target) as host:
+        for each in (command, *_with_one_high_bit(command, target.config)):
+            host.set_up_ring()
+            host.start([each])
+            host.simulator.run(ONE_STEP_CYCLES)
+            expect(f"RETIRED soon after {each}", host.read(Register.RETIRED), int(each is command))
+            host.simulator.reset()
+
+
+def _with_one_high_bit(command: Any, config: Config) -> Iterator[Command]:
+    """Without that bit, each would be `command`."""
+    bits = range(ONE_STEP_CYCLES.bit_length(), COUNT_BITS)
+    for loop, bit in itertools.product(range(len(command.counts)), bits):
+        if not (longer := with_trips(command, loop, 1 + (1 << bit))).illegal_field(config):
+            yield longer
 
 
 def check_far_addresses(target: Target, seed: int) -> None:

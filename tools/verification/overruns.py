@@ -17,7 +17,6 @@ from weftcore.golden.spec.commands import (
     Mma,
     Product,
     Seed,
-    Source,
     Store,
     Transpose,
     Vector,
@@ -31,6 +30,7 @@ from weftcore.testbench.command_streams import command_kinds, stream_of
 from weftcore.testbench.commands import in_order
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, ModelledMemory, end_of, expect, words_of
+from weftcore.verification.samples import one_step_commands
 
 _VECTOR_KINDS = (Vector, Transpose, Depthwise, Float, ExtendedFloat, FloatDepthwise)
 _ADDRESS_FIELDS = ("scratchpad", "input", "weights", "source", "a", "target")
@@ -102,16 +102,10 @@ def _writers_of_sums(config: Config) -> list[Product | Seed]:
 def _check_no_bank_is_used(target: Target) -> None:
     """Nor is a word read where its address would wrap to, which might report an error there."""
     config = target.config
-    commands = [Load(fill=1), Store(), *_writers_of_sums(config)]
-    commands += [
-        kind(a_source=Source.SCRATCHPAD) if issubclass(kind, Float) else kind()
-        for kind in _VECTOR_KINDS
-        if kind in command_kinds(config)
-    ]
     even_and_odd = config.scratchpad_bytes, config.scratchpad_bytes + config.word_bytes
     with Host(target) as host:
         host.set_up_ring()
-        for command, place in itertools.product(commands, even_and_odd):
+        for command, place in itertools.product(one_step_commands(config), even_and_odd):
             far = replace(command, **{x: place for x in _ADDRESS_FIELDS if hasattr(command, x)})
             host.write(Register.CONTROL, Control.RESET)
             host.start([far])

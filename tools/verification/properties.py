@@ -22,7 +22,7 @@ from weftcore.verification.cores import check_fault_in_one_core, check_relay, ch
 from weftcore.verification.disturbances import check_contention, check_spare_bits
 from weftcore.verification.error_counts import check_error_counts
 from weftcore.verification.execution import Target
-from weftcore.verification.extents import check_far_addresses, check_long_loops
+from weftcore.verification.extents import check_far_addresses, check_high_counts, check_long_loops
 from weftcore.verification.faults import check_dispatch, check_faults
 from weftcore.verification.float_calls import FLOAT_OPERATORS, float_calls
 from weftcore.verification.float_cnns import float_cnns
@@ -36,7 +36,7 @@ from weftcore.verification.packed_networks import packed_networks, streamed_netw
 from weftcore.verification.product_calls import PRODUCTS, product_calls
 from weftcore.verification.rates import check_rates
 from weftcore.verification.registers import check_registers
-from weftcore.verification.resets import check_resets
+from weftcore.verification.resets import check_reset_moments, check_resets
 from weftcore.verification.results import check_call, check_graph
 from weftcore.verification.scaled import (
     check_scaled_products,
@@ -47,6 +47,7 @@ from weftcore.verification.scaled import (
 from weftcore.verification.scopes import check_scopes
 from weftcore.verification.streams import check_hazards, check_kernel, check_stream
 from weftcore.verification.timeouts import check_timeouts
+from weftcore.verification.tokens import check_crossing_tokens
 
 _NEED_AN_ENGINE = ("matmul", "linear", "conv2d")
 
@@ -141,9 +142,11 @@ def long_runs(config: Config) -> dict[str, Property]:
         "disturbances.spare_bits": (check_spare_bits, 2),
         "disturbances.contention": (check_contention, 12),
         "extents.loops": (check_long_loops, 2),
+        "extents.counts": (check_high_counts, 1),
         "extents.addresses": (check_far_addresses, 25),
         "hazards": (check_hazards, 6 * bool(one_product_per_engine(config))),
         "scopes": (check_scopes, 12),
+        "tokens": (check_crossing_tokens, 1),
         "rates": (check_rates, 1),
         "registers": (check_registers, 3),
         "faults.fields": (check_faults, 6),
@@ -154,6 +157,7 @@ def long_runs(config: Config) -> dict[str, Property]:
         "faults.dispatch": (check_dispatch, 2),
         "faults.timeouts": (check_timeouts, 4),
         "resets": (check_resets, 12),
+        "resets.moments": (check_reset_moments, 1),
         "ecc": (check_bit_errors, 6 * config.ecc),
         "ecc.counts": (check_error_counts, 2 * config.ecc),
     }

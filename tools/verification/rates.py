@@ -24,6 +24,7 @@ _LATENCY = 40
 _FEWEST_ROWS, _MOST_ROWS = 4, 140
 # On a shared bus, the last turns may fall either way.
 _ARBITRATION_CYCLES = 32
+_MOST_OPEN_BEATS = timing.BURSTS_IN_FLIGHT * timing.MOST_BEATS
 
 
 def check_rates(target: Target, seed: int) -> None:
@@ -50,6 +51,9 @@ def check_rates(target: Target, seed: int) -> None:
     for kind in (Load, Store) * (config.cores > 1):
         pausing = MemoryModel(latency=4, stall=0.5, seed=dice.getrandbits(32))
         replace(target, memory=pausing).attempt(_check_turns, kind)
+    if config.cores > 1:
+        distant = MemoryModel(latency=2 * _MOST_OPEN_BEATS)
+        replace(target, memory=distant).attempt(_check_open_reads)
     for batch, cycles in paced.reductions(config) if config.has_floats else ():
         short, long = ([replace(batch, counts=(n, batch.counts[1]))] for n in (2, 3))
         steady.attempt(_check_growth, short, long, {Counter.CYCLES: cycles}, 0)
@@ -120,6 +124,19 @@ def _check_turns(target: Target, kind: type[Load | Store]) -> None:
     busy = [counters[f"BUSY_{kind.queue.name} of core {core}"] for core in cores]
     if min(busy) < 0.95 * max(busy):
         raise Mismatch(f"with one {kind.__name__} each, the cores are busy for {busy} cycles")
+
+
+def _check_open_reads(target: Target) -> None:
+    """Two cores together get no further ahead of a distant memory than one may."""
+    load = Load(length=timing.MOST_BEATS * target.config.bus_bytes)
+    load = replace(load, counts=(1, 1, 2, timing.BURSTS_IN_FLIGHT))
+    with Host(target) as host:
+        one, two = (
+            host.driver.run(words_of([load, replace(load, core=core)])).counters[Counter.CYCLES]
+            for core in (0, 1)
+        )
+    if two < one - target.memory.latency:
+        raise Mismatch(f"two of {load} take {one} cycles on one core, and only {two} on two")
 
 
 def _check_conflicts(target: Target, product: Product, *after: Command) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from weftcore.golden.spec.commands import (
     Command,
+    Depthwise,
+    FloatDepthwise,
     Load,
     Queue,
     Scales,
@@ -23,6 +25,7 @@ from weftcore.golden.spec.registers import (
     Status,
     counter_offset,
 )
+from weftcore.sim.memory_model import MemoryModel
 from weftcore.sim.timeline import Timeline
 from weftcore.testbench import Timeout
 from weftcore.testbench.command_streams import command_kinds, run_of
@@ -30,7 +33,7 @@ from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect, words_of
 from weftcore.verification.overruns import faulty_fill
 from weftcore.verification.paced_programs import steady_programs
-from weftcore.verification.samples import Sample
+from weftcore.verification.samples import ONE_STEP_CYCLES, Sample, one_step_commands, with_trips
 from weftcore.verification.timeouts import endless_commands
 
 _RESETS = 12
@@ -60,6 +63,29 @@ def check_resets(target: Target, seed: int) -> None:
     target.has_passed("reset")
 
 
+def check_reset_moments(target: Target, seed: int) -> None:
+    """A command that a reset of one cycle cuts short never retires, at whichever stage it was."""
+    prompt = replace(target, memory=MemoryModel(latency=4))
+    for command in one_step_commands(target.config):
+        # An array that was just reset refuses a tile's first row, but takes its second.
+        prompt.attempt(_check_every_moment, with_trips(command, loop=-1, trips=2))
+
+
+def _check_every_moment(target: Target, command: Command) -> None:
+    with Host(target) as host:
+        for delay in range(ONE_STEP_CYCLES):
+            host.set_up_ring()
+            host.start([command])
+            has_ended = host.simulator.run(delay)
+            host.simulator.reset(cycles=1)
+            host.simulator.run(_IDLE_CYCLES)
+            when = f"after a reset {delay} cycles into {command}"
+            host.expect(when, RETIRED=0, FAULT=Fault.NONE)
+            if has_ended:
+                return
+    raise Timeout(f"{command} does not end")
+
+
 def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed: int) -> None:
     dice = random.Random(seed)
     with Host(target) as host:
@@ -86,8 +112,12 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
 
         cuts = [(any_commands(), is_hard) for is_hard in [False, True] * (_RESETS // 2)]
         for kind in dict.fromkeys(map(type, pool)):
-            own = [_stretched(each, target.config) for each in pool if type(each) is kind]
-            cuts.append((dice.choices(own, k=_BUSY_COMMANDS), True))
+            own = [each for each in pool if type(each) is kind]
+            stretched = [_stretched(each, target.config) for each in own]
+            cuts.append((dice.choices(stretched, k=_BUSY_COMMANDS), True))
+            # These have loops outside their `counts`, which a long count would hold at their start.
+            if kind in (Depthwise, FloatDepthwise):
+                cuts += [(dice.choices(own, k=_BUSY_COMMANDS), True) for _ in range(3)]
         endless = endless_commands(target.config, sample.core)
         for command in endless.values():
             cuts.append(([command], dice.random() < 0.5))

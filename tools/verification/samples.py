@@ -1,9 +1,18 @@
-"""A short program with every kind of command, for properties that run one many times."""
+"""Short programs with every kind of command, for properties that run them many times."""
 
 import random
 from dataclasses import replace
+from typing import Any
 
-from weftcore.golden.spec.commands import Vector
+from weftcore.golden.spec.commands import (
+    Command,
+    Depthwise,
+    Float,
+    Mma,
+    Source,
+    Vector,
+    mma_modes,
+)
 from weftcore.golden.spec.config import Config
 from weftcore.testbench.arena import Arena
 from weftcore.testbench.command_streams import command_kinds, run_of, stream_of
@@ -11,11 +20,32 @@ from weftcore.testbench.mma_commands import MmaCommandSource
 from weftcore.verification.host import ModelledMemory, words_of
 
 _ROWS = 8
+# With a quick memory, each of the `one_step_commands` ends this soon after its doorbell.
+ONE_STEP_CYCLES = 400
 
 
 def small_arena(config: Config, seed: int) -> Arena:
     size = max(24 * config.word_bytes, 4 * _ROWS * config.accumulator_cols, 256)
     return Arena(config, seed, size, _ROWS)
+
+
+def one_step_commands(config: Config) -> list[Command]:
+    """For each kind that has loops, one trip of them all, on the scratchpad's first bytes."""
+
+    def shortest(kind: type[Command]) -> Command:
+        if kind is Mma:
+            return Mma.for_mode(mma_modes(config)[0])
+        return kind(a_source=Source.SCRATCHPAD) if issubclass(kind, Float) else kind()
+
+    return [shortest(kind) for kind in command_kinds(config) if hasattr(kind, "counts")]
+
+
+def with_trips(one_step: Any, loop: int, trips: int) -> Command:
+    """One of the `one_step_commands`, with more trips of one loop."""
+    counts = list(one_step.counts)
+    counts[loop] = trips
+    longer = replace(one_step, counts=tuple(counts))
+    return replace(longer, patch=longer.counts[1:]) if isinstance(longer, Depthwise) else longer
 
 
 class _MostLoops(MmaCommandSource):

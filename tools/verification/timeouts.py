@@ -41,6 +41,7 @@ def check_timeouts(target: Target, seed: int) -> None:
     for each in endless.values():
         prompt.attempt(_check_command_timeout, each, dice.randrange(100, 2100), dice.randrange(4))
     prompt.attempt(_check_halt, dice.randrange(200, 400))
+    prompt.attempt(_check_first_fault_stays, core)
     pausing = replace(target, memory=MemoryModel(latency=4, stall=0.2, seed=dice.getrandbits(32)))
     for each in (pausing, *pausing.with_each_behaviour()):
         each.attempt(_check_hogs, core, dice.choice([1, 2 * beat]))
@@ -107,6 +108,21 @@ def _check_halt(target: Target, limit: int) -> None:
             host.expect("long after a fault", FAULT=Fault.COMMAND_TIMEOUT, **counts)
             stop = host.counters()["CYCLES of core 0"]
             expect(f"whether {short.queue!r} went on from {stop} to {last}", last > stop + 4, False)
+
+
+def _check_first_fault_stays(target: Target, core: int) -> None:
+    """An older command's time-out, which comes after a fault, does not take its place."""
+    delay = Vector(target=64, counts=(1, 1, 1, 1, _LONGEST_PAUSE), core=core)
+    faulty = Vector(target=target.config.scratchpad_bytes, core=core)
+    with Host(target) as host:
+        host.set_up_ring()
+        host.write(Register.BUS_TIMEOUT, 2 * _LONGEST_PAUSE)
+        host.write(Register.INTERRUPT_ENABLE, 0)
+        host.start([endless_commands(target.config, 0)[Load], delay, faulty])
+        host.await_count(Register.FETCHED, 3)
+        host.simulator.silence_memory(True)
+        host.simulator.run(3 * _LONGEST_PAUSE)
+        host.expect("after a later time-out", FAULT=Fault.SCRATCHPAD_RANGE, FAULT_POSITION=2)
 
 
 def _check_hogs(target: Target, core: int, length: int) -> None:

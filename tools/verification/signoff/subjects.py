@@ -54,7 +54,8 @@ class ComponentSubject:
 
 
 _OF_ANY_UNIT = (
-    "commands|disturbances|hazards|extents.loops|rates|faults.(fields|legality|overruns)|resets"
+    "commands|disturbances|hazards|extents.(loops|counts)|rates"
+    "|faults.(fields|legality|overruns)|resets"
 )
 # Small memories are quick to wipe and to fill.
 SUBJECTS = {
