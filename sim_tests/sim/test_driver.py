@@ -9,6 +9,7 @@ from weftcore.compiler.backend.program import Program
 from weftcore.golden.spec.commands import Load, Matrix, Store, encode
 from weftcore.golden.spec.errors import DeviceFault, Error, Fault
 from weftcore.golden.spec.registers import Counter
+from weftcore.sim import driver as driver_module
 from weftcore.sim.compiled import CompiledSimulator
 from weftcore.sim.driver import Driver
 from weftcore.sim.python import PythonSimulator
@@ -98,6 +99,13 @@ def test_a_fault_has_its_position_and_spares_the_next_program(kind, bad, fault):
 def test_a_long_command_with_no_bus_traffic_is_no_hang():
     counters = Rig().run([Matrix(counts=(1, 1, 1, 200, 1, 500), depth=4, width=4)]).counters
     assert counters[Counter.ACTIVE] == 100_000
+
+
+def test_a_long_command_that_ends_as_the_driver_polls_is_no_hang():
+    rig, poll = Rig(latency=4), 4 * driver_module._LONGEST_POLL_CYCLES
+    for beats in range(poll - 40, poll + 40):
+        counters = rig.run([Load(fill=1, length=4, counts=(1, 1, 1, beats))]).counters
+        assert beats < counters[Counter.CYCLES] < beats + 100
 
 
 def test_the_watchdog_ends_a_run_whose_memory_never_answers():

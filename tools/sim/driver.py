@@ -198,6 +198,7 @@ class Driver:
         start = last_advance = simulator.cycles
         producer = Producer(self._ring, self._contents, words, start)
         fetched = retired = doorbells = 0
+        finished = retired, len(timeline.retired)
 
         def between_steps() -> None:
             self._checkpoint()
@@ -221,8 +222,11 @@ class Driver:
                     break
             if producer.remaining:
                 fetched = simulator.read(Register.FETCHED)
-            retired_before, retired = retired, simulator.read(Register.RETIRED)
-            if retired != retired_before or retired == producer.written:
+            retired = simulator.read(Register.RETIRED)
+            # The trace is a few cycles ahead of the register, and sets the watchdog's limit.
+            timeline.record(simulator.take_trace())
+            finished_before, finished = finished, (retired, len(timeline.retired))
+            if finished != finished_before or retired == producer.written:
                 last_advance = simulator.cycles
             elif simulator.cycles - last_advance >= _LONGEST_POLL_CYCLES:
                 self._check_alive(words, timeline, simulator.cycles - last_advance)
@@ -239,7 +243,6 @@ class Driver:
 
     def _check_alive(self, words: bytes, timeline: Timeline, quiet_cycles: int) -> None:
         """The watchdog. One command may take millions of cycles, so the commands set its limit."""
-        timeline.record(self._simulator.take_trace())
         positions = timeline.oldest_unfinished()
         oldest = b"".join(words[p * COMMAND_BYTES : (p + 1) * COMMAND_BYTES] for p in positions)
         commands = decode_all(oldest)
