@@ -9,6 +9,7 @@ from weftcore.golden.spec.commands import Matrix
 from weftcore.golden.spec.config import Config
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.testbench.arena import Arena
+from weftcore.testbench.command_streams import stream_of
 from weftcore.verification.coverage_plan import CoveragePlan
 from weftcore.verification.execution import Target
 from weftcore.verification.host import RING
@@ -52,6 +53,14 @@ def test_the_arena_of_the_widest_unit_ends_before_the_ring():
     assert len(Arena(config, 0).contents) < RING.address
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_small_arena_seeds_its_sums_from_its_own_bytes(seed):
+    config = Config.preset("hopper")
+    arena = Arena(config, seed, 768)
+    assert 0 < 4 * config.cols * len(arena.ranges["rows"]) <= len(arena.ranges["scratchpad"])
+    assert stream_of(config, arena, []).body_start
+
+
 def test_a_unit_of_fp64_alone_has_legal_programs_for_its_rates(monkeypatch):
     config, attempts = Config(gpu="ampere", formats=("fp64",)), []
     monkeypatch.setattr(Target, "attempt", lambda _, *arguments: attempts.extend(arguments))
@@ -79,8 +88,14 @@ def test_short_and_long_runs_of_the_rates_have_the_same_commands(kib):
         (TINY.replace(bus_bits=32, cores=5), "faults.timeouts"),
         (Config(gpu="volta", rows=64, cols=2, accumulator_kib=3, lanes=1, float_lanes=1), "rates"),
         (TINY.replace(ecc=True, lanes=1, depthwise_taps=3, depthwise_outputs=2), "rates"),
+        (TINY.replace(rows=64, cols=2, bus_bits=512, cores=2, accumulator_kib=1), "tokens"),
     ],
-    ids=["five cores on a narrow bus", "a deep unit", "narrow depthwise writes with ECC"],
+    ids=[
+        "five cores on a narrow bus",
+        "a deep unit",
+        "narrow depthwise writes with ECC",
+        "a deep array on a wide bus",
+    ],
 )
 def test_the_property_holds_at_the_edge_of_the_configurations(config, name):
     long_runs(config)[name].check(Target(config, "compiled"), 1)

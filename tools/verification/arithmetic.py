@@ -119,7 +119,7 @@ def _product(target: Target, mode: Mode, tiles: int, random: np.random.Generator
 
 
 def _zeros_times_infinities(config: Config, mode: Mode) -> Call:
-    """In each lane alone. Among random special values, another NaN nearly always hides that one."""
+    """In each lane alone. Among random special values, another NaN would hide that of 0 × ∞."""
     is_special = np.eye(8 * config.mma_line_bytes // mode.a.bits, dtype=bool)
 
     def vectors(format: Format) -> NDArray[Any]:

@@ -36,7 +36,7 @@ from weftcore.verification.paced_programs import steady_programs
 from weftcore.verification.samples import ONE_STEP_CYCLES, Sample, one_step_commands, with_trips
 from weftcore.verification.timeouts import endless_commands
 
-_RESETS = 12
+_RESETS, _DEPTHWISE_RESETS = 12, 3
 _ON_CHIP = [Queue.MATRIX, Queue.VECTOR]
 _MOST_CYCLES = 1 << 20
 # For whatever a reset left behind to show itself.
@@ -67,7 +67,7 @@ def check_reset_moments(target: Target, seed: int) -> None:
     """A command that a reset of one cycle cuts short never retires, at whichever stage it was."""
     prompt = replace(target, memory=MemoryModel(latency=4))
     for command in one_step_commands(target.config):
-        # An array that was just reset refuses a tile's first row, but takes its second.
+        # After a reset, the array refuses a tile's first activation vector, but not its second.
         prompt.attempt(_check_every_moment, with_trips(command, loop=-1, trips=2))
 
 
@@ -117,7 +117,9 @@ def _check_resets(target: Target, sample: Sample, pool: Sequence[Command], seed:
             cuts.append((dice.choices(stretched, k=_BUSY_COMMANDS), True))
             # These have loops outside their `counts`, which a long count would hold at their start.
             if kind in (Depthwise, FloatDepthwise):
-                cuts += [(dice.choices(own, k=_BUSY_COMMANDS), True) for _ in range(3)]
+                cuts += [
+                    (dice.choices(own, k=_BUSY_COMMANDS), True) for _ in range(_DEPTHWISE_RESETS)
+                ]
         endless = endless_commands(target.config, sample.core)
         for command in endless.values():
             cuts.append(([command], dice.random() < 0.5))

@@ -8,10 +8,7 @@ from weftcore.golden.spec.config import Config
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect, words_of
-from weftcore.verification.samples import one_step_commands
-
-# Enough to outlast the fetch of the whole program.
-_STEPS = 100
+from weftcore.verification.samples import ONE_STEP_CYCLES, one_step_commands
 
 
 def check_crossing_tokens(target: Target, seed: int) -> None:
@@ -22,7 +19,8 @@ def check_crossing_tokens(target: Target, seed: int) -> None:
 
 
 def _check_crossing(target: Target, giver: Queue, taker: Queue) -> None:
-    config, steps = target.config, {giver: _STEPS, taker: _STEPS}
+    # The long commands outlast the program's fetch, and the giver's first command.
+    config, steps = target.config, dict.fromkeys((giver, taker), ONE_STEP_CYCLES)
     with Host(target) as host:
 
         def lateness_of_the_giver() -> int:
@@ -33,8 +31,10 @@ def _check_crossing(target: Target, giver: Queue, taker: Queue) -> None:
             return timeline.retired[1] - timeline.started[3]
 
         # The matrix queue's steps may take several cycles, so the other one keeps up with it.
-        late = lateness_of_the_giver()
-        steps |= {taker: _STEPS + late} if giver == Queue.MATRIX else {giver: _STEPS - late}
+        if giver == Queue.MATRIX:
+            steps[taker] += lateness_of_the_giver()
+        else:
+            steps[giver] -= lateness_of_the_giver()
         expect(f"the cycles from {taker!r}'s take to {giver!r}'s give", lateness_of_the_giver(), 0)
 
 
