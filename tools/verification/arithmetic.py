@@ -145,6 +145,8 @@ def check_float_lanes(target: Target, seed: int) -> None:
         a = float_values.anywhere(random, _VALUES)
         _check_floats(target, (a, a, float_values.neighbours(random, a)), operation=operation)
         _check_constants(target, random, operation)
+    for operand in "abc":
+        _check_read_anew(target, operand)
     for draw in _LOW_BITS:
         _check_floats(target, draw(random, _VALUES, np.float32), operation=Operation.MULTIPLY_ADD)
     for draw in (float_values.quotients, float_values.nearest_ties):
@@ -188,6 +190,15 @@ def _check_constants(target: Target, random: np.random.Generator, operation: Ope
             float_command(operation=operation, target=place, channels=len(others[0]), **fields)
         )
     _check_work(target, others.tobytes(), work, len(work) * others[0].nbytes)
+
+
+def _check_read_anew(target: Target, operand: str) -> None:
+    """The lanes keep an operand whose address stays, but not from one command to the next."""
+    two = np.float32(2)
+    fields: dict[str, Any] = dict.fromkeys("abc", int(float_values.bits(two)))
+    fields |= {f"{operand}_source": Source.SCRATCHPAD, "operation": Operation.MULTIPLY_ADD}
+    work = [Float(**fields | {operand: at}, target=two.nbytes) for at in (0, *[two.nbytes] * 3)]
+    _check_work(target, two.tobytes(), work, two.nbytes)
 
 
 def check_float_reductions(target: Target, seed: int) -> None:

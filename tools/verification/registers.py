@@ -27,6 +27,7 @@ from weftcore.golden.spec.registers import (
 from weftcore.sim.memory_model import MemoryModel
 from weftcore.verification.execution import Target
 from weftcore.verification.host import Host, expect
+from weftcore.verification.samples import Sample
 
 _ALL = (1 << 32) - 1
 _BEATS = 2000
@@ -49,6 +50,7 @@ _WRITABLE: dict[int, int] = {
 def check_registers(target: Target, seed: int) -> None:
     target.attempt(_check_map, seed)
     target.attempt(_check_interrupts, seed)
+    target.attempt(_check_clear, Sample(target.config, random.Random(seed)))
     target.attempt(_check_clear_in_mid_run, seed)
 
 
@@ -148,8 +150,6 @@ def _check_interrupts(target: Target, seed: int) -> None:
         host.expect(
             "at the end", STATUS=Status.IDLE, FETCHED=count, RETIRED=count, FAULT_POSITION=0
         )
-        host.write(Register.CONTROL, Control.CLEAR_COUNTERS)
-        expect("the largest counter once cleared", max(host.counters().values()), 0)
 
         host.write(Register.WINDOW_LIMIT, 0)
         host.write(Register.DOORBELL, doorbell)
@@ -165,6 +165,15 @@ def _check_interrupts(target: Target, seed: int) -> None:
         expect("the interrupt line after a fault", host.simulator.run(1000), True)
         host.simulator.reset(cycles=1)
         host.expect("after the shortest hard reset", **dict.fromkeys(cleared, 0))
+
+
+def _check_clear(target: Target, sample: Sample) -> None:
+    with Host(target) as host:
+        sample.prepare(host)
+        host.driver.run(sample.words)
+        host.write(Register.CONTROL, Control.CLEAR_COUNTERS)
+        left = {name: count for name, count in host.counters().items() if count}
+    expect("what a clear leaves of the counters", left, {})
 
 
 def _check_clear_in_mid_run(target: Target, seed: int) -> None:
