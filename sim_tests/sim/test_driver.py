@@ -103,7 +103,7 @@ def test_a_long_command_with_no_bus_traffic_is_no_hang():
 
 def test_a_long_command_that_ends_as_the_driver_polls_is_no_hang():
     rig, poll = Rig(latency=4), 4 * driver_module._LONGEST_POLL_CYCLES
-    for beats in range(poll - 40, poll + 40):
+    for beats in range(poll - 100, poll + 40):
         counters = rig.run([Load(fill=1, length=4, counts=(1, 1, 1, beats))]).counters
         assert beats < counters[Counter.CYCLES] < beats + 100
 

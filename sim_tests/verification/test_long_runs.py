@@ -54,7 +54,7 @@ def test_the_arena_of_the_widest_unit_ends_before_the_ring():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_small_arena_seeds_its_sums_from_its_own_bytes(seed):
+def test_a_small_arena_preloads_its_accumulators_from_its_own_bytes(seed):
     config = Config.preset("hopper")
     arena = Arena(config, seed, 768)
     assert 0 < 4 * config.cols * len(arena.ranges["rows"]) <= len(arena.ranges["scratchpad"])

@@ -33,7 +33,7 @@ class Arena:
         size = size or min(12 * config.word_bytes * max(config.word_bytes, 8), _MOST_BYTES)
         local = part(size, config.scratchpad_bytes)
         if not config.has_array:
-            # The sums are then seeded from the arena's own bytes.
+            # The accumulators are then preloaded from the arena's own bytes.
             most_rows = min(most_rows, len(local) // (4 * config.accumulator_cols))
         rows = part(most_rows, config.accumulator_rows)
         page = (len(local) // PAGE_BYTES + 2) * PAGE_BYTES
