@@ -196,8 +196,9 @@ def _check_read_anew(target: Target, operand: str) -> None:
     """The lanes keep an operand whose address stays, but not from one command to the next."""
     two = np.float32(2)
     fields: dict[str, Any] = dict.fromkeys("abc", int(float_values.bits(two)))
-    fields |= {f"{operand}_source": Source.SCRATCHPAD, "operation": Operation.MULTIPLY_ADD}
-    work = [Float(**fields | {operand: at}, target=two.nbytes) for at in (0, *[two.nbytes] * 3)]
+    fields |= {operand: 0, f"{operand}_source": Source.SCRATCHPAD}
+    first = Float(operation=Operation.MULTIPLY_ADD, target=two.nbytes, **fields)
+    work = [first, *[replace(first, **{operand: two.nbytes})] * 3]
     _check_work(target, two.tobytes(), work, two.nbytes)
 
 
