@@ -102,10 +102,11 @@ def _writers_of_sums(config: Config) -> list[Product | Seed]:
 def _check_no_bank_is_used(target: Target) -> None:
     """Nor is a word read where its address would wrap to, which might report an error there."""
     config = target.config
+    commands = [Load(fill=1), *one_step_commands(config)]
     even_and_odd = config.scratchpad_bytes, config.scratchpad_bytes + config.word_bytes
     with Host(target) as host:
         host.set_up_ring()
-        for command, place in itertools.product(one_step_commands(config), even_and_odd):
+        for command, place in itertools.product(commands, even_and_odd):
             far = replace(command, **{x: place for x in _ADDRESS_FIELDS if hasattr(command, x)})
             host.write(Register.CONTROL, Control.RESET)
             host.start([far])
